@@ -1,0 +1,3 @@
+//! The `toolcell` command.
+
+fn main() {}
