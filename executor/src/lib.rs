@@ -1,5 +1,43 @@
 //! Runs a command in a cell: a namespace sandbox whose root is one read-only tree.
+//!
+//! A cell is planned, then applied. [`Plan::new`] reads a few facts about the host, and a pure
+//! function turns them and the [`Spec`] into a list of steps. [`Plan::run`] clones the cell's
+//! PID 1, which applies the steps without allocating and starts the command:
+//!
+//! ```text
+//! launcher ──clone──▶ PID 1 ──vfork──▶ command
+//!     ▲                 │
+//!     └──── report ─────┘    a failed step and its errno, or the command's wait status
+//! ```
 
+mod capture;
+mod cell;
+mod error;
+mod facts;
+mod gap;
+mod landlock;
+mod launch;
+mod plan;
+mod report;
+mod seccomp;
 mod spec;
+mod step;
+#[allow(unsafe_code)]
+mod sys;
+mod trail;
 
+pub use error::Error;
+pub use gap::Gap;
+pub use launch::Outcome;
+pub use plan::Plan;
 pub use spec::{Access, Command, Mount, Spec};
+pub use step::Stage;
+
+/// The home folder of the cell's user.
+pub const HOME: &str = "/home/cell";
+/// The name of the cell's user, and of its group.
+pub const USER: &str = "cell";
+
+/// The number of the cell's user, and of its group.
+const ID: u32 = 1000;
+const HOSTNAME: &str = "toolcell";

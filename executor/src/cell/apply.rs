@@ -1,0 +1,122 @@
+//! Applies one step.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open, openat};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat, umask};
+use nix::unistd::{
+    chdir, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid, symlinkat, write,
+};
+
+use super::{Streams, confine, mount};
+use crate::step::Step;
+use crate::sys::Init;
+use crate::{HOSTNAME, sys};
+
+/// What the steps hand on to each other.
+pub(super) struct Setup<'a> {
+    init: &'a Init,
+    streams: Option<Streams<'a>>,
+    launcher: BorrowedFd<'a>,
+    /// From `NewRoot` until `EnterRoot`.
+    root: Option<OwnedFd>,
+    callers_umask: Mode,
+}
+
+impl<'a> Setup<'a> {
+    pub(super) fn new(
+        init: &'a Init,
+        streams: Option<Streams<'a>>,
+        launcher: BorrowedFd<'a>,
+    ) -> Self {
+        Self { init, streams, launcher, root: None, callers_umask: Mode::empty() }
+    }
+
+    pub(super) fn apply(&mut self, step: &Step) -> Result<()> {
+        match step {
+            Step::ResetSignals => self.init.reset_signals(),
+            Step::KeepOnlyStreams => {
+                if let Some([input, output, error]) = self.streams.take() {
+                    dup2_stdin(input).and(dup2_stdout(output)).and(dup2_stderr(error))?;
+                }
+                self.init.close_inherited(self.launcher)
+            }
+            Step::DieWithLauncher => die_with(self.launcher),
+            // Or a signal from the terminal would arrive twice: directly, and forwarded.
+            Step::NewSession => setsid().map(drop),
+            Step::MapIds { uid_map, gid_map } => {
+                write_setting(c"/proc/self/setgroups", "deny")?;
+                write_setting(c"/proc/self/uid_map", uid_map)?;
+                write_setting(c"/proc/self/gid_map", gid_map)
+            }
+            Step::SetHostname => sethostname(HOSTNAME),
+            Step::LoopbackUp => sys::loopback_up(),
+            Step::NewRoot => {
+                self.callers_umask = umask(Mode::empty());
+                self.root = Some(mount::new_root()?);
+                Ok(())
+            }
+            Step::Folder { path, mode } => {
+                mkdirat(self.root()?, path.relative(), Mode::from_bits_truncate(*mode))
+            }
+            Step::File { path, text } => make_file(self.root()?, path.relative(), text),
+            Step::Symlink { path, target } => {
+                symlinkat(target.as_c_str(), self.root()?, path.relative())
+            }
+            Step::Bind { source, target, flags } => {
+                mount::bind(self.root()?, source, target, *flags)
+            }
+            Step::Scratch { path, exec } => mount::scratch(self.root()?, path, *exec),
+            Step::Filesystem { kind, target } => mount::filesystem(self.root()?, *kind, target),
+            Step::Mask { path } => mount::mask(self.root()?, path),
+            Step::Pin { path } => mount::pin(self.root()?, path),
+            Step::Protect { path } => mount::protect(self.root()?, path),
+            Step::EnterRoot => {
+                umask(self.callers_umask);
+                mount::enter(self.root.take().ok_or(Errno::EBADF)?.as_fd())
+            }
+            Step::ReopenNull => confine::reopen_null(self.init),
+            Step::DropPrivileges => confine::drop_privileges(),
+            Step::ChangeFolder { path } => chdir(path.as_c_str()),
+            Step::Landlock(ruleset) => confine::landlock(self.init, *ruleset),
+            Step::Seccomp(filter) => sys::install_filter(filter),
+        }
+    }
+
+    fn root(&self) -> Result<BorrowedFd<'_>> {
+        self.root.as_ref().map(AsFd::as_fd).ok_or(Errno::EBADF)
+    }
+}
+
+/// The death signal follows the launcher's thread, which waits for the cell and so cannot end
+/// alone. It misses a launcher that is dead already, but then nobody reads the report's pipe.
+fn die_with(launcher: BorrowedFd) -> Result<()> {
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    match poll(&mut [PollFd::new(launcher, PollFlags::empty())], PollTimeout::ZERO)? {
+        0 => Ok(()),
+        _ => Err(Errno::EPIPE),
+    }
+}
+
+fn write_setting(path: &CStr, text: &str) -> Result<()> {
+    write_whole(&open(path, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, text)
+}
+
+fn make_file(root: BorrowedFd, path: &CStr, text: &str) -> Result<()> {
+    let mode = Mode::from_bits_truncate(0o644);
+    if text.is_empty() {
+        return mknodat(root, path, SFlag::S_IFREG, mode, 0);
+    }
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    write_whole(&openat(root, path, flags, mode)?, text)
+}
+
+fn write_whole(file: &OwnedFd, text: &str) -> Result<()> {
+    if write(file, text.as_bytes())? == text.len() { Ok(()) } else { Err(Errno::ENOSPC) }
+}

@@ -1,0 +1,118 @@
+//! The steps that mount.
+//!
+//! Sources and targets are opened without following any link, and mounted by descriptor: an
+//! earlier cell may have written the folders on the way. A mount gets its flags while it is still
+//! detached.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use libc::{
+    MOUNT_ATTR_NOATIME as NOATIME, MOUNT_ATTR_NODEV as NODEV, MOUNT_ATTR_NODIRATIME as NODIRATIME,
+    MOUNT_ATTR_NOEXEC as NOEXEC, MOUNT_ATTR_NOSUID as NOSUID, MOUNT_ATTR_RDONLY as READ_ONLY,
+    MOUNT_ATTR_STRICTATIME as STRICTATIME,
+};
+use nix::Result;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::unistd::{chdir, fchdir, pivot_root};
+
+use crate::step::{CPath, Filesystem, Flags};
+use crate::sys::{Depth, attach, clone_tree, new_filesystem, set_attributes};
+
+const INERT: u64 = NOSUID | NODEV | NOEXEC;
+
+/// Mounts an empty tmpfs on top of `/`. Absolute paths start below it, so they still lead to the
+/// host's files, and no host folder is needed as a mount point.
+pub(super) fn new_root() -> Result<OwnedFd> {
+    // Or what the host mounts later would appear in the cell, without the cell's flags.
+    let none = None::<&CStr>;
+    mount(none, c"/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+    let root = new_filesystem(c"tmpfs", &[(c"mode", c"755")], INERT)?;
+    attach(&root, &locate(AT_FDCWD, c"/", OFlag::empty())?)?;
+    Ok(root)
+}
+
+pub(super) fn enter(root: BorrowedFd) -> Result<()> {
+    set_attributes(root, Depth::Top, READ_ONLY, 0)?;
+    fchdir(root)?;
+    // This stacks the old root on the new one, from where it can be unmounted.
+    pivot_root(c".", c".")?;
+    umount2(c".", MntFlags::MNT_DETACH)?;
+    chdir(c"/")
+}
+
+/// Flags are only added, so those that the host has locked are kept.
+pub(super) fn bind(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
+    let unless = |allowed, attribute| if allowed { 0 } else { attribute };
+    let attributes = NOSUID
+        | unless(flags.write, READ_ONLY)
+        | unless(flags.exec, NOEXEC)
+        | unless(flags.devices, NODEV);
+    let tree = clone_tree(&locate(AT_FDCWD, source.as_c_str(), OFlag::empty())?)?;
+    set_attributes(tree.as_fd(), Depth::All, attributes, 0)?;
+    attach(&tree, &in_cell(root, target)?)
+}
+
+pub(super) fn scratch(root: BorrowedFd, path: &CPath, exec: bool) -> Result<()> {
+    let place = in_cell(root, path)?;
+    let tree = clone_tree(&place)?;
+    if exec {
+        set_attributes(tree.as_fd(), Depth::Top, 0, NOEXEC)?;
+    }
+    attach(&tree, &place)
+}
+
+pub(super) fn protect(root: BorrowedFd, path: &CPath) -> Result<()> {
+    let place = in_cell(root, path)?;
+    let tree = clone_tree(&place)?;
+    set_attributes(tree.as_fd(), Depth::All, READ_ONLY, 0)?;
+    attach(&tree, &place)
+}
+
+pub(super) fn pin(root: BorrowedFd, path: &CPath) -> Result<()> {
+    let place = locate(root, path.relative(), OFlag::O_NOFOLLOW)?;
+    attach(&clone_tree(&place)?, &place)
+}
+
+pub(super) fn mask(root: BorrowedFd, path: &CPath) -> Result<()> {
+    match in_cell(root, path) {
+        Ok(place) => attach(&clone_tree(&locate(root, c"dev/null", OFlag::empty())?)?, &place),
+        Err(Errno::ENOENT) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
+
+pub(super) fn filesystem(root: BorrowedFd, kind: Filesystem, target: &CPath) -> Result<()> {
+    let filesystem = match kind {
+        Filesystem::Proc => new_proc(),
+        Filesystem::Devpts => {
+            new_filesystem(c"devpts", &[(c"ptmxmode", c"666"), (c"mode", c"620")], NOSUID | NOEXEC)
+        }
+        Filesystem::Empty => new_filesystem(c"tmpfs", &[(c"mode", c"555")], INERT | READ_ONLY),
+    };
+    attach(&filesystem?, &in_cell(root, target)?)
+}
+
+/// Read-only, because user 0 may write kernel settings without any capability, and because writing
+/// `/proc/self/mem` turns data into code. PID 1 is hidden: its command line is the launcher's.
+fn new_proc() -> Result<OwnedFd> {
+    // The kernel insists on the access time flags of the host's /proc; the first is the usual one.
+    [0, NOATIME, STRICTATIME, NODIRATIME, NOATIME | NODIRATIME, STRICTATIME | NODIRATIME]
+        .into_iter()
+        .map(|atime| {
+            new_filesystem(c"proc", &[(c"hidepid", c"ptraceable")], INERT | READ_ONLY | atime)
+        })
+        .find(|result| !matches!(result, Err(Errno::EPERM)))
+        .unwrap_or(Err(Errno::EPERM))
+}
+
+fn in_cell(root: BorrowedFd, path: &CPath) -> Result<OwnedFd> {
+    locate(root, path.relative(), OFlag::empty())
+}
+
+fn locate(from: BorrowedFd, path: &CStr, flags: OFlag) -> Result<OwnedFd> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC | flags);
+    openat2(from, path, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+}

@@ -1,0 +1,104 @@
+//! Everything that the planner knows about the host. Only this module looks.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use nix::errno::Errno;
+use nix::unistd::{getegid, geteuid};
+
+use crate::trail::{Kind, Trail, rebase};
+use crate::{Error, Spec, sys};
+
+#[derive(Debug)]
+pub(crate) struct Facts {
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    /// 0 where the kernel has no Landlock.
+    pub(crate) landlock_abi: u32,
+    /// The host paths that matter, by their real names.
+    pub(crate) files: BTreeMap<PathBuf, Kind>,
+}
+
+impl Facts {
+    /// Looks at the paths that `spec` names, and lists the root's folders on the way to each of
+    /// `places` in the cell. The rest of the root is never read, so its size costs nothing.
+    pub(crate) fn gather<'a>(
+        spec: &'a Spec,
+        places: impl Iterator<Item = &'a Path>,
+    ) -> Result<Self, Error> {
+        let mut facts = Self {
+            uid: geteuid().as_raw(),
+            gid: getegid().as_raw(),
+            landlock_abi: sys::landlock_abi(),
+            files: BTreeMap::new(),
+        };
+        let root = facts.look_up(&spec.root).end;
+        let mut folders: Vec<_> = places.flat_map(Path::ancestors).collect();
+        folders.sort_unstable();
+        folders.dedup();
+        for folder in folders.iter().filter_map(|folder| rebase(folder, Path::new("/"), &root)) {
+            if facts.kind(&folder) == Kind::Folder {
+                facts.list(&folder).map_err(|source| Error::Inspect { path: folder, source })?;
+            }
+        }
+        for path in spec.protected.iter().chain(&spec.concealed) {
+            facts.look_up(path);
+        }
+        for mount in &spec.mounts {
+            facts.look_up(&mount.source);
+            for outer in &spec.mounts {
+                if let Some(mount_point) = rebase(&mount.target, &outer.target, &outer.source) {
+                    facts.look_up(&mount_point);
+                }
+            }
+        }
+        Ok(facts)
+    }
+
+    pub(crate) fn kind(&self, path: &Path) -> Kind {
+        self.files.get(path).cloned().unwrap_or(Kind::Missing)
+    }
+
+    pub(crate) fn trail(&self, path: &Path) -> Trail {
+        Trail::follow(path, |path| self.kind(path))
+    }
+
+    /// The entries of a folder that was listed.
+    pub(crate) fn children(&self, folder: &Path) -> impl Iterator<Item = (&PathBuf, &Kind)> {
+        self.files
+            .range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded))
+            .take_while(move |(path, _)| path.starts_with(folder))
+            .filter(move |(path, kind)| **kind != Kind::Missing && path.parent() == Some(folder))
+    }
+
+    fn look_up(&mut self, path: &Path) -> Trail {
+        Trail::follow(path, |path| {
+            let lstat = || classify(path, path.symlink_metadata().map(|meta| meta.file_type()));
+            self.files.entry(path.to_owned()).or_insert_with(lstat).clone()
+        })
+    }
+
+    fn list(&mut self, folder: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let path = entry.path();
+            let kind = classify(&path, entry.file_type());
+            self.files.insert(path, kind);
+        }
+        Ok(())
+    }
+}
+
+fn classify(path: &Path, file_type: io::Result<fs::FileType>) -> Kind {
+    let kind = file_type.and_then(|file_type| match file_type {
+        _ if file_type.is_symlink() => fs::read_link(path).map(Kind::Link),
+        _ if file_type.is_dir() => Ok(Kind::Folder),
+        _ => Ok(Kind::File),
+    });
+    kind.unwrap_or_else(|error| match error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw) {
+        Errno::ENOENT => Kind::Missing,
+        errno => Kind::Unreadable(errno),
+    })
+}

@@ -1,0 +1,50 @@
+//! Promises that the running kernel cannot keep.
+
+use std::fmt;
+
+use crate::Mount;
+use crate::landlock::Ruleset;
+
+/// A protection that a cell goes without on this kernel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Gap {
+    /// The cell can connect to a host's socket that lies in a mount.
+    HostSockets,
+    /// The cell can reopen a file behind a standard stream with more rights than it was given.
+    ReopenStreams,
+    /// The cell can truncate a file that it was given only to read, as its standard input.
+    TruncateStreams,
+}
+
+impl Gap {
+    pub(crate) fn find(landlock: Option<Ruleset>, mounts: &[Mount]) -> Vec<Self> {
+        let mut gaps = Vec::new();
+        if !mounts.is_empty() && !landlock.is_some_and(Ruleset::stops_host_sockets) {
+            gaps.push(Self::HostSockets);
+        }
+        match landlock {
+            None => gaps.push(Self::ReopenStreams),
+            Some(ruleset) if !ruleset.stops_truncation() => gaps.push(Self::TruncateStreams),
+            Some(_) => {}
+        }
+        gaps
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::HostSockets => {
+                "a host socket in a mounted folder is reachable (needs Landlock of Linux 7.1)"
+            }
+            Self::ReopenStreams => {
+                "a file given as a standard stream can be reopened to read, write or run it \
+                 (needs Landlock of Linux 5.19)"
+            }
+            Self::TruncateStreams => {
+                "a file given as standard input can be truncated (needs Landlock of Linux 6.2)"
+            }
+        })
+    }
+}

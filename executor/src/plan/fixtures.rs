@@ -1,0 +1,103 @@
+//! What every cell has besides its root: `/dev`, `/etc`, `/proc` and scratch folders.
+
+use crate::step::Filesystem;
+use crate::{HOME, HOSTNAME, ID, USER};
+
+#[derive(Clone, Copy)]
+pub(super) enum Fixture {
+    /// A writable folder with this mode.
+    Scratch(u32),
+    Text(fn() -> String),
+    Link(&'static str),
+    /// The host's device of the same path.
+    Device,
+    Filesystem(Filesystem),
+}
+
+/// What happens when the root or a mount wants a fixture's place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    /// That is refused.
+    Essential,
+    /// A mount at exactly this path may stand in for it.
+    Replaceable,
+    /// It gives way.
+    Optional,
+}
+
+pub(super) const FIXTURES: &[(&str, Fixture, Need)] = &[
+    ("/dev/fd", Fixture::Link("/proc/self/fd"), Need::Essential),
+    ("/dev/full", Fixture::Device, Need::Essential),
+    ("/dev/null", Fixture::Device, Need::Essential),
+    ("/dev/ptmx", Fixture::Link("pts/ptmx"), Need::Essential),
+    ("/dev/pts", Fixture::Filesystem(Filesystem::Devpts), Need::Essential),
+    ("/dev/random", Fixture::Device, Need::Essential),
+    ("/dev/shm", Fixture::Scratch(0o1777), Need::Replaceable),
+    ("/dev/stderr", Fixture::Link("/proc/self/fd/2"), Need::Essential),
+    ("/dev/stdin", Fixture::Link("/proc/self/fd/0"), Need::Essential),
+    ("/dev/stdout", Fixture::Link("/proc/self/fd/1"), Need::Essential),
+    ("/dev/tty", Fixture::Device, Need::Essential),
+    ("/dev/urandom", Fixture::Device, Need::Essential),
+    ("/dev/zero", Fixture::Device, Need::Essential),
+    ("/etc/group", Fixture::Text(group), Need::Optional),
+    ("/etc/hostname", Fixture::Text(hostname), Need::Optional),
+    ("/etc/hosts", Fixture::Text(hosts), Need::Optional),
+    ("/etc/mtab", Fixture::Link("/proc/self/mounts"), Need::Optional),
+    ("/etc/nsswitch.conf", Fixture::Text(nsswitch), Need::Optional),
+    ("/etc/passwd", Fixture::Text(passwd), Need::Optional),
+    ("/etc/protocols", Fixture::Text(protocols), Need::Optional),
+    (HOME, Fixture::Scratch(0o700), Need::Replaceable),
+    ("/proc", Fixture::Filesystem(Filesystem::Proc), Need::Essential),
+    ("/tmp", Fixture::Scratch(0o1777), Need::Replaceable),
+    ("/var/tmp", Fixture::Scratch(0o1777), Need::Optional),
+];
+
+pub(super) fn paths<'a>() -> impl Iterator<Item = &'a str> {
+    FIXTURES.iter().map(|(path, ..)| *path)
+}
+
+/// The files of `/proc` that would tell the cell about the host only because of who started it:
+/// the caller's keys, and what the kernel shows to user 0 without asking for a capability.
+pub(super) fn masked(uid: u32) -> &'static [&'static str] {
+    const FOR_ROOT: &[&str] = &[
+        "/proc/keys",
+        "/proc/kpagecgroup",
+        "/proc/kpagecount",
+        "/proc/kpageflags",
+        "/proc/pagetypeinfo",
+        "/proc/slabinfo",
+        "/proc/timer_list",
+        "/proc/vmallocinfo",
+    ];
+    if uid == 0 { FOR_ROOT } else { &["/proc/keys"] }
+}
+
+/// Files of every host user but the caller appear to be `nobody`'s.
+fn passwd() -> String {
+    format!(
+        "root:x:0:0:root:/root:/usr/sbin/nologin\n\
+         {USER}:x:{ID}:{ID}:{USER}:{HOME}:/bin/sh\n\
+         nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
+    )
+}
+
+fn group() -> String {
+    format!("root:x:0:\n{USER}:x:{ID}:\nnogroup:x:65534:\n")
+}
+
+fn hostname() -> String {
+    format!("{HOSTNAME}\n")
+}
+
+fn hosts() -> String {
+    format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")
+}
+
+/// Files only: a lookup fails at once, and loads no NSS module.
+fn nsswitch() -> String {
+    "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n".to_owned()
+}
+
+fn protocols() -> String {
+    "ip 0 IP\nicmp 1 ICMP\ntcp 6 TCP\nudp 17 UDP\nipv6 41 IPv6\nipv6-icmp 58 IPv6-ICMP\n".to_owned()
+}

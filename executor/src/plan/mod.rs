@@ -1,0 +1,133 @@
+//! Turns a spec and the facts about the host into steps. Nothing here touches the system.
+
+mod command;
+mod fixtures;
+mod mounts;
+mod shield;
+mod skeleton;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+
+pub(crate) use self::command::Exec;
+use self::shield::Shield;
+use crate::facts::Facts;
+use crate::landlock::Ruleset;
+use crate::seccomp::{Filter, Policy};
+use crate::step::{CPath, Step};
+use crate::trail::{Kind, Trail};
+use crate::{Error, Gap, ID, Spec};
+
+/// A cell, ready to start any number of times.
+pub struct Plan {
+    pub(crate) steps: Vec<Step>,
+    pub(crate) exec: Exec,
+    gaps: Vec<Gap>,
+}
+
+impl Plan {
+    /// Plans the cell that `spec` asks for, or refuses it. This changes nothing on the host.
+    pub fn new(spec: &Spec) -> Result<Self, Error> {
+        let spec = normalize(spec)?;
+        let targets = spec.mounts.iter().map(|mount| mount.target.as_path());
+        let facts = Facts::gather(&spec, fixtures::paths().map(Path::new).chain(targets))?;
+        Self::from_facts(&spec, &facts)
+    }
+
+    /// One line for each step. Variables are named, but their values are left out.
+    pub fn describe(&self) -> Vec<String> {
+        let clone = "create user, mount, pid, net, ipc, uts and cgroup namespaces".to_owned();
+        let steps = self.steps.iter().map(Step::to_string);
+        [clone].into_iter().chain(steps).chain(self.exec.describe()).collect()
+    }
+
+    /// The promises that this kernel cannot keep for this cell.
+    pub fn gaps(&self) -> Vec<Gap> {
+        self.gaps.clone()
+    }
+
+    /// `spec` must be normalized.
+    fn from_facts(spec: &Spec, facts: &Facts) -> Result<Self, Error> {
+        let exec = Exec::new(&spec.command)?;
+        let root = existing(facts.trail(&spec.root), &spec.root)?;
+        if root.kind != Kind::Folder {
+            return Err(Error::NotAFolder { path: spec.root.clone() });
+        }
+        let shield = Shield::new(spec, facts)?;
+        let mounts = mounts::check(&spec.mounts, &shield, facts)?;
+
+        let mut steps = vec![
+            Step::ResetSignals,
+            Step::KeepOnlyStreams,
+            Step::DieWithLauncher,
+            Step::NewSession,
+            Step::MapIds {
+                uid_map: format!("{ID} {} 1", facts.uid),
+                gid_map: format!("{ID} {} 1", facts.gid),
+            },
+            Step::SetHostname,
+            Step::LoopbackUp,
+            Step::NewRoot,
+        ];
+        steps.extend(skeleton::steps(&root.end, &mounts, spec.scratch_exec, facts)?);
+        for path in fixtures::masked(facts.uid) {
+            steps.push(Step::Mask { path: CPath::new(Path::new(path))? });
+        }
+        for mount in &mounts {
+            steps.extend(shield.steps(mount, &mounts)?);
+        }
+        steps.push(Step::EnterRoot);
+        steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
+        steps.push(Step::DropPrivileges);
+        steps.push(Step::ChangeFolder { path: CPath::new(&spec.command.cwd)? });
+        let landlock = Ruleset::for_abi(facts.landlock_abi);
+        steps.extend(landlock.map(Step::Landlock));
+        steps.push(Step::Seccomp(Filter::new(Policy {
+            memory_files: spec.scratch_exec,
+            setgid: facts.uid != 0 && facts.gid != 0,
+        })));
+        Ok(Self { steps, exec, gaps: Gap::find(landlock, &spec.mounts) })
+    }
+}
+
+/// Leaves out the environment's values, which may be secrets.
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.describe()).finish()
+    }
+}
+
+/// Spells each path in one way, and puts every mount after those that it lies in.
+fn normalize(spec: &Spec) -> Result<Spec, Error> {
+    let followed = [&spec.root, &spec.command.cwd].into_iter();
+    let mut followed = followed.chain(&spec.protected).chain(&spec.concealed);
+    if let Some(path) = followed.find(|path| !path.is_absolute()) {
+        return Err(Error::NotAbsolute { path: path.clone() });
+    }
+    let mut spec = spec.clone();
+    for mount in &mut spec.mounts {
+        mount.source = plain(&mount.source)?;
+        mount.target = plain(&mount.target)?;
+    }
+    spec.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+    Ok(spec)
+}
+
+fn plain(path: &Path) -> Result<PathBuf, Error> {
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        return Err(Error::NotAbsolute { path: path.to_owned() });
+    }
+    Ok(path.components().collect())
+}
+
+/// Passes on a trail that leads to something.
+fn existing(trail: Trail, path: &Path) -> Result<Trail, Error> {
+    let errno = match trail.kind {
+        Kind::Missing => nix::errno::Errno::ENOENT,
+        Kind::Unreadable(errno) => errno,
+        _ => return Ok(trail),
+    };
+    Err(Error::Inspect { path: path.to_owned(), source: errno.into() })
+}

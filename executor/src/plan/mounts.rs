@@ -1,0 +1,113 @@
+//! Checks the mounts against the host and against each other.
+
+use std::path::{Path, PathBuf};
+
+use super::existing;
+use super::shield::Shield;
+use crate::facts::Facts;
+use crate::trail::{Kind, Trail, rebase};
+use crate::{Access, Error, Mount};
+
+/// A mount that can be made.
+#[allow(clippy::struct_excessive_bools, reason = "they are independent")]
+pub(super) struct Checked {
+    pub(super) source: PathBuf,
+    pub(super) target: PathBuf,
+    /// False also where the source is protected as a whole.
+    pub(super) write: bool,
+    pub(super) exec: bool,
+    pub(super) folder: bool,
+    /// Whether its mount point is in another mount, and so on the host.
+    pub(super) nested: bool,
+}
+
+impl Checked {
+    /// Where this mount shows the host's `path`, if it does.
+    pub(super) fn shows(&self, path: &Path) -> Option<PathBuf> {
+        rebase(path, &self.source, &self.target)
+    }
+}
+
+/// `mounts` must be sorted by target.
+pub(super) fn check(
+    mounts: &[Mount],
+    shield: &Shield,
+    facts: &Facts,
+) -> Result<Vec<Checked>, Error> {
+    let mut checked: Vec<Checked> = Vec::new();
+    for Mount { source, target, access, exec } in mounts {
+        if source.parent().is_none() {
+            return Err(Error::MountOfHostRoot { target: target.clone() });
+        }
+        let trail = existing(reachable(source, shield, facts)?, source)?;
+        let outer = checked.iter().rfind(|outer| target.starts_with(&outer.target));
+        let mount = Checked {
+            source: source.clone(),
+            target: target.clone(),
+            write: *access == Access::Write && !shield.covers(source),
+            exec: *exec,
+            folder: trail.kind == Kind::Folder,
+            nested: outer.is_some(),
+        };
+        if let Some(outer) = outer {
+            check_mount_point(&mount, outer, shield, facts)?;
+        }
+        checked.push(mount);
+    }
+    for writable in checked.iter().filter(|mount| mount.write && !mount.exec) {
+        for executable in checked.iter().filter(|mount| mount.exec) {
+            check_overlap(writable, executable, shield)?;
+        }
+    }
+    Ok(checked)
+}
+
+/// The trail to a host path that takes no link and enters nothing concealed.
+fn reachable(path: &Path, shield: &Shield, facts: &Facts) -> Result<Trail, Error> {
+    let trail = facts.trail(path);
+    if let Some(link) = trail.links.first() {
+        return Err(Error::MountThroughLink { path: path.to_owned(), link: link.clone() });
+    }
+    if let Some(concealed) = shield.concealer(path) {
+        return Err(Error::MountConcealed { path: path.to_owned(), concealed: concealed.into() });
+    }
+    Ok(trail)
+}
+
+/// Nothing is ever created in a host folder, so the mount point must be there already.
+fn check_mount_point(
+    mount: &Checked,
+    outer: &Checked,
+    shield: &Shield,
+    facts: &Facts,
+) -> Result<(), Error> {
+    let target = mount.target.clone();
+    let host = rebase(&target, &outer.target, &outer.source).filter(|host| *host != outer.source);
+    let Some(host) = host else {
+        let (first, second) = (outer.source.clone(), mount.source.clone());
+        return Err(Error::DuplicateMount { target, first, second });
+    };
+    match (reachable(&host, shield, facts)?.kind, mount.folder) {
+        (Kind::Folder, true) | (Kind::File, false) => Ok(()),
+        (Kind::Unreadable(errno), _) => Err(Error::Inspect { path: host, source: errno.into() }),
+        (_, folder) => {
+            Err(Error::NoMountPoint { target, outer: outer.target.clone(), host, folder })
+        }
+    }
+}
+
+/// Refuses two mounts that between them let the cell run what it wrote.
+fn check_overlap(writable: &Checked, executable: &Checked, shield: &Shield) -> Result<(), Error> {
+    for (outer, inner) in [(writable, executable), (executable, writable)] {
+        // An inner mount that sits on the outer one's view of the same files leaves one way in.
+        let two_ways = outer.shows(&inner.source).is_some_and(|view| view != inner.target);
+        if two_ways && !shield.covers(&inner.source) {
+            return Err(Error::WritableAndExecutable {
+                shared: inner.source.clone(),
+                writable: writable.target.clone(),
+                executable: executable.target.clone(),
+            });
+        }
+    }
+    Ok(())
+}

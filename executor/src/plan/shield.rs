@@ -1,0 +1,131 @@
+//! Keeps protected paths read-only, concealed ones unseen, and both where they are.
+//!
+//! A mount over a path guards its contents, but the path could still be moved away with a parent
+//! folder, or redirected by replacing a link. So everything on the way is pinned: made a mount
+//! point. A visible mount there would make renames across it fail with `EXDEV`. But the kernel
+//! refuses to move a mount point of *any* mount in the namespace, so the pins go on a first bind
+//! of the source, and a second bind covers that one.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::mounts::Checked;
+use crate::facts::Facts;
+use crate::step::{CPath, Filesystem, Flags, Step};
+use crate::trail::{Kind, Trail};
+use crate::{Error, Spec};
+
+/// All paths are the host's real ones.
+#[derive(Default)]
+pub(super) struct Shield {
+    protected: BTreeSet<PathBuf>,
+    concealed: BTreeSet<PathBuf>,
+    /// The folders and links on the way to the others.
+    pinned: BTreeSet<PathBuf>,
+    /// Paths that cannot be shielded, which matters only where a mount shows the trail's end.
+    unresolved: Vec<(PathBuf, Trail)>,
+}
+
+impl Shield {
+    pub(super) fn new(spec: &Spec, facts: &Facts) -> Result<Self, Error> {
+        let mut shield = Self::default();
+        // The root's files run, so no mount may make them writable.
+        for path in spec.protected.iter().chain([&spec.root]) {
+            let trail = facts.trail(path);
+            match trail.kind {
+                Kind::Missing if trail.links.is_empty() => {}
+                Kind::Missing => shield.pin(&trail),
+                // The cell may own the folder that bars the way, and could open it again.
+                Kind::Unreadable(_) => shield.unresolved.push((path.clone(), trail)),
+                _ => {
+                    shield.pin(&trail);
+                    shield.protected.insert(trail.end);
+                }
+            }
+        }
+        for path in &spec.concealed {
+            let trail = facts.trail(path);
+            shield.pin(&trail);
+            match trail.kind {
+                Kind::Folder => drop(shield.concealed.insert(trail.end)),
+                Kind::File => return Err(Error::NotAFolder { path: path.clone() }),
+                _ => shield.unresolved.push((path.clone(), trail)),
+            }
+        }
+        Ok(shield)
+    }
+
+    fn pin(&mut self, trail: &Trail) {
+        self.pinned.extend(trail.folders.iter().chain(&trail.links).cloned());
+    }
+
+    /// The concealed folder that `path` is, or lies in.
+    pub(super) fn concealer<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.ancestors().find(|above| self.concealed.contains(*above))
+    }
+
+    /// Whether `path` is, or lies in, something protected or concealed.
+    pub(super) fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|up| self.protected.contains(up) || self.concealed.contains(up))
+    }
+
+    /// The steps that bind `mount`, one of `mounts`, and shield what it shows.
+    pub(super) fn steps(&self, mount: &Checked, mounts: &[Checked]) -> Result<Vec<Step>, Error> {
+        self.check_unresolved(mount)?;
+        let (source, target) = (CPath::new(&mount.source)?, CPath::new(&mount.target)?);
+        let flags = Flags { write: mount.write, exec: mount.exec, devices: false };
+        let bind = || Step::Bind { source: source.clone(), target: target.clone(), flags };
+        let mut steps = vec![bind()];
+        if mount.write {
+            for path in self.pins(mount, mounts) {
+                steps.push(Step::Pin { path: CPath::new(&path)? });
+            }
+            if steps.len() > 1 {
+                steps.push(bind());
+            }
+            for path in &self.protected {
+                let Some(shown) = mount.shows(path) else { continue };
+                if !self.concealed.contains(path)
+                    && !path.parent().is_some_and(|up| self.covers(up))
+                {
+                    steps.push(Step::Protect { path: CPath::new(&shown)? });
+                }
+            }
+        }
+        for path in &self.concealed {
+            let Some(shown) = mount.shows(path) else { continue };
+            if path.parent().and_then(|parent| self.concealer(parent)).is_none() {
+                steps.push(Step::Filesystem {
+                    kind: Filesystem::Empty,
+                    target: CPath::new(&shown)?,
+                });
+            }
+        }
+        Ok(steps)
+    }
+
+    /// What to pin in a writable mount, by path in the cell.
+    fn pins(&self, mount: &Checked, mounts: &[Checked]) -> BTreeSet<PathBuf> {
+        // A mount that shows a part of this one in its own place, with other rights, must not be
+        // moved away either: the next cell would give those rights to whatever took its name.
+        let in_place = mounts
+            .iter()
+            .filter(|inner| mount.shows(&inner.source).is_some_and(|view| view == inner.target));
+        (self.pinned.iter().map(PathBuf::as_path))
+            .chain(in_place.flat_map(|inner| inner.source.ancestors().skip(1)))
+            .filter_map(|path| mount.shows(path).filter(|_| !self.covers(path)))
+            .filter(|shown| *shown != mount.target)
+            .collect()
+    }
+
+    fn check_unresolved(&self, mount: &Checked) -> Result<(), Error> {
+        let exposed = self.unresolved.iter().find(|(_, trail)| {
+            mount.write && trail.end.starts_with(&mount.source) && !self.covers(&trail.end)
+        });
+        let Some((path, trail)) = exposed else { return Ok(()) };
+        Err(match trail.kind {
+            Kind::Unreadable(errno) => Error::Inspect { path: path.clone(), source: errno.into() },
+            _ => Error::ConcealedMissing { concealed: path.clone(), target: mount.target.clone() },
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! The tmpfs that is the cell's root: fixtures, mount points, and binds of the root's entries.
+//!
+//! A folder of the root is bound whole, unless a fixture or a mount lies inside it. Then it is
+//! split: made in the tmpfs, with its entries bound one by one.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::fixtures::{FIXTURES, Fixture, Need};
+use super::mounts::Checked;
+use crate::Error;
+use crate::facts::Facts;
+use crate::step::{CPath, Flags, Step};
+use crate::trail::{Kind, rebase};
+
+enum Node {
+    Folder,
+    Fixture(Fixture),
+    MountPoint {
+        folder: bool,
+    },
+    /// An entry of the root, at this host path.
+    Bound {
+        source: PathBuf,
+        folder: bool,
+    },
+    Link(PathBuf),
+}
+
+/// The steps that fill the new root, up to the empty mount points of `mounts`.
+pub(super) fn steps(
+    root: &Path,
+    mounts: &[Checked],
+    scratch_exec: bool,
+    facts: &Facts,
+) -> Result<Vec<Step>, Error> {
+    let mut skeleton = Skeleton { root, facts, nodes: BTreeMap::new() };
+    for mount in mounts.iter().filter(|mount| !mount.nested) {
+        skeleton.add_mount_point(mount)?;
+    }
+    for &(path, fixture, need) in FIXTURES {
+        skeleton.add_fixture(Path::new(path), fixture, need, mounts)?;
+    }
+    skeleton.add_root_entries()?;
+    skeleton.into_steps(scratch_exec)
+}
+
+struct Skeleton<'a> {
+    root: &'a Path,
+    facts: &'a Facts,
+    /// By path in the cell, so that parents come first.
+    nodes: BTreeMap<PathBuf, Node>,
+}
+
+impl Skeleton<'_> {
+    fn add_mount_point(&mut self, mount: &Checked) -> Result<(), Error> {
+        let target = mount.target.clone();
+        if target.parent().is_none() {
+            return Err(Error::MountCoversReserved { reserved: target.clone(), target });
+        }
+        match self.obstacle(&target, false) {
+            Some((link, Kind::Link(_))) if link != target => {
+                Err(Error::MountThroughRootLink { target, link })
+            }
+            Some((covered, _)) => Err(Error::MountCoversRoot { target, covered }),
+            None => {
+                self.insert(&target, Node::MountPoint { folder: mount.folder });
+                Ok(())
+            }
+        }
+    }
+
+    fn add_fixture(
+        &mut self,
+        path: &Path,
+        fixture: Fixture,
+        need: Need,
+        mounts: &[Checked],
+    ) -> Result<(), Error> {
+        let is_scratch = matches!(fixture, Fixture::Scratch(_));
+        let rival = mounts.iter().find(|mount| {
+            path.starts_with(&mount.target) || (!is_scratch && mount.target.starts_with(path))
+        });
+        if let Some(mount) = rival {
+            return match need {
+                Need::Optional => Ok(()),
+                Need::Replaceable if mount.target == path && mount.folder => Ok(()),
+                _ => Err(Error::MountCoversReserved {
+                    target: mount.target.clone(),
+                    reserved: path.to_owned(),
+                }),
+            };
+        }
+        match self.obstacle(path, is_scratch) {
+            None => self.insert(path, Node::Fixture(fixture)),
+            Some(_) if need == Need::Optional => {}
+            Some((path, _)) => return Err(Error::RootConflict { path }),
+        }
+        Ok(())
+    }
+
+    /// What the root holds that keeps something else from being put at `path`: a file or link on
+    /// the way, or an entry below it, unless the newcomer is a folder that can `merge` with those.
+    fn obstacle(&self, path: &Path, merge: bool) -> Option<(PathBuf, Kind)> {
+        let mut host = self.root.to_owned();
+        let in_cell = |host: &Path| rebase(host, self.root, Path::new("/"));
+        for name in path.iter().skip(1) {
+            host.push(name);
+            match self.facts.kind(&host) {
+                Kind::Folder => {}
+                Kind::Missing => return None,
+                kind => return Some((in_cell(&host)?, kind)),
+            }
+        }
+        let (entry, _) = self.facts.children(&host).next().filter(|_| !merge)?;
+        Some((in_cell(entry)?, Kind::File))
+    }
+
+    fn insert(&mut self, path: &Path, node: Node) {
+        self.nodes.insert(path.to_owned(), node);
+        for parent in path.ancestors().skip(1) {
+            if self.nodes.contains_key(parent) {
+                break;
+            }
+            self.nodes.insert(parent.to_owned(), Node::Folder);
+        }
+    }
+
+    fn add_root_entries(&mut self) -> Result<(), Error> {
+        let mut entries = Vec::new();
+        for (path, node) in &self.nodes {
+            if !matches!(node, Node::Folder | Node::Fixture(Fixture::Scratch(_))) {
+                continue;
+            }
+            let folder = self.root.join(path.strip_prefix("/").unwrap_or(path));
+            for (source, kind) in self.facts.children(&folder) {
+                let node = match kind {
+                    Kind::Link(target) => Node::Link(target.clone()),
+                    Kind::Unreadable(errno) => {
+                        return Err(Error::Inspect {
+                            path: source.clone(),
+                            source: (*errno).into(),
+                        });
+                    }
+                    _ => Node::Bound { source: source.clone(), folder: *kind == Kind::Folder },
+                };
+                entries.extend(source.file_name().map(|name| (path.join(name), node)));
+            }
+        }
+        for (path, node) in entries {
+            self.nodes.entry(path).or_insert(node);
+        }
+        Ok(())
+    }
+
+    /// Everything is made before anything is mounted, so nothing can be made in a host folder.
+    fn into_steps(self, scratch_exec: bool) -> Result<Vec<Step>, Error> {
+        let (mut steps, mut mounted) = (Vec::new(), Vec::new());
+        for (path, node) in self.nodes.iter().filter(|(path, _)| path.parent().is_some()) {
+            let path = CPath::new(path)?;
+            let target = path.clone();
+            steps.push(match node {
+                Node::Folder
+                | Node::Fixture(Fixture::Filesystem(_))
+                | Node::MountPoint { folder: true }
+                | Node::Bound { folder: true, .. } => Step::Folder { path, mode: 0o755 },
+                Node::Fixture(Fixture::Device) | Node::MountPoint { .. } | Node::Bound { .. } => {
+                    Step::File { path, text: String::new() }
+                }
+                Node::Fixture(Fixture::Scratch(mode)) => Step::Folder { path, mode: *mode },
+                Node::Fixture(Fixture::Text(text)) => Step::File { path, text: text() },
+                Node::Fixture(Fixture::Link(to)) => {
+                    Step::Symlink { path, target: CPath::new(Path::new(to))? }
+                }
+                Node::Link(to) => Step::Symlink { path, target: CPath::new(to)? },
+            });
+            mounted.push(match node {
+                Node::Bound { source, .. } => {
+                    Step::Bind { source: CPath::new(source)?, target, flags: Flags::ROOT }
+                }
+                Node::Fixture(Fixture::Device) => {
+                    Step::Bind { source: target.clone(), target, flags: Flags::DEVICE }
+                }
+                Node::Fixture(Fixture::Scratch(_)) => {
+                    Step::Scratch { path: target, exec: scratch_exec }
+                }
+                Node::Fixture(Fixture::Filesystem(kind)) => {
+                    Step::Filesystem { kind: *kind, target }
+                }
+                _ => continue,
+            });
+        }
+        steps.append(&mut mounted);
+        Ok(steps)
+    }
+}

@@ -1,0 +1,40 @@
+//! The one message that PID 1 sends to the launcher before it ends.
+
+use nix::errno::Errno;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Report {
+    /// The step with this index failed, and the command did not start.
+    StepFailed(u32, Errno),
+    /// PID 1 could not make a process for the command, or watch over it.
+    InitFailed(Errno),
+    ExecFailed(Errno),
+    /// The command ended with this wait status.
+    Ended(i32),
+}
+
+/// A tag, a step's index and a value: short enough for a pipe to carry whole.
+pub(crate) type Wire = [[u8; 4]; 3];
+
+impl Report {
+    pub(crate) fn encode(self) -> Wire {
+        let (tag, step, value): (u32, u32, i32) = match self {
+            Self::StepFailed(step, errno) => (1, step, errno as i32),
+            Self::InitFailed(errno) => (2, 0, errno as i32),
+            Self::ExecFailed(errno) => (3, 0, errno as i32),
+            Self::Ended(status) => (4, 0, status),
+        };
+        [tag.to_ne_bytes(), step.to_ne_bytes(), value.to_ne_bytes()]
+    }
+
+    pub(crate) fn decode([tag, step, value]: Wire) -> Option<Self> {
+        let value = i32::from_ne_bytes(value);
+        match u32::from_ne_bytes(tag) {
+            1 => Some(Self::StepFailed(u32::from_ne_bytes(step), Errno::from_raw(value))),
+            2 => Some(Self::InitFailed(Errno::from_raw(value))),
+            3 => Some(Self::ExecFailed(Errno::from_raw(value))),
+            4 => Some(Self::Ended(value)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The steps that make a cell, and each of them in words.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::landlock::Ruleset;
+use crate::seccomp::Filter;
+use crate::{Error, HOSTNAME};
+
+/// One thing that PID 1 does before it starts the command.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    ResetSignals,
+    /// Takes the standard streams that the launcher hands over, and closes everything else.
+    KeepOnlyStreams,
+    DieWithLauncher,
+    NewSession,
+    MapIds {
+        uid_map: String,
+        gid_map: String,
+    },
+    SetHostname,
+    LoopbackUp,
+    /// Mounts the tmpfs that becomes the root. Until `EnterRoot`, the host's stays in reach.
+    NewRoot,
+    Folder {
+        path: CPath,
+        mode: u32,
+    },
+    File {
+        path: CPath,
+        text: String,
+    },
+    Symlink {
+        path: CPath,
+        target: CPath,
+    },
+    Bind {
+        source: CPath,
+        target: CPath,
+        flags: Flags,
+    },
+    /// Binds a folder of the new root on itself, so that it stays writable.
+    Scratch {
+        path: CPath,
+        exec: bool,
+    },
+    Filesystem {
+        kind: Filesystem,
+        target: CPath,
+    },
+    /// Covers a file with `/dev/null`, if this kernel has it.
+    Mask {
+        path: CPath,
+    },
+    /// Makes a folder or link a mount point, which cannot be renamed or removed.
+    Pin {
+        path: CPath,
+    },
+    Protect {
+        path: CPath,
+    },
+    EnterRoot,
+    /// Swaps the host's `/dev/null`, where it is a standard stream, for the cell's read-only one.
+    ReopenNull,
+    DropPrivileges,
+    ChangeFolder {
+        path: CPath,
+    },
+    Landlock(Ruleset),
+    Seccomp(Filter),
+}
+
+/// The part of the set-up that a step belongs to, which decides the advice when it fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Signals, descriptors and privileges.
+    Process,
+    /// The first uses of the new namespaces.
+    Namespaces,
+    /// Files, folders and mounts.
+    Files,
+    /// Mounting `/proc`.
+    Proc,
+    /// Entering the command's folder.
+    WorkingFolder,
+}
+
+impl Step {
+    pub(crate) fn stage(&self) -> Stage {
+        match self {
+            Self::ResetSignals
+            | Self::KeepOnlyStreams
+            | Self::DieWithLauncher
+            | Self::NewSession
+            | Self::ReopenNull
+            | Self::DropPrivileges
+            | Self::Landlock(_)
+            | Self::Seccomp(_) => Stage::Process,
+            Self::MapIds { .. } | Self::SetHostname | Self::LoopbackUp | Self::NewRoot => {
+                Stage::Namespaces
+            }
+            Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
+            Self::ChangeFolder { .. } => Stage::WorkingFolder,
+            _ => Stage::Files,
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noexec = |exec: bool| if exec { "exec" } else { "noexec" };
+        match self {
+            Self::ResetSignals => write!(f, "reset signal handling"),
+            Self::KeepOnlyStreams => write!(f, "close all descriptors but the standard streams"),
+            Self::DieWithLauncher => write!(f, "tie the cell's life to the launcher's"),
+            Self::NewSession => write!(f, "start a new session"),
+            Self::MapIds { uid_map, gid_map } => {
+                write!(f, "map the user ({uid_map}) and the group ({gid_map})")
+            }
+            Self::SetHostname => write!(f, "set the host name to {HOSTNAME}"),
+            Self::LoopbackUp => write!(f, "bring up the loopback interface"),
+            Self::NewRoot => write!(f, "mount a tmpfs as the new root"),
+            Self::Folder { path, .. } => write!(f, "make the folder {path}"),
+            Self::File { path, .. } => write!(f, "make the file {path}"),
+            Self::Symlink { path, target } => write!(f, "link {path} to {target}"),
+            Self::Bind { source, target, flags } => {
+                let access = if flags.write { "writable" } else { "read-only" };
+                write!(f, "bind {source} at {target} ({access}, {})", noexec(flags.exec))
+            }
+            Self::Scratch { path, exec } => {
+                write!(f, "keep {path} as scratch (writable, {})", noexec(*exec))
+            }
+            Self::Filesystem { kind, target } => match kind {
+                Filesystem::Proc => write!(f, "mount a fresh proc at {target} (read-only)"),
+                Filesystem::Devpts => write!(f, "mount a private devpts at {target}"),
+                Filesystem::Empty => write!(f, "conceal {target}"),
+            },
+            Self::Mask { path } => write!(f, "mask {path}"),
+            Self::Pin { path } => write!(f, "pin {path} in place"),
+            Self::Protect { path } => write!(f, "protect {path} (read-only)"),
+            Self::EnterRoot => write!(f, "enter the new root, read-only, and detach the host's"),
+            Self::ReopenNull => write!(f, "reopen streams that are the host's /dev/null"),
+            Self::DropPrivileges => write!(f, "drop all capabilities and forbid new privileges"),
+            Self::ChangeFolder { path } => write!(f, "change to the folder {path}"),
+            Self::Landlock(_) => write!(f, "confine files and sockets with Landlock"),
+            Self::Seccomp(_) => write!(f, "filter system calls with seccomp"),
+        }
+    }
+}
+
+/// What a bind allows. Setuid is never allowed, and what the host forbids stays forbidden.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Flags {
+    pub(crate) write: bool,
+    pub(crate) exec: bool,
+    pub(crate) devices: bool,
+}
+
+impl Flags {
+    pub(crate) const ROOT: Self = Self { write: false, exec: true, devices: false };
+    /// A read-only mount lets a device be written, but not its node's mode, which a cell started
+    /// by root could otherwise change for the whole host.
+    pub(crate) const DEVICE: Self = Self { write: false, exec: false, devices: true };
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Filesystem {
+    Proc,
+    Devpts,
+    /// A read-only tmpfs.
+    Empty,
+}
+
+/// A path that is ready for a system call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct CPath(CString);
+
+impl CPath {
+    pub(crate) fn new(path: &Path) -> Result<Self, Error> {
+        let bytes = path.as_os_str().as_bytes();
+        CString::new(bytes)
+            .map(Self)
+            .map_err(|_| Error::Nul { what: format!("the path {}", Quoted(bytes)) })
+    }
+
+    pub(crate) fn as_c_str(&self) -> &CStr {
+        &self.0
+    }
+
+    pub(crate) fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.0.as_bytes()))
+    }
+
+    /// Without its leading slash, for a lookup from the new root's descriptor.
+    pub(crate) fn relative(&self) -> &CStr {
+        &self.as_c_str()[usize::from(self.0.as_bytes().starts_with(b"/"))..]
+    }
+}
+
+impl fmt::Display for CPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Quoted(self.0.as_bytes()).fmt(f)
+    }
+}
+
+/// Shows any bytes on one line: in quotes, with escapes.
+pub(crate) struct Quoted<'a>(pub(crate) &'a [u8]);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(OsStr::from_bytes(self.0), f)
+    }
+}

@@ -1,0 +1,86 @@
+//! Capabilities, Landlock and seccomp.
+
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::ptr;
+
+use libc::{c_uint, c_ulong, syscall};
+use nix::Result;
+use nix::errno::Errno;
+
+use super::new_fd;
+use crate::landlock::Ruleset;
+use crate::seccomp::Filter;
+
+const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+const LANDLOCK_CREATE_RULESET_VERSION: c_uint = 1;
+const LANDLOCK_RULE_PATH_BENEATH: c_uint = 1;
+
+/// Empties every capability set. A new user namespace starts with no ambient ones.
+pub(crate) fn drop_capabilities() -> Result<()> {
+    for capability in 0..c_ulong::from(c_ulong::BITS) {
+        // SAFETY: this operation takes a number, and touches no memory.
+        match Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0) }) {
+            // One past the last that this kernel knows.
+            Err(Errno::EINVAL) if capability > 0 => break,
+            result => result?,
+        };
+    }
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    let sets = [[0_u32; 3]; 2];
+    // SAFETY: version 3 reads a header of two words, which it may overwrite, and two groups of
+    // three: effective, permitted and inheritable.
+    Errno::result(unsafe { syscall(libc::SYS_capset, &raw mut header, &raw const sets) }).map(drop)
+}
+
+/// The kernel's Landlock version, or 0 if it is absent or switched off.
+pub(crate) fn landlock_abi() -> u32 {
+    let (no_ruleset, flags) = (ptr::null::<u8>(), LANDLOCK_CREATE_RULESET_VERSION);
+    // SAFETY: with this flag the kernel reads nothing, and returns a number, not a descriptor.
+    let version = unsafe { syscall(libc::SYS_landlock_create_ruleset, no_ruleset, 0_usize, flags) };
+    u32::try_from(version).unwrap_or(0)
+}
+
+/// A Landlock ruleset that is being filled.
+pub(crate) struct Landlock(OwnedFd);
+
+impl Landlock {
+    pub(crate) fn new(ruleset: Ruleset) -> Result<Self> {
+        // Files, network, scopes. An older kernel accepts fields that it does not know if they are 0.
+        let fields = [ruleset.handled, 0, ruleset.scoped];
+        let size = size_of_val(&fields);
+        // SAFETY: the kernel reads `size` bytes of `fields`, and returns a new descriptor.
+        unsafe { new_fd(syscall(libc::SYS_landlock_create_ruleset, &raw const fields, size, 0)) }
+            .map(Self)
+    }
+
+    /// Grants `rights` on a file, or on everything below a folder.
+    pub(crate) fn allow(&self, place: BorrowedFd, rights: u64) -> Result<()> {
+        #[repr(C, packed)]
+        struct PathBeneath(u64, RawFd);
+        let (ruleset, rule) = (self.0.as_raw_fd(), PathBeneath(rights, place.as_raw_fd()));
+        // SAFETY: `rule` has the packed layout that this type of rule makes the kernel read.
+        let result = unsafe {
+            let kind = LANDLOCK_RULE_PATH_BENEATH;
+            syscall(libc::SYS_landlock_add_rule, ruleset, kind, &raw const rule, 0)
+        };
+        Errno::result(result).map(drop)
+    }
+
+    pub(crate) fn enforce(self) -> Result<()> {
+        // SAFETY: the call takes no pointer, and leaves the descriptor for `self` to close.
+        let result = unsafe { syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) };
+        Errno::result(result).map(drop)
+    }
+}
+
+pub(crate) fn install_filter(Filter(instructions): &Filter) -> Result<()> {
+    let program = libc::sock_fprog {
+        len: instructions.len().try_into().map_err(|_| Errno::E2BIG)?,
+        filter: instructions.as_ptr().cast_mut().cast(),
+    };
+    // SAFETY: `Instruction` has the layout of `sock_filter`. The kernel copies `len` of them, and
+    // never writes through the pointer, whatever its type says.
+    let result =
+        unsafe { syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) };
+    Errno::result(result).map(drop)
+}

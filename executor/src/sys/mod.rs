@@ -1,0 +1,27 @@
+//! The system calls that `nix` has no safe form of. All of the crate's `unsafe` is here.
+//!
+//! Apart from [`Program::new`], nothing allocates or takes a lock.
+
+mod confine;
+mod mount;
+mod net;
+mod process;
+
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+
+pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
+pub(crate) use self::mount::{Depth, attach, clone_tree, new_filesystem, set_attributes};
+pub(crate) use self::net::loopback_up;
+pub(crate) use self::process::{Init, Program, clone_init, is_ignored, reap, wait_for};
+
+/// Takes ownership of the descriptor that a system call returned.
+///
+/// # Safety
+/// `result` must come straight from a call that returns a new descriptor, or -1 with `errno` set.
+unsafe fn new_fd(result: libc::c_long) -> nix::Result<OwnedFd> {
+    let fd = RawFd::try_from(Errno::result(result)?).map_err(|_| Errno::EBADF)?;
+    // SAFETY: the descriptor is new, so nothing else will close it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}

@@ -1,0 +1,80 @@
+//! The mount calls that work on descriptors.
+
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr;
+
+use libc::{c_char, c_uint, syscall};
+use nix::Result;
+use nix::errno::Errno;
+
+use super::new_fd;
+
+const EMPTY_PATH: c_uint = libc::AT_EMPTY_PATH as c_uint;
+const RECURSIVE: c_uint = libc::AT_RECURSIVE as c_uint;
+const FSOPEN_CLOEXEC: c_uint = 1;
+const FSMOUNT_CLOEXEC: c_uint = 1;
+const FSCONFIG_SET_STRING: c_uint = 1;
+const FSCONFIG_CMD_CREATE: c_uint = 6;
+
+/// Which mounts of a tree are meant.
+#[derive(Clone, Copy)]
+pub(crate) enum Depth {
+    Top,
+    All,
+}
+
+/// A detached copy of `place`, with every mount below it.
+pub(crate) fn clone_tree(place: &OwnedFd) -> Result<OwnedFd> {
+    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | EMPTY_PATH | RECURSIVE;
+    // SAFETY: the kernel reads only the static empty string, and returns a new descriptor.
+    unsafe { new_fd(syscall(libc::SYS_open_tree, place.as_raw_fd(), c"".as_ptr(), flags)) }
+}
+
+/// A detached mount of a new filesystem.
+pub(crate) fn new_filesystem(
+    kind: &CStr,
+    options: &[(&CStr, &CStr)],
+    attributes: u64,
+) -> Result<OwnedFd> {
+    // SAFETY: the kernel reads `kind` up to its NUL, and returns a new descriptor.
+    let context = unsafe { new_fd(syscall(libc::SYS_fsopen, kind.as_ptr(), FSOPEN_CLOEXEC)) }?;
+    let configure = |command: c_uint, option: Option<(&CStr, &CStr)>| {
+        let none = (ptr::null::<c_char>(), ptr::null::<c_char>());
+        let (key, value) = option.map_or(none, |(key, value)| (key.as_ptr(), value.as_ptr()));
+        // SAFETY: both commands used here take two strings or two null pointers, and the kernel
+        // copies the strings before it returns.
+        Errno::result(unsafe {
+            syscall(libc::SYS_fsconfig, context.as_raw_fd(), command, key, value, 0)
+        })
+    };
+    for &option in [(c"source", kind)].iter().chain(options) {
+        configure(FSCONFIG_SET_STRING, Some(option))?;
+    }
+    configure(FSCONFIG_CMD_CREATE, None)?;
+    // SAFETY: the call takes no pointer, and returns a new descriptor.
+    unsafe { new_fd(syscall(libc::SYS_fsmount, context.as_raw_fd(), FSMOUNT_CLOEXEC, attributes)) }
+}
+
+/// Sets and clears `MOUNT_ATTR_*` flags, and leaves the others as they are.
+pub(crate) fn set_attributes(tree: BorrowedFd, depth: Depth, set: u64, clear: u64) -> Result<()> {
+    let change = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
+    let flags = match depth {
+        Depth::Top => EMPTY_PATH,
+        Depth::All => EMPTY_PATH | RECURSIVE,
+    };
+    let (fd, size) = (tree.as_raw_fd(), size_of_val(&change));
+    // SAFETY: the kernel reads `size` bytes of `change`, which has no padding, and writes nothing.
+    let result = unsafe {
+        syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const change, size)
+    };
+    Errno::result(result).map(drop)
+}
+
+/// Mounts the detached `tree` on `place`.
+pub(crate) fn attach(tree: &OwnedFd, place: &OwnedFd) -> Result<()> {
+    let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
+    let (from, to, empty) = (tree.as_raw_fd(), place.as_raw_fd(), c"".as_ptr());
+    // SAFETY: the kernel reads only the static empty string; both descriptors stay their owners'.
+    Errno::result(unsafe { syscall(libc::SYS_move_mount, from, empty, to, empty, flags) }).map(drop)
+}

@@ -1,0 +1,182 @@
+//! Making processes and waiting for them.
+
+use std::ffi::{CStr, CString};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use libc::{c_char, c_int, c_uint, c_void, syscall};
+use nix::Result;
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, setsid};
+
+const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP) as libc::c_long;
+const LAST_SIGNAL: c_int = 64;
+
+/// Proof of being a cell's PID 1: a process of one thread, which exits without dropping anything
+/// that it inherited.
+pub(crate) struct Init(());
+
+/// Forks into new namespaces, where `main` runs and the process then exits.
+///
+/// `main` must not allocate or take a lock, or it may wait forever for a thread that was not copied.
+/// The child sends no `SIGCHLD`, so the caller's handling of that signal cannot take its status.
+pub(crate) fn clone_init(main: impl FnOnce(Init)) -> Result<Pid> {
+    /// Keeps even a panic from unwinding into the launcher's frames.
+    struct Exit;
+    impl Drop for Exit {
+        fn drop(&mut self) {
+            // SAFETY: `_exit` runs no handler, so it flushes none of the launcher's buffers.
+            unsafe { libc::_exit(0) }
+        }
+    }
+    // SAFETY: without `CLONE_VM` and a stack this is a fork: the child has a copy of all memory.
+    // The other arguments, whose order depends on the architecture, are all null.
+    let pid = unsafe { syscall(libc::SYS_clone, NAMESPACES, 0_usize, 0_usize, 0_usize, 0_usize) };
+    if Errno::result(pid)? == 0 {
+        let _exit = Exit;
+        main(Init(()));
+    }
+    pid.try_into().map(Pid::from_raw).map_err(|_| Errno::ESRCH)
+}
+
+#[allow(clippy::unused_self, reason = "`self` is the proof that makes these calls safe")]
+impl Init {
+    /// Blocks every signal, and gives each its default action for the command to inherit.
+    pub(crate) fn reset_signals(&self) -> Result<()> {
+        SigSet::all().thread_set_mask()?;
+        // The kernel's `sigaction`, all zero: `SIG_DFL`. libc's refuses the signals it reserves.
+        let default = [0_u64; 4];
+        for signal in (1..=LAST_SIGNAL).filter(|&n| n != libc::SIGKILL && n != libc::SIGSTOP) {
+            // SAFETY: the kernel reads at most those four words, and no handler is installed. No
+            // other thread exists that could depend on the old ones.
+            Errno::result(unsafe {
+                let (action, old) = (&raw const default, ptr::null_mut::<c_void>());
+                syscall(libc::SYS_rt_sigaction, signal, action, old, size_of::<u64>())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The standard streams, until [`Self::close_streams`].
+    pub(crate) fn streams(&self) -> [BorrowedFd<'_>; 3] {
+        // SAFETY: Rust's runtime opens all three before `main`, and closing them takes `self`.
+        [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
+    }
+
+    pub(crate) fn close_streams(self) -> Result<()> {
+        self.close(0, 2)
+    }
+
+    /// Closes all but the standard streams and `keep`. Call it before opening anything.
+    pub(crate) fn close_inherited(&self, keep: BorrowedFd) -> Result<()> {
+        let keep = keep.as_raw_fd().cast_unsigned();
+        if keep > 3 {
+            self.close(3, keep - 1)?;
+        }
+        self.close((keep + 1).max(3), c_uint::MAX)
+    }
+
+    fn close(&self, first: c_uint, last: c_uint) -> Result<()> {
+        // SAFETY: the owners of these descriptors are in the launcher's frames, to which this
+        // process never returns, so none is used or closed again.
+        Errno::result(unsafe { syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
+    }
+
+    /// Starts `program` in a new session, with no signal blocked. The inner error is `execve`'s.
+    pub(crate) fn spawn(&self, program: &Program) -> Result<Result<Pid>> {
+        struct Shared<'a> {
+            program: &'a Program<'a>,
+            errno: AtomicI32,
+        }
+        extern "C" fn child(shared: *mut c_void) -> c_int {
+            // SAFETY: this is the `Shared` below, whose frame is suspended until this process has
+            // executed or exited.
+            let shared = unsafe { &*shared.cast::<Shared>() };
+            let errno = match setsid().and_then(|_| SigSet::empty().thread_set_mask()) {
+                Ok(()) => shared.program.execute(),
+                Err(errno) => errno,
+            };
+            shared.errno.store(errno as i32, Ordering::Relaxed);
+            127
+        }
+
+        let shared = Shared { program, errno: AtomicI32::new(0) };
+        let mut stack = MaybeUninit::<[u128; 1024]>::uninit();
+        // Sharing memory saves copying the page tables of a process that is about to drop them.
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: `CLONE_VFORK` suspends the only other user of this memory. The child gets the top
+        // of an aligned stack of 16 KiB, ample for three system calls; no signal handler can run on
+        // it, for all were reset.
+        let pid = Errno::result(unsafe {
+            let top = stack.as_mut_ptr().add(1).cast();
+            libc::clone(child, top, flags, (&raw const shared).cast_mut().cast())
+        })?;
+        Ok(match shared.errno.load(Ordering::Relaxed) {
+            0 => Ok(Pid::from_raw(pid)),
+            errno => Err(Errno::from_raw(errno)),
+        })
+    }
+}
+
+/// The arguments of `execve`, laid out before the clone.
+pub(crate) struct Program<'a> {
+    path: &'a CStr,
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    strings: PhantomData<&'a [CString]>,
+}
+
+impl<'a> Program<'a> {
+    pub(crate) fn new(path: &'a CStr, argv: &'a [CString], env: &'a [CString]) -> Self {
+        let pointers = |strings: &[CString]| {
+            strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+        };
+        Self { path, argv: pointers(argv), env: pointers(env), strings: PhantomData }
+    }
+
+    fn execute(&self) -> Errno {
+        // SAFETY: both lists end in a null pointer, and `'a` keeps their strings alive.
+        unsafe { libc::execve(self.path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
+        Errno::last()
+    }
+}
+
+/// Waits for a child to end, and returns its raw status: `nix` cannot name real-time signals.
+pub(crate) fn wait_for(pid: Pid) -> Result<i32> {
+    loop {
+        match wait(pid.as_raw(), 0) {
+            Err(Errno::EINTR) => {}
+            result => return result.map(|(_, status)| status),
+        }
+    }
+}
+
+/// A child that has ended, if there is one, and its raw status.
+pub(crate) fn reap() -> Result<Option<(Pid, i32)>> {
+    wait(-1, libc::WNOHANG).map(|(pid, status)| (pid != 0).then(|| (Pid::from_raw(pid), status)))
+}
+
+fn wait(pid: libc::pid_t, flags: c_int) -> Result<(libc::pid_t, i32)> {
+    let mut status = 0;
+    // SAFETY: the kernel writes one integer, to `status`.
+    let pid = Errno::result(unsafe { libc::waitpid(pid, &raw mut status, flags | libc::__WALL) })?;
+    Ok((pid, status))
+}
+
+pub(crate) fn is_ignored(signal: Signal) -> Result<bool> {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: a null action changes nothing, and the old one is written to room of its type.
+    Errno::result(unsafe { libc::sigaction(signal as c_int, ptr::null(), action.as_mut_ptr()) })?;
+    // SAFETY: it started as zeroes, which are valid for every field.
+    Ok(unsafe { action.assume_init() }.sa_sigaction == libc::SIG_IGN)
+}
