@@ -141,6 +141,7 @@ fn step_hint(stage: Stage, errno: Errno) -> Option<String> {
                  its root needs CAP_SETFCAP"
             ));
         }
+        (Stage::Network, _) => return clone_hint(errno),
         (Stage::Proc, Errno::EPERM) => {
             "parts of the host's /proc are masked; lift that with `--security-opt \
              systempaths=unconfined` in Docker or `--security-opt unmask=ALL` in Podman"

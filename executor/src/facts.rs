@@ -1,8 +1,8 @@
 //! Everything that the planner knows about the host. Only this module looks.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 use std::{fs, io};
 
 use nix::errno::Errno;
@@ -17,8 +17,9 @@ pub(crate) struct Facts {
     pub(crate) gid: u32,
     /// 0 where the kernel has no Landlock.
     pub(crate) landlock_abi: u32,
-    /// The host paths that matter, by their real names.
-    pub(crate) files: BTreeMap<PathBuf, Kind>,
+    /// The host paths that matter, by their real names. Comparing these as bytes is several times
+    /// faster than as paths.
+    pub(crate) files: BTreeMap<OsString, Kind>,
 }
 
 impl Facts {
@@ -36,7 +37,7 @@ impl Facts {
         };
         let root = facts.look_up(&spec.root).end;
         let mut folders: Vec<_> = places.flat_map(Path::ancestors).collect();
-        folders.sort_unstable();
+        folders.sort_unstable_by_key(|folder| folder.as_os_str());
         folders.dedup();
         for folder in folders.iter().filter_map(|folder| rebase(folder, Path::new("/"), &root)) {
             if facts.kind(&folder) == Kind::Folder {
@@ -58,7 +59,7 @@ impl Facts {
     }
 
     pub(crate) fn kind(&self, path: &Path) -> Kind {
-        self.files.get(path).cloned().unwrap_or(Kind::Missing)
+        self.files.get(path.as_os_str()).cloned().unwrap_or(Kind::Missing)
     }
 
     pub(crate) fn trail(&self, path: &Path) -> Trail {
@@ -66,17 +67,21 @@ impl Facts {
     }
 
     /// The entries of a folder that was listed.
-    pub(crate) fn children(&self, folder: &Path) -> impl Iterator<Item = (&PathBuf, &Kind)> {
+    pub(crate) fn children(&self, folder: &Path) -> impl Iterator<Item = (&Path, &Kind)> {
+        let prefix = folder.join("").into_os_string();
         self.files
-            .range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded))
-            .take_while(move |(path, _)| path.starts_with(folder))
+            .range(prefix.clone()..)
+            .take_while(move |(path, _)| {
+                path.as_encoded_bytes().starts_with(prefix.as_encoded_bytes())
+            })
+            .map(|(path, kind)| (Path::new(path), kind))
             .filter(move |(path, kind)| **kind != Kind::Missing && path.parent() == Some(folder))
     }
 
     fn look_up(&mut self, path: &Path) -> Trail {
         Trail::follow(path, |path| {
             let lstat = || classify(path, path.symlink_metadata().map(|meta| meta.file_type()));
-            self.files.entry(path.to_owned()).or_insert_with(lstat).clone()
+            self.files.entry(path.into()).or_insert_with(lstat).clone()
         })
     }
 
@@ -85,7 +90,7 @@ impl Facts {
             let entry = entry?;
             let path = entry.path();
             let kind = classify(&path, entry.file_type());
-            self.files.insert(path, kind);
+            self.files.insert(path.into(), kind);
         }
         Ok(())
     }

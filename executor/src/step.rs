@@ -22,7 +22,9 @@ pub(crate) enum Step {
         gid_map: String,
     },
     SetHostname,
-    LoopbackUp,
+    /// Starts on the network namespace, which takes until `JoinNetwork` to make.
+    StartNetwork,
+    JoinNetwork,
     /// Mounts the tmpfs that becomes the root. Until `EnterRoot`, the host's stays in reach.
     NewRoot,
     Folder {
@@ -81,6 +83,8 @@ pub enum Stage {
     Process,
     /// The first uses of the new namespaces.
     Namespaces,
+    /// Making the network namespace.
+    Network,
     /// Files, folders and mounts.
     Files,
     /// Mounting `/proc`.
@@ -100,9 +104,8 @@ impl Step {
             | Self::DropPrivileges
             | Self::Landlock(_)
             | Self::Seccomp(_) => Stage::Process,
-            Self::MapIds { .. } | Self::SetHostname | Self::LoopbackUp | Self::NewRoot => {
-                Stage::Namespaces
-            }
+            Self::MapIds { .. } | Self::SetHostname | Self::NewRoot => Stage::Namespaces,
+            Self::StartNetwork | Self::JoinNetwork => Stage::Network,
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
             _ => Stage::Files,
@@ -122,7 +125,10 @@ impl fmt::Display for Step {
                 write!(f, "map the user ({uid_map}) and the group ({gid_map})")
             }
             Self::SetHostname => write!(f, "set the host name to {HOSTNAME}"),
-            Self::LoopbackUp => write!(f, "bring up the loopback interface"),
+            Self::StartNetwork => write!(f, "start making a network namespace"),
+            Self::JoinNetwork => {
+                write!(f, "enter a new network namespace with only its loopback, up")
+            }
             Self::NewRoot => write!(f, "mount a tmpfs as the new root"),
             Self::Folder { path, .. } => write!(f, "make the folder {path}"),
             Self::File { path, .. } => write!(f, "make the file {path}"),

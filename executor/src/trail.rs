@@ -47,7 +47,7 @@ impl Trail {
                 Kind::File => return self.kind = Kind::Missing,
                 _ => return,
             }
-            if self.folders.last() != Some(&self.end) {
+            if self.folders.last().is_none_or(|last| last.as_os_str() != self.end.as_os_str()) {
                 self.folders.push(self.end.clone());
             }
             match component {

@@ -16,7 +16,7 @@ use nix::unistd::{
 
 use super::{Streams, confine, mount};
 use crate::step::Step;
-use crate::sys::Init;
+use crate::sys::{Init, Network};
 use crate::{HOSTNAME, sys};
 
 /// What the steps hand on to each other.
@@ -24,6 +24,8 @@ pub(super) struct Setup<'a> {
     init: &'a Init,
     streams: Option<Streams<'a>>,
     launcher: BorrowedFd<'a>,
+    /// From `StartNetwork` until `JoinNetwork`.
+    network: Option<Network>,
     /// From `NewRoot` until `EnterRoot`.
     root: Option<OwnedFd>,
     callers_umask: Mode,
@@ -35,7 +37,7 @@ impl<'a> Setup<'a> {
         streams: Option<Streams<'a>>,
         launcher: BorrowedFd<'a>,
     ) -> Self {
-        Self { init, streams, launcher, root: None, callers_umask: Mode::empty() }
+        Self { init, streams, launcher, network: None, root: None, callers_umask: Mode::empty() }
     }
 
     pub(super) fn apply(&mut self, step: &Step) -> Result<()> {
@@ -56,7 +58,11 @@ impl<'a> Setup<'a> {
                 write_setting(c"/proc/self/gid_map", gid_map)
             }
             Step::SetHostname => sethostname(HOSTNAME),
-            Step::LoopbackUp => sys::loopback_up(),
+            Step::StartNetwork => {
+                self.network = Some(Network::start(self.init)?);
+                Ok(())
+            }
+            Step::JoinNetwork => self.network.take().ok_or(Errno::ECHILD)?.join(),
             Step::NewRoot => {
                 self.callers_umask = umask(Mode::empty());
                 self.root = Some(mount::new_root()?);

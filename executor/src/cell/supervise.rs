@@ -4,9 +4,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::Result;
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use crate::report::Report;
@@ -39,6 +41,7 @@ pub(super) fn run(init: Init, program: &Program, launcher: BorrowedFd) -> Result
     };
     // Whoever is at the other end of a pipe must notice when the command closes it.
     init.close_streams()?;
+    defer_unmounting();
     loop {
         let mut fds = [
             PollFd::new(signals.as_fd(), PollFlags::POLLIN),
@@ -60,6 +63,13 @@ pub(super) fn run(init: Init, program: &Program, launcher: BorrowedFd) -> Result
             }
         }
     }
+}
+
+/// This only saves time, so a failure is no reason to stop.
+fn defer_unmounting() {
+    let namespace = open(c"/proc/self/ns/mnt", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
+    // The sockets must stay open until the exit.
+    std::mem::forget(namespace.and_then(|namespace| sys::hold_past_exit(&namespace)));
 }
 
 fn forward(number: u32, command: Pid) {

@@ -38,7 +38,7 @@ impl Plan {
 
     /// One line for each step. Variables are named, but their values are left out.
     pub fn describe(&self) -> Vec<String> {
-        let clone = "create user, mount, pid, net, ipc, uts and cgroup namespaces".to_owned();
+        let clone = "create user, mount, pid, ipc, uts and cgroup namespaces".to_owned();
         let steps = self.steps.iter().map(Step::to_string);
         [clone].into_iter().chain(steps).chain(self.exec.describe()).collect()
     }
@@ -62,13 +62,13 @@ impl Plan {
             Step::ResetSignals,
             Step::KeepOnlyStreams,
             Step::DieWithLauncher,
+            Step::StartNetwork,
             Step::NewSession,
             Step::MapIds {
                 uid_map: format!("{ID} {} 1", facts.uid),
                 gid_map: format!("{ID} {} 1", facts.gid),
             },
             Step::SetHostname,
-            Step::LoopbackUp,
             Step::NewRoot,
         ];
         steps.extend(skeleton::steps(&root.end, &mounts, spec.scratch_exec, facts)?);
@@ -80,6 +80,7 @@ impl Plan {
         }
         steps.push(Step::EnterRoot);
         steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
+        steps.push(Step::JoinNetwork);
         steps.push(Step::DropPrivileges);
         steps.push(Step::ChangeFolder { path: CPath::new(&spec.command.cwd)? });
         let landlock = Ruleset::for_abi(facts.landlock_abi);

@@ -7,6 +7,7 @@
 //! of the source, and a second bind covers that one.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::mounts::Checked;
@@ -15,13 +16,16 @@ use crate::step::{CPath, Filesystem, Flags, Step};
 use crate::trail::{Kind, Trail};
 use crate::{Error, Spec};
 
+/// Real paths have one spelling, so they can be compared as bytes, which is faster.
+type Paths = BTreeSet<OsString>;
+
 /// All paths are the host's real ones.
 #[derive(Default)]
 pub(super) struct Shield {
-    protected: BTreeSet<PathBuf>,
-    concealed: BTreeSet<PathBuf>,
+    protected: Paths,
+    concealed: Paths,
     /// The folders and links on the way to the others.
-    pinned: BTreeSet<PathBuf>,
+    pinned: Paths,
     /// Paths that cannot be shielded, which matters only where a mount shows the trail's end.
     unresolved: Vec<(PathBuf, Trail)>,
 }
@@ -39,7 +43,7 @@ impl Shield {
                 Kind::Unreadable(_) => shield.unresolved.push((path.clone(), trail)),
                 _ => {
                     shield.pin(&trail);
-                    shield.protected.insert(trail.end);
+                    shield.protected.insert(trail.end.into());
                 }
             }
         }
@@ -47,7 +51,7 @@ impl Shield {
             let trail = facts.trail(path);
             shield.pin(&trail);
             match trail.kind {
-                Kind::Folder => drop(shield.concealed.insert(trail.end)),
+                Kind::Folder => drop(shield.concealed.insert(trail.end.into())),
                 Kind::File => return Err(Error::NotAFolder { path: path.clone() }),
                 _ => shield.unresolved.push((path.clone(), trail)),
             }
@@ -56,17 +60,19 @@ impl Shield {
     }
 
     fn pin(&mut self, trail: &Trail) {
-        self.pinned.extend(trail.folders.iter().chain(&trail.links).cloned());
+        self.pinned.extend(trail.folders.iter().chain(&trail.links).map(OsString::from));
     }
 
     /// The concealed folder that `path` is, or lies in.
     pub(super) fn concealer<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        path.ancestors().find(|above| self.concealed.contains(*above))
+        path.ancestors().find(|above| self.concealed.contains(above.as_os_str()))
     }
 
     /// Whether `path` is, or lies in, something protected or concealed.
     pub(super) fn covers(&self, path: &Path) -> bool {
-        path.ancestors().any(|up| self.protected.contains(up) || self.concealed.contains(up))
+        path.ancestors()
+            .map(Path::as_os_str)
+            .any(|up| self.protected.contains(up) || self.concealed.contains(up))
     }
 
     /// The steps that bind `mount`, one of `mounts`, and shield what it shows.
@@ -83,16 +89,16 @@ impl Shield {
             if steps.len() > 1 {
                 steps.push(bind());
             }
-            for path in &self.protected {
+            for path in self.protected.iter().map(Path::new) {
                 let Some(shown) = mount.shows(path) else { continue };
-                if !self.concealed.contains(path)
+                if !self.concealed.contains(path.as_os_str())
                     && !path.parent().is_some_and(|up| self.covers(up))
                 {
                     steps.push(Step::Protect { path: CPath::new(&shown)? });
                 }
             }
         }
-        for path in &self.concealed {
+        for path in self.concealed.iter().map(Path::new) {
             let Some(shown) = mount.shows(path) else { continue };
             if path.parent().and_then(|parent| self.concealer(parent)).is_none() {
                 steps.push(Step::Filesystem {
@@ -111,7 +117,7 @@ impl Shield {
         let in_place = mounts
             .iter()
             .filter(|inner| mount.shows(&inner.source).is_some_and(|view| view == inner.target));
-        (self.pinned.iter().map(PathBuf::as_path))
+        (self.pinned.iter().map(Path::new))
             .chain(in_place.flat_map(|inner| inner.source.ancestors().skip(1)))
             .filter_map(|path| mount.shows(path).filter(|_| !self.covers(path)))
             .filter(|shown| *shown != mount.target)

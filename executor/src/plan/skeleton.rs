@@ -138,11 +138,11 @@ impl Skeleton<'_> {
                     Kind::Link(target) => Node::Link(target.clone()),
                     Kind::Unreadable(errno) => {
                         return Err(Error::Inspect {
-                            path: source.clone(),
+                            path: source.to_owned(),
                             source: (*errno).into(),
                         });
                     }
-                    _ => Node::Bound { source: source.clone(), folder: *kind == Kind::Folder },
+                    _ => Node::Bound { source: source.to_owned(), folder: *kind == Kind::Folder },
                 };
                 entries.extend(source.file_name().map(|name| (path.join(name), node)));
             }

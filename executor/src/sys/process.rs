@@ -13,14 +13,17 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, setsid};
 
+/// The network namespace is made apart from these.
 const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP) as libc::c_long;
 const LAST_SIGNAL: c_int = 64;
+
+/// An aligned stack of 16 KiB, ample for a process that only makes a few system calls.
+pub(super) type Stack = MaybeUninit<[u128; 1024]>;
 
 /// Proof of being a cell's PID 1: a process of one thread, which exits without dropping anything
 /// that it inherited.
@@ -111,12 +114,11 @@ impl Init {
         }
 
         let shared = Shared { program, errno: AtomicI32::new(0) };
-        let mut stack = MaybeUninit::<[u128; 1024]>::uninit();
+        let mut stack = Stack::uninit();
         // Sharing memory saves copying the page tables of a process that is about to drop them.
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: `CLONE_VFORK` suspends the only other user of this memory. The child gets the top
-        // of an aligned stack of 16 KiB, ample for three system calls; no signal handler can run on
-        // it, for all were reset.
+        // SAFETY: `CLONE_VFORK` suspends the only other user of this memory. The child has a stack
+        // of its own, and no signal handler can run on it, for all were reset.
         let pid = Errno::result(unsafe {
             let top = stack.as_mut_ptr().add(1).cast();
             libc::clone(child, top, flags, (&raw const shared).cast_mut().cast())
