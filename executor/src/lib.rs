@@ -10,6 +10,9 @@
 //!     └──── report ─────┘    a failed step and its errno, or the command's wait status
 //! ```
 
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("cells need Linux on x86-64 or aarch64");
+
 mod capture;
 mod cell;
 mod error;

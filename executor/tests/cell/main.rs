@@ -1,0 +1,9 @@
+//! Cells on the real kernel. Each denial is paired with a control that succeeds.
+
+#![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
+
+mod confinement;
+mod layout;
+mod lifecycle;
+mod protection;
+mod scene;
