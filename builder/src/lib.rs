@@ -1,1 +1,41 @@
-//! Manifest, lock and closure.
+//! Turns a toolcell manifest into a lock, and a lock into a closure in the store.
+//!
+//! [`Manifest::load`] reads a manifest. A [`Builder`] pins it and builds its [`Closure`], which
+//! [`Store::ready`] finds again at once. [`Grants`] tell whether a change allows more.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod text_form;
+
+mod build;
+mod closure;
+mod disk;
+mod error;
+mod grants;
+mod hash;
+mod layout;
+mod lock;
+mod manifest;
+mod pin;
+mod platform;
+mod project;
+mod resolve;
+mod source;
+mod store;
+mod suggest;
+mod wildcard;
+
+pub use error::Error;
+pub use grants::{Grant, Grants, Widening};
+pub use hash::{Digest, Hash};
+pub use layout::{ClosurePath, TOOLS};
+pub use lock::{Contents, Explanation, LockFiles, Part, PartKind};
+pub use manifest::{
+    Addition, Edit, Env, Manifest, Mount, MountMode, Name, Place, Policy, Request, VariableName,
+    VariablePattern, Workspace, WorkspaceMode,
+};
+pub use pin::Update;
+pub use project::{Builder, Pinned};
+pub use store::{Closure, Collection, Damage, Fault, Kept, KeptBecause, Store, Verification};
+pub use suggest::nearest;

@@ -1,3 +1,30 @@
-//! The `toolcell` command.
+//! The `toolcell` command. It lowers a manifest's policy into the executor's spec, and owns all
+//! output and every exit code.
 
-fn main() {}
+mod cell;
+mod commands;
+mod dirs;
+mod failure;
+mod logging;
+mod output;
+mod project;
+mod status;
+mod trust;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Cli;
+use crate::failure::Exit;
+
+fn main() -> ExitCode {
+    logging::start();
+    let exit = match Cli::try_parse() {
+        Ok(cli) => cli.execute(),
+        Err(error) => commands::wrong_usage(&error),
+    };
+    let Exit(code) = exit;
+    code.into()
+}

@@ -1,0 +1,173 @@
+//! From pins to a closure in the store. Sources are consulted only for what the store lacks.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use crate::closure::{Item, Listing, assemble};
+use crate::error::{IoContext, Result};
+use crate::hash::Hash;
+use crate::layout::PROJECT;
+use crate::lock::{self, Entries, LockError, Origin, Pins, Role, Tree};
+use crate::manifest::Manifest;
+use crate::platform::Platform;
+use crate::resolve::{Kind, tree};
+use crate::source::{self, Found, Node, Source};
+use crate::store::{Closure, Intake, Opened, Record, Session, StoreError};
+
+/// Where a lock's origins are to be had on this machine.
+pub(crate) struct Supply {
+    host: Source,
+    pub(crate) anchors: BTreeSet<PathBuf>,
+}
+
+impl Supply {
+    pub(crate) fn of_manifest(manifest: &Manifest) -> Self {
+        Self::new(manifest.project_paths().map(|path| path.anchor.clone()))
+    }
+
+    pub(crate) fn of_record(record: &Record) -> Self {
+        Self::new(record.anchors.iter().map(PathBuf::from))
+    }
+
+    fn new(anchors: impl Iterator<Item = PathBuf>) -> Self {
+        Self { host: source::host("/".as_ref()), anchors: anchors.collect() }
+    }
+
+    /// Reads what lies at `origin`, until `matches` is content with it.
+    fn fetch<T>(
+        &self,
+        origin: &Origin,
+        matches: impl Fn(&Source, &Found) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let places: Vec<_> = match origin {
+            Origin::Host(path) => vec![(self.host.clone(), PathBuf::from(path))],
+            Origin::Project(path) => {
+                let place = |anchor: &PathBuf| {
+                    (self.host.under(source::project(anchor)), Path::new(PROJECT).join(path))
+                };
+                self.anchors.iter().map(place).collect()
+            }
+        };
+        for (source, path) in places {
+            if let Some(found) = source.find(&path)?
+                && let Some(matched) = matches(&source, &found)?
+            {
+                return Ok(matched);
+            }
+        }
+        Err(LockError::SourceChanged { origin: origin.to_string() }.into())
+    }
+
+    fn fetch_file(&self, pinned: &lock::File, intake: Intake<'_>) -> Result<()> {
+        self.fetch(&pinned.origin, |_, found| {
+            let Some(on_disk) = found.file() else { return Ok(None) };
+            let blob = intake.take(Opened::open(on_disk)?, Some(pinned.blob.executable))?;
+            Ok((blob == pinned.blob).then_some(()))
+        })
+    }
+
+    fn fetch_tree(&self, pinned: &Tree, intake: Intake<'_>) -> Result<Listing> {
+        self.fetch(&pinned.origin, |source, found| {
+            let scan =
+                (found.node == Node::Folder).then(|| tree::scan(source, &found.path, intake));
+            Ok(scan
+                .transpose()?
+                .map(|scan| scan.listing)
+                .filter(|listing| listing.hash() == pinned.hash))
+        })
+    }
+
+    /// Whether the sources alone could supply `pins`.
+    pub(crate) fn has_all(&self, pins: &Pins) -> bool {
+        pins.entries.files().all(|(_, file)| self.fetch_file(file, Intake::HashOnly).is_ok())
+            && pins.entries.trees().all(|(_, tree)| self.fetch_tree(tree, Intake::HashOnly).is_ok())
+    }
+
+    /// The contents of a tree; with `files`, all of them are in the store afterwards.
+    fn tree(&self, session: &Session, pinned: &Tree, files: bool) -> Result<Listing> {
+        let is_whole = |listing: &Listing| {
+            !files || listing.blobs().par_iter().all(|blob| session.store.has(blob))
+        };
+        if let Some(listing) = session.store.tree(pinned.hash)?.filter(is_whole) {
+            return Ok(listing);
+        }
+        let listing = self.fetch_tree(pinned, Intake::Keep(session))?;
+        session.put_tree(&listing)?;
+        Ok(listing)
+    }
+
+    /// Completes resolved entries with their digest.
+    pub(crate) fn seal(&self, session: &Session, mut entries: Entries) -> Result<Pins> {
+        let open = |tree: &Tree| self.tree(session, tree, false).map(Item::Folder);
+        let listing = assemble(&entries, Platform::CURRENT, open)?.listing;
+        for (path, tree) in entries.trees_mut() {
+            tree.merged =
+                listing.get(path.as_path()).map(Item::hash).filter(|merged| *merged != tree.hash);
+        }
+        Ok(Pins { closure: crate::Digest(listing.hash()), entries })
+    }
+
+    /// Builds the closure unless it is there, and in either case checks `pins` against the files
+    /// themselves: a lock could otherwise name a stored closure that holds more than it lists.
+    pub(crate) fn build(
+        &self,
+        session: &Session,
+        pins: &Pins,
+        record: &Record,
+        lock: &Path,
+    ) -> Result<Closure> {
+        let damaged = |why: String| LockError::Damaged { path: lock.into(), why };
+        let _turn = session.turn(pins.closure.0)?;
+        let stored = session.store.closure(pins.closure)?;
+        let mut sizes: HashMap<Hash, (u64, u64)> = HashMap::new();
+        let assembly = assemble(&pins.entries, Platform::CURRENT, |tree| {
+            let listing = self.tree(session, tree, stored.is_none())?;
+            sizes.insert(tree.hash, listing.measure());
+            Ok(Item::Folder(listing))
+        })?;
+        if assembly.listing.hash() != pins.closure.0 {
+            return Err(damaged("its files do not add up to its `closure` digest".into()).into());
+        }
+        if let Some((entry, _)) =
+            pins.entries.trees().find(|(_, tree)| sizes[&tree.hash] != (tree.files, tree.size))
+        {
+            return Err(damaged(format!("it misstates the size of {}", entry.path)).into());
+        }
+        pins.entries.files().collect::<Vec<_>>().into_par_iter().try_for_each(
+            |(entry, file)| {
+                if stored.is_none() && !session.store.has(&file.blob) {
+                    self.fetch_file(file, Intake::Keep(session))?;
+                }
+                let path = match &stored {
+                    Some(closure) => closure.path().join(&entry.path.to_string()[1..]),
+                    None => session.store.object(&file.blob),
+                };
+                if entry.role() != Role::Program
+                    && tree::kind_of(&File::open(&path).doing("read", &path)?) == Kind::Program
+                {
+                    return Err(damaged(format!(
+                        "{} is a program, but is not listed as one",
+                        entry.path
+                    ))
+                    .into());
+                }
+                Ok::<_, crate::Error>(())
+            },
+        )?;
+        if let Some(closure) = stored {
+            return Ok(closure);
+        }
+        tracing::debug!(closure = %pins.closure, "building");
+        for contents in &assembly.generated {
+            session.put_bytes(contents, false)?;
+        }
+        session.put_closure(&assembly.listing, record)?;
+        session
+            .store
+            .closure(pins.closure)?
+            .ok_or_else(|| StoreError::NoClosure(pins.closure).into())
+    }
+}

@@ -1,0 +1,96 @@
+//! From a lock's entries to the closure's listing.
+//!
+//! Besides the entries, a closure holds what follows from them: the links that put tools on
+//! `PATH`, the links into `/usr`, and the loader's cache. Changing what follows changes every
+//! digest, and so needs a new lock version.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::listing::{Blob, Clash, Item, Listing};
+use crate::error::{Error, Result};
+use crate::hash::Hash;
+use crate::layout::{self, MERGED_INTO_USR, TOOLS};
+use crate::lock::{Content, Entries, Entry, Tree};
+use crate::platform::Platform;
+use crate::resolve::{ResolveError, ld_cache};
+
+/// A closure's listing, and the contents of the files in it that no source supplies.
+pub(crate) struct Assembly {
+    pub(crate) listing: Listing,
+    pub(crate) generated: Vec<Vec<u8>>,
+}
+
+/// `tree_item` supplies each data tree, as a folder or sealed.
+pub(crate) fn assemble(
+    entries: &Entries,
+    platform: Platform,
+    mut tree_item: impl FnMut(&Tree) -> Result<Item>,
+) -> Result<Assembly> {
+    let mut assembly = Assembly { listing: Listing::default(), generated: Vec::new() };
+    let mut cached = BTreeMap::new();
+    let explain = |clash| explain(entries, clash);
+    // Entries are sorted by path, so a sealed tree is in place before what lies in it.
+    for entry in entries.iter() {
+        let item = match &entry.content {
+            Content::File(file) => Item::File(file.blob),
+            Content::Link(target) => Item::Link(target.into()),
+            Content::Folder => Item::Folder(Listing::default()),
+            Content::Tree(tree) => tree_item(tree)?,
+            Content::Cached(soname) => {
+                cached.entry(soname.as_str()).or_insert(entry.path.as_path());
+                continue;
+            }
+        };
+        assembly.listing.insert(entry.path.as_path(), item).map_err(explain)?;
+    }
+    if assembly.listing.get(TOOLS.as_ref()).is_some() {
+        return Err(explain(Clash(TOOLS.into())));
+    }
+    if !cached.is_empty() {
+        assembly.generate(ld_cache::PATH, ld_cache::write(&cached, platform)).map_err(explain)?;
+    }
+    link_tools(&mut assembly.listing, entries).map_err(explain)?;
+    Ok(assembly)
+}
+
+impl Assembly {
+    fn generate(&mut self, path: &str, contents: Vec<u8>) -> Result<(), Clash> {
+        let blob =
+            Blob { hash: Hash::of(&contents), executable: false, size: contents.len() as u64 };
+        self.generated.push(contents);
+        self.listing.insert(path.as_ref(), Item::File(blob))
+    }
+}
+
+fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
+    for name in MERGED_INTO_USR {
+        listing.insert(name.as_ref(), Item::Link(Path::new("usr").join(name)))?;
+    }
+    let tools = entries.tools();
+    let link = |at: &Path, to: &Path| Item::Link(layout::relative(at.parent().unwrap_or(at), to));
+    for (name, program) in &tools {
+        let at = Path::new(TOOLS).join(name.as_ref());
+        listing.insert(&at, link(&at, program.path.as_path()))?;
+    }
+    // Scripts, and programs that reset `PATH`, look for tools in the usual places.
+    let usual = tools.keys().map(|name| (Path::new("/usr/bin").join(name.as_ref()), *name));
+    let scripts = entries.files().flat_map(|(_, file)| &file.interpreters);
+    for (at, name) in usual.chain(scripts.map(|(at, name)| (at.as_path().into(), name))) {
+        if let Some(program) = tools.get(name) {
+            // Whatever lies there already is another entry's, and stays.
+            let _ = listing.insert(&at, link(&at, program.path.as_path()));
+        }
+    }
+    Ok(())
+}
+
+fn explain(entries: &Entries, Clash(path): Clash) -> Error {
+    let involved = |entry: &&Entry| {
+        let at = entry.path.as_path();
+        at.starts_with(&path) || (path.starts_with(at) && matches!(entry.content, Content::Tree(_)))
+    };
+    let mut parties = entries.iter().filter(involved).map(Entry::describe);
+    let mut next = || parties.next().unwrap_or_else(|| "one that toolcell makes".into());
+    ResolveError::Clash { path: path.clone(), first: next(), second: next() }.into()
+}

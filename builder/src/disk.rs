@@ -1,0 +1,117 @@
+//! Reading files that anyone may have made, and replacing files whole.
+
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+
+use crate::error::{IoContext, Result};
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Reads a regular file, or returns `None` if it is longer than `limit`.
+pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    // Opening a FIFO would otherwise wait for a writer.
+    let file = OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    let metadata = regular(&file)?;
+    if metadata.len() > limit {
+        return Ok(None);
+    }
+    let mut bytes = Vec::with_capacity(usize::try_from(metadata.len()).unwrap_or(0) + 1);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok((bytes.len() as u64 <= limit).then_some(bytes))
+}
+
+/// Opens a regular file by a path that held no link when it was walked, and must hold none now:
+/// a running agent could swap one in to have a private file pinned.
+pub(crate) fn open_exactly(path: &Path) -> io::Result<(File, fs::Metadata)> {
+    let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+    let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let file = match openat2(AT_FDCWD, path, how) {
+        Ok(descriptor) => File::from(descriptor),
+        // Some container runtimes filter the call. They cannot host an agent's cell either.
+        Err(Errno::ENOSYS) => {
+            OpenOptions::new().read(true).custom_flags(flags.bits()).open(path)?
+        }
+        Err(errno) => return Err(errno.into()),
+    };
+    let metadata = regular(&file)?;
+    Ok((file, metadata))
+}
+
+fn regular(file: &File) -> io::Result<fs::Metadata> {
+    let metadata = file.metadata()?;
+    if metadata.is_file() { Ok(metadata) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// New contents for a file, safe on disk beside it but not yet in its place.
+///
+/// The draft has a fixed name, so the next writer clears away what a killed one left.
+/// Writers of one path must therefore exclude each other.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    at: PathBuf,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub(crate) fn new(target: &Path, contents: &[u8]) -> Result<Self> {
+        let mut name = OsString::from(".");
+        name.push(target.file_name().unwrap_or_default());
+        name.push(".toolcell-draft");
+        let draft = Self { at: target.with_file_name(name), target: target.into() };
+        draft.fill(contents).doing("write", target)?;
+        Ok(draft)
+    }
+
+    fn fill(&self, contents: &[u8]) -> io::Result<()> {
+        if_present(fs::remove_file(&self.at))?;
+        let mut file = File::create_new(&self.at)?;
+        if let Some(old) = if_present(fs::metadata(&self.target))? {
+            file.set_permissions(old.permissions())?;
+        }
+        file.write_all(contents)?;
+        file.sync_data()
+    }
+
+    pub(crate) fn commit(self) -> Result<()> {
+        fs::rename(&self.at, &self.target).doing("write", &self.target)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // Gone already after a commit.
+        let _ = fs::remove_file(&self.at);
+    }
+}
+
+/// The entries of a folder; none if it does not exist.
+pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listing = if_present(fs::read_dir(folder)).doing("list", folder)?;
+    let paths = listing.into_iter().flatten().map(|entry| entry.map(|entry| entry.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>().doing("list", folder)?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Removes a file, link or folder, if it is there.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    let removed = match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir_all(path),
+        other => other,
+    };
+    if_present(removed).map(drop).doing("remove", path)
+}

@@ -1,0 +1,111 @@
+//! Where things lie in a closure.
+
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+
+/// The one folder on a cell's `PATH`: a link per declared tool. Helpers keep their own paths,
+/// often in `/usr/bin`, which is why that folder cannot serve.
+pub const TOOLS: &str = "/opt/toolcell/bin";
+
+/// Where project files lie.
+pub(crate) const PROJECT: &str = "/opt/toolcell/project";
+
+/// Top-level folders that are always links to their namesakes in `/usr`.
+pub(crate) const MERGED_INTO_USR: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
+
+const LONGEST_PATH: usize = 2048;
+
+/// An absolute path in a closure, in its one spelling: no `.` or `..`, and `/bin` as `/usr/bin`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClosurePath(String);
+
+impl ClosurePath {
+    pub(crate) fn new(path: &Path) -> Result<Self, String> {
+        let text = path.to_str();
+        text.ok_or_else(|| format!("the path {} is not UTF-8", path.display()))?.parse()
+    }
+
+    /// The path as the cell names it.
+    pub fn as_path(&self) -> &Path {
+        Path::new(&self.0)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl FromStr for ClosurePath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.starts_with('/') {
+            return Err(format!("`{text}` is not an absolute path"));
+        }
+        let mut names: Vec<_> = text.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        if names.is_empty() {
+            return Err("`/` is the cell's whole root; name something below it".into());
+        }
+        if names.contains(&"..") || text.contains('\0') {
+            return Err(format!("`{text}` may hold neither `..` nor a NUL"));
+        }
+        if text.len() > LONGEST_PATH {
+            return Err(format!("a path is longer than {LONGEST_PATH} bytes"));
+        }
+        if MERGED_INTO_USR.contains(&names[0]) {
+            names.insert(0, "usr");
+        }
+        Ok(Self(format!("/{}", names.join("/"))))
+    }
+}
+
+impl fmt::Display for ClosurePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+serde_as_text!(ClosurePath);
+
+/// Removes `.` and `..` by the letter. Leading `..`s of a relative path stay.
+pub(crate) fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for component in path.components() {
+        match (component, tidy.components().next_back()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(tidy.pop()),
+            _ => tidy.push(component),
+        }
+    }
+    tidy
+}
+
+/// The way from the folder `from` to `to`, both absolute and tidy.
+pub(crate) fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let up = from.components().skip(shared).map(|_| Component::ParentDir);
+    up.chain(to.components().skip(shared)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_has_one_spelling() {
+        for (written, meant) in [("/bin/sh", "/usr/bin/sh"), ("//etc/./x/", "/etc/x")] {
+            assert_eq!(written.parse::<ClosurePath>().unwrap().to_string(), meant);
+        }
+        for wrong in ["", "etc", "/", "/etc/../x", "/a\0"] {
+            assert!(wrong.parse::<ClosurePath>().is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn paths_are_tidied_and_related_by_the_letter() {
+        assert_eq!(tidy("a/./b/../../../c".as_ref()), Path::new("../c"));
+        assert_eq!(tidy("/../a".as_ref()), Path::new("/a"));
+        assert_eq!(relative("/opt/x/bin".as_ref(), "/opt/y".as_ref()), Path::new("../../y"));
+    }
+}

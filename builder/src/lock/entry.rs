@@ -1,0 +1,240 @@
+//! The entries of a lock. Their reasons make them a graph that hangs from the manifest's lines.
+
+use std::collections::btree_map;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::reason::{Cause, Need, Origin, Reason};
+use crate::closure::Blob;
+use crate::hash::Hash;
+use crate::layout::ClosurePath;
+use crate::manifest::{Name, Request};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) path: ClosurePath,
+    pub(crate) content: Content,
+    pub(crate) reasons: BTreeSet<Reason>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Content {
+    File(File),
+    Link(String),
+    /// A folder that a path passes through.
+    Folder,
+    Tree(Tree),
+    /// The loader's cache leads this soname to the entry's path.
+    Cached(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct File {
+    pub(crate) origin: Origin,
+    pub(crate) blob: Blob,
+    /// For a script: the tools that start it, by the paths at which it seeks them.
+    pub(crate) interpreters: BTreeMap<ClosurePath, Name>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Tree {
+    pub(crate) origin: Origin,
+    pub(crate) hash: Hash,
+    pub(crate) files: u64,
+    pub(crate) size: u64,
+    /// The folder's hash in the closure, where other entries add to it. With this the digest
+    /// follows from the lock alone.
+    pub(crate) merged: Option<Hash>,
+}
+
+/// What a file is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    Program,
+    Library,
+    Data,
+}
+
+impl Reason {
+    pub(crate) fn role(&self) -> Role {
+        match (self.need, self.declaration()) {
+            (Need::Loader, _) | (_, Some(Request::Tool(_))) => Role::Program,
+            (Need::Library | Need::RunTimeLibrary, _) | (_, Some(Request::Library(_))) => {
+                Role::Library
+            }
+            _ => Role::Data,
+        }
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(path: ClosurePath, content: Content, reason: Reason) -> Self {
+        Self { path, content, reasons: [reason].into() }
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.reasons.iter().map(Reason::role).min().unwrap_or(Role::Data)
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        match &self.content {
+            Content::File(File { origin, .. }) | Content::Tree(Tree { origin, .. }) => Some(origin),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let what = self.origin().map_or_else(|| self.path.to_string(), Origin::to_string);
+        self.reasons.first().map_or_else(|| what.clone(), |reason| format!("{what} ({reason})"))
+    }
+
+    fn slot(&self) -> Slot {
+        let shape = match &self.content {
+            Content::Tree(_) => Shape::Tree,
+            Content::Folder => Shape::Folder,
+            Content::File(_) | Content::Link(_) => Shape::Leaf,
+            Content::Cached(soname) => Shape::Cached(soname.clone()),
+        };
+        (self.path.clone(), shape)
+    }
+
+    /// Takes in another entry of the same slot, if it is the same thing.
+    fn absorb(&mut self, other: &Self) -> bool {
+        match (&mut self.content, &other.content) {
+            (Content::File(ours), Content::File(theirs)) if ours.blob.hash == theirs.blob.hash => {
+                ours.blob.executable |= theirs.blob.executable;
+                ours.interpreters.extend(theirs.interpreters.clone());
+            }
+            (Content::Tree(ours), Content::Tree(theirs)) if ours.hash == theirs.hash => {}
+            (ours, theirs) if *ours == *theirs => {}
+            _ => return false,
+        }
+        self.reasons.extend(other.reasons.iter().cloned());
+        true
+    }
+}
+
+/// Entries of different shapes can share a path.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Shape {
+    Tree,
+    Folder,
+    Leaf,
+    Cached(String),
+}
+
+type Slot = (ClosurePath, Shape);
+
+/// Two entries that differ and have the same path: the one in place, and the newcomer.
+pub(crate) type Rivals = Box<(Entry, Entry)>;
+
+/// The entries of one closure, sorted by path.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Entries(BTreeMap<Slot, Entry>);
+
+impl Entries {
+    pub(crate) fn insert(&mut self, entry: Entry) -> Result<(), Rivals> {
+        match self.0.entry(entry.slot()) {
+            btree_map::Entry::Vacant(vacant) => drop(vacant.insert(entry)),
+            btree_map::Entry::Occupied(mut present) => {
+                if !present.get_mut().absorb(&entry) {
+                    return Err(Box::new((present.get().clone(), entry)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) -> Result<(), Rivals> {
+        other.iter().try_for_each(|entry| self.insert(entry.clone()))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.0.values()
+    }
+
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&Entry, &File)> {
+        self.iter().filter_map(|entry| match &entry.content {
+            Content::File(file) => Some((entry, file)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn trees(&self) -> impl Iterator<Item = (&Entry, &Tree)> {
+        self.iter().filter_map(|entry| match &entry.content {
+            Content::Tree(tree) => Some((entry, tree)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn trees_mut(&mut self) -> impl Iterator<Item = (&ClosurePath, &mut Tree)> {
+        self.0.values_mut().filter_map(|entry| match &mut entry.content {
+            Content::Tree(tree) => Some((&entry.path, tree)),
+            _ => None,
+        })
+    }
+
+    /// Each tool's program.
+    pub(crate) fn tools(&self) -> BTreeMap<&Name, &Entry> {
+        let mut tools = BTreeMap::new();
+        for (entry, _) in self.files() {
+            let names = entry.reasons.iter().filter_map(|reason| reason.declaration()?.as_tool());
+            tools.extend(names.map(|name| (name, entry)));
+        }
+        tools
+    }
+
+    /// What the chosen requests need, with only the reasons that lead back to them.
+    pub(crate) fn needed_by(&self, chosen: impl Fn(&Request) -> bool) -> Self {
+        let mut needs: BTreeMap<&Cause, Vec<&ClosurePath>> = BTreeMap::new();
+        for entry in self.iter() {
+            for reason in &entry.reasons {
+                needs.entry(&reason.cause).or_default().push(&entry.path);
+            }
+        }
+        let is_root = |cause: &&Cause| matches!(cause, Cause::Request(request) if chosen(request));
+        let mut pending: Vec<Cause> = needs.keys().copied().filter(is_root).cloned().collect();
+        let mut live = BTreeSet::new();
+        while let Some(cause) = pending.pop() {
+            if live.insert(cause.clone()) {
+                let paths = needs.get(&cause).into_iter().flatten();
+                pending.extend(paths.map(|path| Cause::Entry((*path).clone())));
+            }
+        }
+        let mut kept = self.clone();
+        kept.0.retain(|_, entry| {
+            entry.reasons.retain(|reason| live.contains(&reason.cause));
+            !entry.reasons.is_empty()
+        });
+        kept
+    }
+
+    /// Every request that needs `start`, each with the shortest chain of reasons up to it.
+    pub(crate) fn chains<'a>(&'a self, start: &'a Entry) -> BTreeMap<&'a Request, Vec<&'a Reason>> {
+        let mut chains = BTreeMap::new();
+        let mut seen = BTreeSet::from([&start.path]);
+        let mut pending = std::collections::VecDeque::from([(start, Vec::new())]);
+        while let Some((entry, chain)) = pending.pop_front() {
+            for reason in &entry.reasons {
+                let chain = || [&chain[..], &[reason]].concat();
+                match &reason.cause {
+                    Cause::Request(request) => drop(chains.entry(request).or_insert_with(chain)),
+                    Cause::Entry(path) if seen.insert(path) => {
+                        pending.extend(self.at(path).map(|cause| (cause, chain())));
+                    }
+                    Cause::Entry(_) => {}
+                }
+            }
+        }
+        chains
+    }
+
+    /// The requests that need something at `path`.
+    pub(crate) fn requests_needing(&self, path: &ClosurePath) -> Vec<Request> {
+        self.at(path).flat_map(|entry| self.chains(entry).into_keys().cloned()).collect()
+    }
+
+    fn at(&self, path: &ClosurePath) -> impl Iterator<Item = &Entry> {
+        let from = self.0.range((path.clone(), Shape::Tree)..).map(|(_, entry)| entry);
+        from.take_while(move |entry| entry.path == *path)
+    }
+}

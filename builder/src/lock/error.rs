@@ -1,0 +1,47 @@
+//! How a lock can fail its manifest, its sources or itself.
+
+use std::path::PathBuf;
+
+use super::wire::VERSION;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LockError {
+    #[error("{} is not a toolcell lock", path.display())]
+    Foreign { path: PathBuf },
+    #[error("the lock {} has version {version}, and this toolcell reads {VERSION}", path.display())]
+    Newer { path: PathBuf, version: u32 },
+    #[error("the lock {} is damaged: {why}", path.display())]
+    Damaged { path: PathBuf, why: String },
+    #[error("the lock {} is out of date: {why}", path.display())]
+    Stale { path: PathBuf, why: String },
+    #[error("{path} is pinned as {pinned}, but {wanted} is another version of it")]
+    PinnedOtherwise { path: String, pinned: String, wanted: String, in_parent: Option<PathBuf> },
+    #[error("{origin} is not what the lock pins, and the store has no copy of that")]
+    SourceChanged { origin: String },
+}
+
+impl LockError {
+    pub(crate) fn hint(&self) -> String {
+        match self {
+            Self::Foreign { .. } => {
+                "toolcell never overwrites it: move it, or rename the manifest".into()
+            }
+            Self::Newer { .. } => "upgrade toolcell".into(),
+            Self::Damaged { .. } => {
+                "restore it from version control, or pin afresh with `toolcell lock --update`"
+                    .into()
+            }
+            Self::Stale { .. } => "run `toolcell lock`, and commit the result".into(),
+            Self::PinnedOtherwise { in_parent: Some(parent), .. } => format!(
+                "nothing was changed; to move the pins, run `toolcell lock --update -m {}`, then `toolcell lock --update`",
+                parent.display()
+            ),
+            Self::PinnedOtherwise { .. } => {
+                "nothing was changed; to move the pins, run `toolcell lock --update`".into()
+            }
+            Self::SourceChanged { .. } => {
+                "to pin what is there now, run `toolcell lock --update`".into()
+            }
+        }
+    }
+}

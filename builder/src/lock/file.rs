@@ -1,0 +1,93 @@
+//! Locks on disk.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Lock, LockError, wire};
+use crate::disk::{self, if_present};
+use crate::error::{IoContext, Result};
+use crate::hash::Hash;
+use crate::manifest::{Manifest, lock_beside};
+use crate::platform::Platform;
+
+const LARGEST_LOCK: u64 = 64 << 20;
+
+/// Whatever lies at a lock's path.
+#[derive(Debug, Clone)]
+pub(crate) struct LockFile {
+    pub(crate) path: PathBuf,
+    /// `None` if nothing lies there.
+    pub(crate) bytes: Option<Vec<u8>>,
+}
+
+impl LockFile {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let foreign = || LockError::Foreign { path: path.into() };
+        let bytes = match if_present(disk::read_at_most(path, LARGEST_LOCK)).doing("read", path)? {
+            Some(bytes) => Some(bytes.ok_or_else(foreign)?),
+            None if path.is_symlink() => return Err(foreign().into()),
+            None => None,
+        };
+        Ok(Self { path: path.into(), bytes })
+    }
+
+    pub(crate) fn parse(&self) -> Result<Option<Lock>, LockError> {
+        let Some(bytes) = &self.bytes else { return Ok(None) };
+        let text = String::from_utf8_lossy(bytes);
+        let path = self.path.clone();
+        let refusal = match toml::from_str::<wire::Lock>(&text) {
+            Ok(lock) if lock.version == wire::VERSION => {
+                return Lock::from_wire(lock)
+                    .map(Some)
+                    .map_err(|why| LockError::Damaged { path, why });
+            }
+            Ok(wire::Lock { version, .. }) => return Err(LockError::Newer { path, version }),
+            Err(refusal) => refusal,
+        };
+        if !text.trim_start_matches('\u{feff}').starts_with(wire::HEADER) {
+            return Err(LockError::Foreign { path });
+        }
+        Err(match toml::from_str(&text) {
+            Ok(wire::Version { version }) if version > wire::VERSION => {
+                LockError::Newer { path, version }
+            }
+            _ if text.contains("\n<<<<<<< ") => {
+                LockError::Damaged { path, why: "it holds a merge conflict".into() }
+            }
+            _ => LockError::Damaged { path, why: refusal.message().trim().into() },
+        })
+    }
+}
+
+/// The unparsed locks that bear on a manifest: its own, and those of the files it extends.
+#[derive(Debug, Clone)]
+pub struct LockFiles {
+    pub(crate) own: LockFile,
+    pub(crate) parents: Vec<LockFile>,
+}
+
+impl LockFiles {
+    /// Reads them, and does no more: a warm start needs only [`Self::key`].
+    pub fn read(manifest: &Manifest) -> Result<Self> {
+        let parents =
+            manifest.locked_parents.iter().map(|parent| LockFile::read(&lock_beside(parent)));
+        Ok(Self {
+            own: LockFile::read(&manifest.lock_path())?,
+            parents: parents.collect::<Result<_>>()?,
+        })
+    }
+
+    /// A hash of all that decides which closure `manifest` has, and whether its lock is sound.
+    pub fn key(&self, manifest: &Manifest) -> Hash {
+        let mut wishes =
+            format!("{} {} {}", env!("CARGO_PKG_VERSION"), Platform::CURRENT, manifest.base);
+        for (request, want) in &manifest.wants {
+            wishes.extend(["\0", &request.to_string(), "\0", &want.describe(manifest.folder())]);
+        }
+        let locks = [&self.own].into_iter().chain(&self.parents);
+        let locks = locks.flat_map(|lock| {
+            [lock.path.as_os_str().as_bytes(), lock.bytes.as_deref().unwrap_or_default()]
+        });
+        Hash::of_parts(locks.chain([wishes.as_bytes()]))
+    }
+}

@@ -1,0 +1,91 @@
+//! The lock: what a manifest resolved to. It is untrusted input, checked as it is read.
+
+mod entry;
+mod error;
+mod file;
+mod reason;
+mod view;
+mod wire;
+
+use std::collections::BTreeMap;
+
+pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Tree};
+pub(crate) use error::LockError;
+pub(crate) use file::LockFile;
+pub use file::LockFiles;
+pub(crate) use reason::{Need, Origin, Reason};
+pub use view::{Contents, Explanation, Part, PartKind};
+
+use crate::closure::{Item, assemble};
+use crate::hash::Digest;
+use crate::manifest::{Base, Request};
+use crate::platform::Platform;
+
+/// A lock that agrees with its own digests.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Lock {
+    pub(crate) base: Base,
+    /// The manifest's entries that it answers.
+    pub(crate) requests: BTreeMap<Request, String>,
+    pub(crate) platforms: BTreeMap<Platform, Pins>,
+}
+
+/// The closure of one platform.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Pins {
+    pub(crate) closure: Digest,
+    pub(crate) entries: Entries,
+}
+
+impl Lock {
+    /// The canonical text.
+    pub(crate) fn to_text(&self) -> String {
+        let wire = wire::Lock {
+            version: wire::VERSION,
+            base: self.base.clone(),
+            requests: self.requests.clone(),
+            platforms: self.platforms.iter().map(|(key, pins)| (*key, pins.into())).collect(),
+        };
+        let body = toml::to_string_pretty(&wire).expect("a lock holds only TOML's own types");
+        format!("{} `toolcell lock` writes it; do not edit it.\n{body}", wire::HEADER)
+    }
+
+    fn from_wire(wire: wire::Lock) -> Result<Self, String> {
+        let mut lock =
+            Self { base: wire.base, requests: wire.requests, platforms: BTreeMap::new() };
+        for (platform, closure) in wire.platforms {
+            let pins = Pins::try_from(closure)?;
+            lock.check(platform, &pins)?;
+            lock.platforms.insert(platform, pins);
+        }
+        Ok(lock)
+    }
+
+    fn check(&self, platform: Platform, Pins { closure, entries }: &Pins) -> Result<(), String> {
+        let needed = entries.needed_by(|request| self.requests.contains_key(request));
+        let mut kept = needed.iter();
+        if let Some(stray) = entries.iter().find(|entry| kept.next() != Some(entry)) {
+            return Err(format!("{} has a reason that no request accounts for", stray.path));
+        }
+        let mut answers: BTreeMap<&Request, usize> = BTreeMap::new();
+        for entry in entries.iter().filter(|entry| entry.origin().is_some()) {
+            for request in entry.reasons.iter().filter_map(Reason::declaration) {
+                *answers.entry(request).or_default() += 1;
+            }
+        }
+        let tools = entries.tools();
+        let answered = |request: &Request| {
+            answers.get(request) == Some(&1)
+                && request.as_tool().is_none_or(|n| tools.contains_key(n))
+        };
+        if let Some(request) = self.requests.keys().find(|request| !answered(request)) {
+            return Err(format!("it does not pin exactly one thing for {request}"));
+        }
+        let sealed = |tree: &Tree| Ok(Item::Sealed(tree.merged.unwrap_or(tree.hash)));
+        let assembly = assemble(entries, platform, sealed).map_err(|error| error.to_string())?;
+        if assembly.listing.hash() != closure.0 {
+            return Err("its entries do not add up to its `closure` digest".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Why an entry is in a closure, and where it comes from.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::layout::ClosurePath;
+use crate::manifest::Request;
+
+/// One reason for an entry: `library of /usr/bin/bash`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Reason {
+    pub(crate) need: Need,
+    pub(crate) cause: Cause,
+}
+
+/// What the entry is to its cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    Declared,
+    Loader,
+    Library,
+    RunTimeLibrary,
+    Data,
+}
+
+const NEEDS: [(Need, &str); 5] = [
+    (Need::Declared, "declared by "),
+    (Need::Loader, "loader of "),
+    (Need::Library, "library of "),
+    (Need::RunTimeLibrary, "run-time library of "),
+    (Need::Data, "data of "),
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cause {
+    Request(Request),
+    Entry(ClosurePath),
+}
+
+impl Reason {
+    pub(crate) fn declared(request: &Request) -> Self {
+        Self { need: Need::Declared, cause: Cause::Request(request.clone()) }
+    }
+
+    pub(crate) fn of(need: Need, path: &ClosurePath) -> Self {
+        Self { need, cause: Cause::Entry(path.clone()) }
+    }
+
+    /// The manifest's entry, if this is the very thing that it declares.
+    pub(crate) fn declaration(&self) -> Option<&Request> {
+        match self {
+            Self { need: Need::Declared, cause: Cause::Request(request) } => Some(request),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = NEEDS.iter().find(|(need, _)| *need == self.need).map_or("", |(_, w)| w);
+        match &self.cause {
+            Cause::Request(request) => write!(f, "{words}{request}"),
+            Cause::Entry(path) => write!(f, "{words}{path}"),
+        }
+    }
+}
+
+impl FromStr for Reason {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let split = NEEDS.iter().find_map(|(need, words)| Some((*need, text.strip_prefix(words)?)));
+        let (need, cause) = split.ok_or_else(|| format!("`{text}` is not a reason"))?;
+        let cause = if cause.starts_with('/') {
+            Cause::Entry(cause.parse()?)
+        } else {
+            Cause::Request(cause.parse()?)
+        };
+        Ok(Self { need, cause })
+    }
+}
+
+/// Where a file or tree can be had again.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    /// An absolute path of the machine.
+    Host(String),
+    /// A path below one of the manifest's project folders.
+    Project(String),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(path) => write!(f, "host:{path}"),
+            Self::Project(path) => write!(f, "project:{path}"),
+        }
+    }
+}
+
+impl FromStr for Origin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let climbs = text.split([':', '/']).any(|name| name == "..");
+        match text.split_once(':') {
+            Some(("host", path)) if path.starts_with('/') && !climbs => Ok(Self::Host(path.into())),
+            Some(("project", path)) if !path.starts_with('/') && !climbs => {
+                Ok(Self::Project(path.into()))
+            }
+            _ => Err(format!("`{text}` is not an origin")),
+        }
+    }
+}
+
+serde_as_text!(Reason, Origin);

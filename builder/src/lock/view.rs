@@ -1,0 +1,157 @@
+//! A closure's contents, for people and programs to read.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{Content, Entry, Pins, Reason, Role};
+use crate::hash::{Digest, Hash};
+use crate::layout::{ClosurePath, TOOLS};
+use crate::manifest::{Name, Request};
+use crate::store::Store;
+
+/// What a lock pins for this machine's platform.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The closure's digest.
+    pub closure: Digest,
+    /// The program behind each name on `PATH`.
+    pub tools: BTreeMap<Name, ClosurePath>,
+    /// Every file, data tree and link, sorted by path.
+    pub parts: Vec<Part>,
+}
+
+/// One entry of a lock.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Part {
+    /// Where it lies in the cell.
+    pub path: ClosurePath,
+    /// What it is.
+    pub kind: PartKind,
+    /// Where a file or tree comes from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    /// The hash of a file or tree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<Hash>,
+    /// A link's target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// Its bytes; a tree's in all.
+    pub size: u64,
+    /// Why it is there.
+    pub reasons: Vec<String>,
+}
+
+/// What a [`Part`] is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum PartKind {
+    /// A tool, a helper or the loader.
+    Program,
+    /// A shared library.
+    Library,
+    /// A data file.
+    File,
+    /// A folder of data, pinned by one hash.
+    Tree,
+    /// A symbolic link.
+    Link,
+}
+
+impl fmt::Display for PartKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Program => "program",
+            Self::Library => "library",
+            Self::File => "file",
+            Self::Tree => "tree",
+            Self::Link => "link",
+        })
+    }
+}
+
+/// Why one part is in the closure.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The part.
+    #[serde(flatten)]
+    pub part: Part,
+    /// For each manifest entry that needs it, the shortest chain of reasons up to that entry.
+    pub chains: BTreeMap<Request, Vec<String>>,
+}
+
+impl Part {
+    fn of(entry: &Entry) -> Option<Self> {
+        let (kind, sha256, size, target) = match &entry.content {
+            Content::File(file) => {
+                let kind = match entry.role() {
+                    Role::Program => PartKind::Program,
+                    Role::Library => PartKind::Library,
+                    Role::Data => PartKind::File,
+                };
+                (kind, Some(file.blob.hash), file.blob.size, None)
+            }
+            Content::Tree(tree) => (PartKind::Tree, Some(tree.hash), tree.size, None),
+            Content::Link(target) => (PartKind::Link, None, 0, Some(target.clone())),
+            Content::Folder | Content::Cached(_) => return None,
+        };
+        let (path, origin) = (entry.path.clone(), entry.origin().map(ToString::to_string));
+        let reasons = entry.reasons.iter().map(Reason::to_string).collect();
+        Some(Self { path, kind, origin, sha256, target, size, reasons })
+    }
+}
+
+impl Pins {
+    pub(crate) fn contents(&self) -> Contents {
+        let tools = self.entries.tools().into_iter();
+        Contents {
+            closure: self.closure,
+            tools: tools.map(|(name, entry)| (name.clone(), entry.path.clone())).collect(),
+            parts: self.entries.iter().filter_map(Part::of).collect(),
+        }
+    }
+
+    /// `word` is a path in the cell, a tool, or a file's last name.
+    pub(crate) fn explain(&self, word: &str, store: &Store) -> Vec<Explanation> {
+        let path = word.parse::<ClosurePath>().ok();
+        let names = |name: &Name| {
+            let at = |folder: &str| {
+                path.as_ref().is_some_and(|p| p.as_path() == Path::new(folder).join(name.as_ref()))
+            };
+            word == name.as_ref() || at(TOOLS) || at("/usr/bin")
+        };
+        let tools = self.entries.tools().into_iter();
+        let mut found: Vec<_> =
+            tools.filter(|(name, _)| names(name)).map(|(_, entry)| entry).collect();
+        if found.is_empty() {
+            let is_named =
+                |entry: &&Entry| Some(&entry.path) == path.as_ref() || entry.path.name() == word;
+            found.extend(
+                self.entries.iter().filter(is_named).filter(|entry| Part::of(entry).is_some()),
+            );
+        }
+        if let (true, Some(path)) = (found.is_empty(), &path) {
+            // The lock has only a tree's hash; without its listing, the path may well be in it.
+            let holds = |top: &ClosurePath, hash| {
+                let Ok(inner) = path.as_path().strip_prefix(top.as_path()) else { return false };
+                store.tree(hash).ok().flatten().is_none_or(|listing| listing.get(inner).is_some())
+            };
+            let trees = self.entries.trees().filter(|(entry, tree)| holds(&entry.path, tree.hash));
+            found.extend(trees.map(|(entry, _)| entry));
+        }
+        let explain = |entry: &Entry| {
+            let chains = self.entries.chains(entry).into_iter().map(|(request, chain)| {
+                (request.clone(), chain.into_iter().map(Reason::to_string).collect())
+            });
+            Some(Explanation { part: Part::of(entry)?, chains: chains.collect() })
+        };
+        found.into_iter().filter_map(explain).collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! The lock's TOML. Every change here is a change of a released format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{self, Content, Entries, Entry, Role};
+use super::{Origin, Pins, Reason};
+use crate::closure::Blob;
+use crate::hash::{Digest, Hash};
+use crate::layout::ClosurePath;
+use crate::manifest::{Base, Name, Request};
+use crate::platform::Platform;
+
+pub(super) const VERSION: u32 = 1;
+
+/// The first line, by which even a damaged lock is known as ours.
+pub(super) const HEADER: &str = "# A toolcell lock.";
+
+/// Read first, since a later version may hold keys that this one would refuse.
+#[derive(Deserialize)]
+pub(super) struct Version {
+    pub(super) version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Lock {
+    pub(super) version: u32,
+    pub(super) base: Base,
+    pub(super) requests: BTreeMap<Request, String>,
+    pub(super) platforms: BTreeMap<Platform, Closure>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Closure {
+    #[serde(rename = "closure")]
+    digest: Digest,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    programs: Vec<File>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    libraries: Vec<File>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<File>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    trees: Vec<Tree>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    links: Vec<Link>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    folders: Vec<Folder>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cached: Vec<Cached>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    path: ClosurePath,
+    origin: Origin,
+    sha256: Hash,
+    size: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    executable: bool,
+    reasons: BTreeSet<Reason>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    interpreters: BTreeMap<ClosurePath, Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tree {
+    path: ClosurePath,
+    origin: Origin,
+    sha256: Hash,
+    merged: Option<Hash>,
+    files: u64,
+    size: u64,
+    reasons: BTreeSet<Reason>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Link {
+    path: ClosurePath,
+    target: String,
+    reasons: BTreeSet<Reason>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Folder {
+    path: ClosurePath,
+    reasons: BTreeSet<Reason>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cached {
+    soname: String,
+    path: ClosurePath,
+    reasons: BTreeSet<Reason>,
+}
+
+impl From<&Pins> for Closure {
+    fn from(pins: &Pins) -> Self {
+        let mut wire = Self {
+            digest: pins.closure,
+            programs: Vec::new(),
+            libraries: Vec::new(),
+            files: Vec::new(),
+            trees: Vec::new(),
+            links: Vec::new(),
+            folders: Vec::new(),
+            cached: Vec::new(),
+        };
+        for entry in pins.entries.iter() {
+            let Entry { path, content, reasons } = entry.clone();
+            match content {
+                Content::File(entry::File { origin, blob, interpreters }) => {
+                    let Blob { hash: sha256, executable, size } = blob;
+                    let file =
+                        File { path, origin, sha256, size, executable, reasons, interpreters };
+                    match entry.role() {
+                        Role::Program => wire.programs.push(file),
+                        Role::Library => wire.libraries.push(file),
+                        Role::Data => wire.files.push(file),
+                    }
+                }
+                Content::Tree(entry::Tree { origin, hash: sha256, files, size, merged }) => {
+                    wire.trees.push(Tree { path, origin, sha256, merged, files, size, reasons });
+                }
+                Content::Link(target) => wire.links.push(Link { path, target, reasons }),
+                Content::Folder => wire.folders.push(Folder { path, reasons }),
+                Content::Cached(soname) => wire.cached.push(Cached { soname, path, reasons }),
+            }
+        }
+        wire
+    }
+}
+
+impl TryFrom<Closure> for Pins {
+    type Error = String;
+
+    fn try_from(wire: Closure) -> Result<Self, String> {
+        let mut all = Vec::new();
+        let sections = [
+            (wire.programs, Role::Program),
+            (wire.libraries, Role::Library),
+            (wire.files, Role::Data),
+        ];
+        for (files, role) in sections {
+            for File { path, origin, sha256, size, executable, reasons, interpreters } in files {
+                let blob = Blob { hash: sha256, executable, size };
+                let content = Content::File(entry::File { origin, blob, interpreters });
+                let entry = Entry { path, content, reasons };
+                if entry.role() != role {
+                    return Err(format!("{} is in the wrong section for its reasons", entry.path));
+                }
+                all.push(entry);
+            }
+        }
+        let entry = |path, content, reasons| Entry { path, content, reasons };
+        for Tree { path, origin, sha256, merged, files, size, reasons } in wire.trees {
+            let tree = entry::Tree { origin, hash: sha256, files, size, merged };
+            all.push(entry(path, Content::Tree(tree), reasons));
+        }
+        all.extend(
+            wire.links.into_iter().map(|l| entry(l.path, Content::Link(l.target), l.reasons)),
+        );
+        all.extend(wire.folders.into_iter().map(|f| entry(f.path, Content::Folder, f.reasons)));
+        all.extend(
+            wire.cached.into_iter().map(|c| entry(c.path, Content::Cached(c.soname), c.reasons)),
+        );
+
+        let mut entries = Entries::default();
+        for entry in all {
+            entries.insert(entry).map_err(|rivals| format!("it lists {} twice", rivals.0.path))?;
+        }
+        Ok(Self { closure: wire.digest, entries })
+    }
+}

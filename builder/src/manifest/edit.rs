@@ -1,0 +1,256 @@
+//! Changes a manifest's text, keeping its comments, order and line ends.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use toml_edit::{DocumentMut, Item, TableLike, Value};
+
+use super::provider::WrittenProvider;
+use super::text::{BOM, Text};
+use super::{Manifest, ManifestError, Request, load};
+use crate::disk::Draft;
+use crate::error::{IoContext, Result};
+use crate::layout;
+use crate::suggest::nearest;
+
+/// An entry as a command line gives it: `jq`, `path:scripts/deploy`, `deploy=path:run.sh`,
+/// `libz.so.1` or `/usr/share/zoneinfo`.
+#[derive(Debug, Clone)]
+pub struct Addition {
+    request: Request,
+    from: String,
+}
+
+impl Addition {
+    /// The entry that it makes.
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+}
+
+impl FromStr for Addition {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (key, from) = match (text.split_once('='), text.split_once(':')) {
+            (Some((key, from)), _) if !key.contains(':') => (key, from),
+            (_, Some((_, path))) => (path.rsplit('/').next().unwrap_or(path), text),
+            _ => (text, "*"),
+        };
+        from.parse::<WrittenProvider>()?;
+        let request = request_for(key).map_err(|why| {
+            if key.contains('/') {
+                format!("to add a project's file, write `path:{key}`")
+            } else {
+                why
+            }
+        })?;
+        Ok(Self { request, from: from.to_owned() })
+    }
+}
+
+fn request_for(key: &str) -> Result<Request, String> {
+    if key.starts_with('/') {
+        key.parse().map(Request::File)
+    } else if key.split('.').skip(1).any(|part| part == "so") {
+        key.parse().map(Request::Library)
+    } else {
+        key.parse().map(Request::Tool)
+    }
+}
+
+/// A manifest's text with changes that are not saved yet.
+#[derive(Debug, Clone)]
+pub struct Edit {
+    path: PathBuf,
+    document: DocumentMut,
+    has_bom: bool,
+    crlf: bool,
+}
+
+impl Edit {
+    /// Starts a new manifest at `path`, whose folder exists.
+    pub fn create(path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).doing("create", path)?;
+        if path.symlink_metadata().is_ok() {
+            return Err(ManifestError::Exists { path }.into());
+        }
+        let folder = path.parent().unwrap_or(&path);
+        let folder = fs::canonicalize(folder).doing("open", folder)?;
+        let mut document = DocumentMut::new();
+        document["base"] = toml_edit::value("host");
+        document["tools"] = toml_edit::table();
+        let path = folder.join(path.file_name().unwrap_or_default());
+        Ok(Self { path, document, has_bom: false, crlf: false })
+    }
+
+    /// Opens the file of a loaded manifest.
+    pub fn open(manifest: &Manifest) -> Result<Self> {
+        let text = Text::read(manifest.path())?;
+        let document =
+            text.body.replace("\r\n", "\n").parse().map_err(|error: toml_edit::TomlError| {
+                ManifestError::Invalid { message: error.message().to_owned(), hint: None }
+            })?;
+        let crlf = text.body.contains("\r\n");
+        Ok(Self { path: text.path.clone(), document, has_bom: text.has_bom, crlf })
+    }
+
+    /// Declares an entry. A relative path in it starts at `typed_in`, a real folder.
+    pub fn add(&mut self, addition: &Addition, typed_in: &Path) {
+        let from = match addition.from.strip_prefix("path:") {
+            Some(path) if !path.starts_with(['/', '~']) => {
+                let folder = self.path.parent().unwrap_or(&self.path);
+                let path = layout::relative(folder, &layout::tidy(&typed_in.join(path)));
+                format!("path:{}", path.display())
+            }
+            _ => addition.from.clone(),
+        };
+        self.set(&addition.request, from.into());
+    }
+
+    /// Takes away the entry that `word` names: by deleting its line, and with `false` if an
+    /// extended file has it.
+    pub fn remove(&mut self, word: &str) -> Result<Request> {
+        let request = self.manifest()?.request_named(word)?;
+        if let Some(key) = self.written_key(&request) {
+            self.delete(request.table(), &key);
+        }
+        if self.manifest()?.wants.contains_key(&request) {
+            self.set(&request, false.into());
+        }
+        Ok(request)
+    }
+
+    /// The effective manifest, were the text saved.
+    pub fn manifest(&self) -> Result<Manifest> {
+        load::load(&self.path, Some(Text::new(&self.path, &self.text())))
+    }
+
+    pub(crate) fn draft(&self) -> Result<Draft> {
+        Draft::new(&self.path, self.text().as_bytes())
+    }
+
+    fn text(&self) -> String {
+        let text = self.document.to_string();
+        let text = if self.crlf { text.replace('\n', "\r\n") } else { text };
+        if self.has_bom { format!("{BOM}{text}") } else { text }
+    }
+
+    /// The entry's key as this file spells it: a path has several spellings.
+    fn written_key(&self, request: &Request) -> Option<String> {
+        let mut keys = self.document.get(request.table())?.as_table_like()?.iter();
+        let means =
+            |key: &str| format!("{}.{key}", request.table()).parse().as_ref() == Ok(request);
+        keys.find(|(key, _)| means(key)).map(|(key, _)| key.to_owned())
+    }
+
+    fn table(&mut self, name: &str) -> Option<&mut dyn TableLike> {
+        self.document.entry(name).or_insert_with(toml_edit::table).as_table_like_mut()
+    }
+
+    fn set(&mut self, request: &Request, mut value: Value) {
+        let key = self.written_key(request).unwrap_or_else(|| request.key());
+        let Some(table) = self.table(request.table()) else { return };
+        match table.get_mut(&key) {
+            Some(Item::Value(old)) => {
+                *value.decor_mut() = old.decor().clone();
+                *old = value;
+            }
+            _ => drop(table.insert(&key, Item::Value(value))),
+        }
+    }
+
+    /// Deletes an entry. Comment lines above it may speak of its neighbours too, so they stay.
+    fn delete(&mut self, table_name: &str, key: &str) {
+        let Some(table) = self.table(table_name) else { return };
+        let above = |table: &dyn TableLike, key: &str| {
+            let prefix = table.key(key).and_then(|key| key.leaf_decor().prefix()?.as_str());
+            prefix.unwrap_or_default().to_owned()
+        };
+        let comment = above(table, key);
+        let comment = comment.trim_end_matches([' ', '\t']);
+        let mut later = table.iter().skip_while(|(name, _)| *name != key).skip(1);
+        let next = later.find(|(_, item)| item.is_value()).map(|(name, _)| name.to_owned());
+        drop(later);
+        table.remove(key);
+        if !comment.contains('#') {
+            return;
+        }
+        match next {
+            Some(next) => {
+                let prefix = format!("{comment}{}", above(table, &next));
+                if let Some(mut next) = table.key_mut(&next) {
+                    next.leaf_decor_mut().set_prefix(prefix);
+                }
+            }
+            None => self.insert_after(table_name, comment),
+        }
+    }
+
+    /// Puts comment lines after a table's last entry, which is before whatever follows it.
+    fn insert_after(&mut self, table_name: &str, comment: &str) {
+        let position = self.document[table_name].as_table().and_then(toml_edit::Table::position);
+        let tables = self.document.iter_mut().filter_map(|(_, item)| item.as_table_mut());
+        let later = tables.filter(|table| table.position() > position && !table.is_implicit());
+        if let Some(next) = later.min_by_key(|table| table.position()) {
+            let old = next.decor().prefix().and_then(|text| text.as_str()).unwrap_or("\n");
+            let prefix = format!("{comment}{old}");
+            next.decor_mut().set_prefix(prefix);
+        } else {
+            let old = self.document.trailing().as_str().unwrap_or_default();
+            self.document.set_trailing(format!("{comment}{old}"));
+        }
+    }
+}
+
+impl Manifest {
+    /// The entry whose key is `word`.
+    pub fn request_named(&self, word: &str) -> Result<Request> {
+        let key = request_for(word).map_or_else(|_| word.to_owned(), |request| request.key());
+        let found = self.wants.keys().find(|request| request.key() == key);
+        found.cloned().ok_or_else(|| {
+            let nearest = nearest(word, self.wants.keys().map(Request::key));
+            ManifestError::NotDeclared { word: word.to_owned(), nearest }.into()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(text: &str, change: impl FnOnce(&mut Edit, &Path)) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("toolcell.toml");
+        fs::write(&path, text).unwrap();
+        fs::write(folder.path().join("common.toml"), "[tools]\ntar = '*'").unwrap();
+        let mut edit = Edit::open(&Manifest::load(&path).unwrap()).unwrap();
+        change(&mut edit, &folder.path().canonicalize().unwrap());
+        edit.text()
+    }
+
+    #[test]
+    fn additions_find_their_tables_and_keep_the_files_habits() {
+        let text = edited("\u{feff}base = 'host' # why\r\n", |edit, folder| {
+            for word in ["g++", "libz.so.1", "/usr/share/x", "path:../bin/go"] {
+                edit.add(&word.parse().unwrap(), &folder.join("sub"));
+            }
+        });
+        let expected = "\u{feff}base = 'host' # why\n\n[tools]\n\"g++\" = \"*\"\ngo = \"path:bin/go\"\n\n\
+            [libraries]\n\"libz.so.1\" = \"*\"\n\n[files]\n\"/usr/share/x\" = \"*\"\n";
+        assert_eq!(text, expected.replace('\n', "\r\n"));
+    }
+
+    #[test]
+    fn removal_keeps_comments_and_masks_what_is_extended() {
+        let head = "base = 'host'\nextends = ['common.toml']\n[tools]\n";
+        let text = format!("{head}# first\nls = '*'\njq = '*'\n# last\nrg = '*'\n\n[env]\n");
+        let text = edited(&text, |edit, _| {
+            for word in ["ls", "rg", "tar"] {
+                edit.remove(word).unwrap();
+            }
+        });
+        assert_eq!(text, format!("{head}# first\njq = '*'\ntar = false\n# last\n\n[env]\n"));
+    }
+}

@@ -1,0 +1,59 @@
+//! What can be wrong with a manifest.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::Request;
+use super::load::MOST_FILES;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ManifestError {
+    #[error("{message}")]
+    Invalid { message: String, hint: Option<String> },
+    #[error("{} is larger than 1 MiB, the limit for a manifest", path.display())]
+    TooLarge { path: PathBuf },
+    #[error("{} is {found}", path.display())]
+    Encoding { path: PathBuf, found: &'static str },
+    #[error("{} has no `base`", path.display())]
+    NoBase { path: PathBuf },
+    #[error("`extends` goes round in a cycle: {}", circle.join(" -> "))]
+    Cycle { circle: Vec<String> },
+    #[error("`extends` brings in more than {MOST_FILES} files")]
+    TooManyFiles,
+    #[error("cannot expand the `~` of `{path}`")]
+    NoHome { path: String },
+    #[error("cannot mount {}: {source}", path.display())]
+    MountSource { path: PathBuf, source: io::Error },
+    #[error("`{key} = false` takes away nothing: no extended file has it")]
+    RemovesNothing { key: String, nearest: Option<String> },
+    #[error("{path} belongs to the cell itself")]
+    Reserved { path: String },
+    #[error("the manifest has no `{word}`")]
+    NotDeclared { word: String, nearest: Option<String> },
+    #[error("`program` has no meaning for {request}, whose path names the program")]
+    NeedlessProgram { request: Request },
+    #[error("{} exists already", path.display())]
+    Exists { path: PathBuf },
+}
+
+impl ManifestError {
+    pub(crate) fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::Invalid { hint, .. } => return hint.clone(),
+            Self::TooLarge { .. } => "check that this is the manifest; data goes in [files]".into(),
+            Self::Encoding { .. } => "save the file as UTF-8".into(),
+            Self::NoBase { .. } => r#"add `base = "host"` above its first table"#.into(),
+            Self::Cycle { .. } => "move what the files share into one that extends neither".into(),
+            Self::TooManyFiles => "merge some of them".into(),
+            Self::NoHome { .. } => "write `~/…` with HOME set, or the full path".into(),
+            Self::MountSource { .. } => "create it, or correct `from`".into(),
+            Self::RemovesNothing { nearest: Some(name), .. }
+            | Self::NotDeclared { nearest: Some(name), .. } => format!("did you mean `{name}`?"),
+            Self::RemovesNothing { .. } => "delete the line".into(),
+            Self::NotDeclared { .. } => "`toolcell ls` lists what it has".into(),
+            Self::Reserved { .. } => "choose another path; programs go in [tools]".into(),
+            Self::NeedlessProgram { .. } => "delete `program`".into(),
+            Self::Exists { .. } => "to put more tools in it, run `toolcell add TOOL`".into(),
+        })
+    }
+}

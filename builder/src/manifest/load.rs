@@ -1,0 +1,170 @@
+//! Applies `extends`: several files become one effective manifest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::provider::{WrittenProvider, expand};
+use super::schema::{self, Table};
+use super::text::Text;
+use super::{Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Want};
+use crate::error::{Error, IoContext, Result};
+use crate::layout::{ClosurePath, TOOLS};
+use crate::suggest::nearest;
+
+pub(super) const MOST_FILES: usize = 256;
+
+/// Loads the manifest at `path`, or what it would be if it held `unsaved`.
+pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> {
+    let text = match unsaved {
+        Some(text) => text,
+        None => Text::read(&fs::canonicalize(path).doing("read", path)?)?,
+    };
+    let mut merged = Merged::default();
+    merged.apply(&text, true)?;
+    for mount in merged.policy.mounts.values_mut() {
+        mount.from = fs::canonicalize(&mount.from).map_err(|source| {
+            let path = mount.from.clone();
+            Error::from(ManifestError::MountSource { path, source }).at(&mount.place)
+        })?;
+    }
+    Ok(Manifest {
+        base: merged.base.ok_or_else(|| ManifestError::NoBase { path: text.path.clone() })?,
+        path: text.path.clone(),
+        description: merged.description,
+        wants: merged.wants,
+        policy: merged.policy,
+        parts: merged.parts,
+        locked_parents: merged.locked_parents,
+    })
+}
+
+#[derive(Default)]
+struct Merged {
+    description: Option<String>,
+    base: Option<Base>,
+    wants: BTreeMap<Request, Want>,
+    policy: Policy,
+    parts: Vec<PathBuf>,
+    locked_parents: Vec<PathBuf>,
+    /// The files whose `extends` is being applied, outermost first.
+    open: Vec<PathBuf>,
+    /// Every key that a `false` has taken away, which a later `false` may name again.
+    removed: BTreeSet<String>,
+}
+
+impl Merged {
+    /// `seek_locks` is false below a locked file, whose lock covers all that it extends.
+    fn apply(&mut self, text: &Arc<Text>, seek_locks: bool) -> Result<()> {
+        let file: schema::File = text.parse()?;
+        self.parts.push(text.path.clone());
+        self.open.push(text.path.clone());
+        for parent in &file.extends {
+            let place = Place::new(text, parent.span().start);
+            self.extend(parent.get_ref(), &place, seek_locks).map_err(|error| error.at(&place))?;
+        }
+        self.open.pop();
+        self.merge(file, text)
+    }
+
+    fn extend(&mut self, written: &str, place: &Place, seek_locks: bool) -> Result<()> {
+        let path = expand(written, folder_of(place))?;
+        let path = fs::canonicalize(&path).doing("read", &path)?;
+        if let Some(start) = self.open.iter().position(|open| *open == path) {
+            let files = self.open[start..].iter().chain([&path]);
+            let names = files.map(|file| file.file_name().unwrap_or_default().display());
+            return Err(
+                ManifestError::Cycle { circle: names.map(|n| n.to_string()).collect() }.into()
+            );
+        }
+        if self.parts.len() >= MOST_FILES {
+            return Err(ManifestError::TooManyFiles.into());
+        }
+        let locked = seek_locks && super::lock_beside(&path).exists();
+        self.apply(&Text::read(&path)?, seek_locks && !locked)?;
+        if locked {
+            self.locked_parents.push(path);
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, file: schema::File, text: &Arc<Text>) -> Result<()> {
+        self.description = file.description.or(self.description.take());
+        self.base = file.base.or(self.base.take());
+        let workspace = &mut self.policy.workspace;
+        workspace.mode = file.workspace.mode.unwrap_or(workspace.mode);
+        workspace.exec = file.workspace.exec.unwrap_or(workspace.exec);
+        self.policy.env.pass.extend(file.env.pass);
+
+        let mut tables = Tables { text, removed: &mut self.removed };
+        tables.merge(&mut self.wants, file.tools, Request::Tool, |request, tool, place| {
+            let want = Want { program: tool.program, ..want(tool.from, place)? };
+            if want.program.is_some() && want.from != Provider::Base {
+                return Err(ManifestError::NeedlessProgram { request: request.clone() });
+            }
+            Ok(want)
+        })?;
+        tables.merge(&mut self.wants, file.libraries, Request::Library, |_, from, place| {
+            want(from, place)
+        })?;
+        tables.merge(&mut self.wants, file.files, Request::File, |request, from, place| {
+            refuse_reserved(request.key().as_ref())?;
+            want(from, place)
+        })?;
+        let same = |path: ClosurePath| path;
+        tables.merge(&mut self.policy.mounts, file.mounts, same, |target, mount, place| {
+            refuse_reserved(target.as_path())?;
+            let from = expand(&mount.from, folder_of(place))?;
+            Ok(Mount { from, mode: mount.mode, exec: mount.exec, place: place.clone() })
+        })?;
+        tables.merge(&mut self.policy.env.set, file.env.set, |name| name, |_, value, _| Ok(value))
+    }
+}
+
+struct Tables<'a> {
+    text: &'a Arc<Text>,
+    removed: &'a mut BTreeSet<String>,
+}
+
+impl Tables<'_> {
+    fn merge<Written, Key: Ord + ToString, Value, Effective>(
+        &mut self,
+        into: &mut BTreeMap<Key, Effective>,
+        table: Table<Written, Value>,
+        key_of: impl Fn(Written) -> Key,
+        make: impl Fn(&Key, Value, &Place) -> Result<Effective, ManifestError>,
+    ) -> Result<()> {
+        for (written, entry) in table {
+            let place = Place::new(self.text, written.span().start);
+            let key = key_of(written.into_inner());
+            if let Some(value) = entry.0 {
+                let value = make(&key, value, &place).map_err(|e| Error::from(e).at(&place))?;
+                into.insert(key, value);
+            } else if into.remove(&key).is_some() {
+                self.removed.insert(key.to_string());
+            } else if !self.removed.contains(&key.to_string()) {
+                // A misspelt removal would leave the agent with the very thing it is to lose.
+                let key = key.to_string();
+                let nearest = nearest(&key, into.keys().map(Key::to_string));
+                return Err(Error::from(ManifestError::RemovesNothing { key, nearest }).at(&place));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn want(from: WrittenProvider, place: &Place) -> Result<Want, ManifestError> {
+    Ok(Want { from: from.anchored(folder_of(place))?, program: None, place: place.clone() })
+}
+
+fn folder_of(place: &Place) -> &Path {
+    place.file().parent().unwrap_or(Path::new("/"))
+}
+
+fn refuse_reserved(path: &Path) -> Result<(), ManifestError> {
+    if [TOOLS, "/proc", "/dev"].iter().any(|reserved| path.starts_with(reserved)) {
+        return Err(ManifestError::Reserved { path: path.display().to_string() });
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! The names that a manifest uses as keys.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::str::FromStr;
+
+use crate::layout::ClosurePath;
+use crate::wildcard;
+
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $rule:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(String);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let valid: fn(&str) -> bool = $valid;
+                if !text.is_empty() && text.len() <= 255 && valid(text) {
+                    Ok(Self(text.to_owned()))
+                } else {
+                    Err(format!("`{text}` is not {}: {}", $what, $rule))
+                }
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+checked_text!(
+    /// The name of a tool or a library: one plain file name.
+    Name,
+    "a name",
+    "use up to 255 letters, digits and `._+-@[`, with no `-` or `.` first",
+    |text| !text.starts_with(['-', '.'])
+        && text.chars().all(|c| c.is_alphanumeric() || "._+-@[".contains(c))
+);
+
+checked_text!(
+    /// The name of an environment variable.
+    VariableName,
+    "a variable's name",
+    "use up to 255 visible ASCII characters other than `=` and `*`",
+    |text| text.chars().all(|c| c.is_ascii_graphic() && !"=*".contains(c))
+);
+
+checked_text!(
+    /// The names of variables, with `*` for any run of characters.
+    VariablePattern,
+    "a variable that can be passed",
+    "use a name, with `*` as a wildcard; PATH, HOME and USER are the cell's own, so use `env.set`",
+    |text| text.chars().all(|c| c.is_ascii_graphic() && !"=?[".contains(c))
+        && !CELLS_OWN.contains(&text)
+);
+
+impl Name {
+    /// As a key in a manifest: quoted where TOML needs that.
+    pub fn as_key(&self) -> String {
+        toml_edit::Key::new(&self.0).to_string()
+    }
+}
+
+/// The caller's values for these would point outside the cell.
+const CELLS_OWN: [&str; 3] = ["PATH", "HOME", "USER"];
+
+impl VariablePattern {
+    /// Whether the variable `name` passes.
+    pub fn matches(&self, name: impl AsRef<OsStr>) -> bool {
+        let name = name.as_ref();
+        wildcard::matches(self.0.as_bytes(), name.as_bytes())
+            && !CELLS_OWN.iter().any(|own| name == *own)
+    }
+}
+
+/// One entry of `[tools]`, `[libraries]` or `[files]`, written like its TOML key: `tools.git`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Request {
+    /// A program on `PATH`.
+    Tool(Name),
+    /// A library that code loads at run time.
+    Library(Name),
+    /// A data file or tree.
+    File(ClosurePath),
+}
+
+impl Request {
+    /// The tool's name, if this is one.
+    pub fn as_tool(&self) -> Option<&Name> {
+        match self {
+            Self::Tool(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn table(&self) -> &'static str {
+        match self {
+            Self::Tool(_) => "tools",
+            Self::Library(_) => "libraries",
+            Self::File(_) => "files",
+        }
+    }
+
+    /// Its key in its table.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Tool(name) | Self::Library(name) => name.to_string(),
+            Self::File(path) => path.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.table(), self.key())
+    }
+}
+
+impl FromStr for Request {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once('.') {
+            Some(("tools", name)) => name.parse().map(Self::Tool),
+            Some(("libraries", name)) => name.parse().map(Self::Library),
+            Some(("files", path)) => path.parse().map(Self::File),
+            _ => Err(format!("`{text}` is no entry of [tools], [libraries] or [files]")),
+        }
+    }
+}
+
+serde_as_text!(Request);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_names() {
+        for (pattern, name, passes) in [
+            ("CI", "CI", true),
+            ("CI", "CIRCLE", false),
+            ("LC_*", "LC_ALL", true),
+            ("LC_*", "XLC_ALL", false),
+            ("*_PROXY", "NO_PROXY", true),
+            ("A*A", "A", false),
+            ("A*B*C", "AxBxC", true),
+            ("*", "ANY", true),
+            ("*", "PATH", false),
+        ] {
+            let pattern: VariablePattern = pattern.parse().unwrap();
+            assert_eq!(pattern.matches(name), passes, "{pattern} {name}");
+        }
+    }
+
+    #[test]
+    fn a_name_is_one_plain_file_name() {
+        for name in ["g++", "[", "python3.11", "libstdc++.so.6"] {
+            assert!(name.parse::<Name>().is_ok(), "{name}");
+        }
+        for name in ["", "..", "a/b", "-x", "a b", "a\n", "$(x)"] {
+            assert!(name.parse::<Name>().is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a manifest allows a cell, beyond the closure. None of it enters the lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Place, VariableName, VariablePattern};
+use crate::layout::ClosurePath;
+
+/// The effective policy.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Policy {
+    /// `[workspace]`.
+    pub workspace: Workspace,
+    /// `[mounts]`, by their paths in the cell.
+    pub mounts: BTreeMap<ClosurePath, Mount>,
+    /// `[env]`.
+    pub env: Env,
+}
+
+/// How the cell sees the workspace.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Workspace {
+    /// What the cell may do to it.
+    pub mode: WorkspaceMode,
+    /// Whether its files, and those in `/tmp` and `HOME`, may run.
+    pub exec: bool,
+}
+
+/// What a cell may do to the workspace, from least to most.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkspaceMode {
+    /// It is not mounted.
+    None,
+    /// Read it.
+    Read,
+    /// Read and change it.
+    #[default]
+    Write,
+}
+
+/// A host file or folder shown in the cell.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Mount {
+    /// Its real path on the host. Links are followed before trust is checked, so a link that
+    /// points elsewhere tomorrow is a new grant.
+    pub from: PathBuf,
+    /// What the cell may do to it.
+    pub mode: MountMode,
+    /// Whether its files may run.
+    pub exec: bool,
+    /// The line that declares it.
+    pub place: Place,
+}
+
+/// What a cell may do to a mount, from least to most.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MountMode {
+    /// Read it.
+    #[default]
+    Read,
+    /// Read and change it.
+    Write,
+}
+
+/// The variables that a cell gets beyond its own.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Env {
+    /// Those taken from the caller.
+    pub pass: BTreeSet<VariablePattern>,
+    /// Those with a fixed value, which win over passed ones.
+    pub set: BTreeMap<VariableName, String>,
+}

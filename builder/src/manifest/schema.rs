@@ -1,0 +1,147 @@
+//! One manifest file, as written.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use toml::Spanned;
+
+use super::provider::WrittenProvider;
+use super::{Base, MountMode, Name, VariableName, VariablePattern, WorkspaceMode};
+use crate::layout::ClosurePath;
+
+pub(super) type Table<K, V> = BTreeMap<Spanned<K>, Entry<V>>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) description: Option<String>,
+    pub(super) base: Option<Base>,
+    pub(super) extends: Vec<Spanned<String>>,
+    pub(super) tools: Table<Name, Tool>,
+    pub(super) libraries: Table<Name, WrittenProvider>,
+    pub(super) files: Table<ClosurePath, WrittenProvider>,
+    pub(super) workspace: Workspace,
+    pub(super) mounts: Table<ClosurePath, Mount>,
+    pub(super) env: Env,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tool {
+    #[serde(deserialize_with = "crate::text_form::parse")]
+    pub(super) from: WrittenProvider,
+    pub(super) program: Option<Name>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Workspace {
+    pub(super) mode: Option<WorkspaceMode>,
+    pub(super) exec: Option<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Mount {
+    pub(super) from: String,
+    #[serde(default)]
+    pub(super) mode: MountMode,
+    #[serde(default)]
+    pub(super) exec: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Env {
+    pub(super) pass: Vec<VariablePattern>,
+    pub(super) set: Table<VariableName, String>,
+}
+
+/// A table's entry; `None` for `false`, which takes away what `extends` brought.
+#[derive(Debug)]
+pub(super) struct Entry<T>(pub(super) Option<T>);
+
+/// The ways to write a value of a table.
+pub(super) trait Value: Sized {
+    const EXPECTED: &str;
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Err(E::invalid_type(de::Unexpected::Str(text), &Self::EXPECTED))
+    }
+
+    fn from_table<'de, A: MapAccess<'de>>(_table: A) -> Result<Self, A::Error> {
+        Err(de::Error::invalid_type(de::Unexpected::Other("table"), &Self::EXPECTED))
+    }
+}
+
+impl Value for Tool {
+    const EXPECTED: &str = r#"a source such as "*", a table with `from`, or false"#;
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Ok(Self { from: Value::from_text(text)?, program: None })
+    }
+
+    fn from_table<'de, A: MapAccess<'de>>(table: A) -> Result<Self, A::Error> {
+        Self::deserialize(MapAccessDeserializer::new(table))
+    }
+}
+
+impl Value for WrittenProvider {
+    const EXPECTED: &str = r#"a source such as "*", or false"#;
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
+impl Value for Mount {
+    const EXPECTED: &str = r#"a table such as { from = "~/data", mode = "read" }, or false"#;
+
+    fn from_table<'de, A: MapAccess<'de>>(table: A) -> Result<Self, A::Error> {
+        Self::deserialize(MapAccessDeserializer::new(table))
+    }
+}
+
+impl Value for String {
+    const EXPECTED: &str = "a string in quotes, or false";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        if text.contains('\0') {
+            return Err(E::custom("a variable cannot hold a NUL"));
+        }
+        Ok(text.to_owned())
+    }
+}
+
+// Serde's untagged enums would hide which key of a table is wrong.
+impl<'de, T: Value> Deserialize<'de> for Entry<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(EntryVisitor(PhantomData)).map(Self)
+    }
+}
+
+struct EntryVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Value> Visitor<'de> for EntryVisitor<T> {
+    type Value = Option<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(T::EXPECTED)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Option<T>, E> {
+        if value { Err(E::invalid_value(de::Unexpected::Bool(value), &self)) } else { Ok(None) }
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Option<T>, E> {
+        T::from_text(text).map(Some)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Option<T>, A::Error> {
+        T::from_table(table).map(Some)
+    }
+}

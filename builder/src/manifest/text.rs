@@ -1,0 +1,155 @@
+//! From a file's bytes to parsed TOML, with the usual accidents of editors named.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::ManifestError;
+use crate::disk;
+use crate::error::{Error, IoContext, Result};
+use crate::suggest::nearest;
+
+pub(super) const LARGEST_FILE: u64 = 1 << 20;
+pub(super) const BOM: char = '\u{feff}';
+
+/// The text of one file.
+#[derive(Debug)]
+pub(crate) struct Text {
+    pub(crate) path: PathBuf,
+    /// Without the byte-order mark.
+    pub(crate) body: String,
+    pub(super) has_bom: bool,
+}
+
+/// A spot in a manifest.
+#[derive(Debug, Clone)]
+pub struct Place {
+    text: Arc<Text>,
+    offset: usize,
+}
+
+impl Place {
+    pub(crate) fn new(text: &Arc<Text>, offset: usize) -> Self {
+        Self { text: Arc::clone(text), offset: text.body.floor_char_boundary(offset) }
+    }
+
+    /// The file.
+    pub fn file(&self) -> &Path {
+        &self.text.path
+    }
+
+    /// The line's number, from 1.
+    pub fn line_number(&self) -> usize {
+        self.text.body[..self.offset].matches('\n').count() + 1
+    }
+
+    /// The line, cut in two at the spot.
+    pub fn line(&self) -> (&str, &str) {
+        let (before, after) = self.text.body.split_at(self.offset);
+        (before.rsplit('\n').next().unwrap_or(""), after.lines().next().unwrap_or(""))
+    }
+}
+
+impl Text {
+    pub(crate) fn new(path: &Path, text: &str) -> Arc<Self> {
+        let body = text.trim_start_matches(BOM);
+        Arc::new(Self { path: path.into(), body: body.into(), has_bom: body.len() < text.len() })
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Arc<Self>> {
+        let bytes = disk::read_at_most(path, LARGEST_FILE).doing("read", path)?;
+        let bytes = bytes.ok_or_else(|| ManifestError::TooLarge { path: path.into() })?;
+        // Without a mark, UTF-16 still shows in the zero half of its first ASCII character.
+        if matches!(
+            bytes[..],
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]
+        ) {
+            return Err(ManifestError::Encoding { path: path.into(), found: "UTF-16" }.into());
+        }
+        match str::from_utf8(&bytes) {
+            Ok(text) => Ok(Self::new(path, text)),
+            Err(error) => {
+                let lossy = Self::new(path, &String::from_utf8_lossy(&bytes));
+                let encoding = ManifestError::Encoding { path: path.into(), found: "not UTF-8" };
+                Err(Error::from(encoding).at(&Place::new(&lossy, error.valid_up_to())))
+            }
+        }
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(self: &Arc<Self>) -> Result<T> {
+        toml::from_str(&self.body).map_err(|error| {
+            let place = Place::new(self, error.span().map_or(0, |span| span.start));
+            Error::from(explain(error.message().trim(), &place)).at(&place)
+        })
+    }
+}
+
+/// Restates the parser's complaint as its likely cause.
+fn explain(complaint: &str, place: &Place) -> ManifestError {
+    let invalid = |message: String, hint: &str| ManifestError::Invalid {
+        message,
+        hint: (!hint.is_empty()).then(|| hint.to_owned()),
+    };
+    let (before, after) = place.line();
+    let line = format!("{before}{after}");
+    let code = line.split('#').next().unwrap_or_default();
+    let key = code.split('=').next().unwrap_or_default().trim();
+    let word = after.split([' ', ',', '}', '#']).next().unwrap_or_default();
+
+    if code.contains(['“', '”', '‘', '’', '„', '«', '»']) {
+        invalid("curly quotes are not TOML quotes".into(), "retype them as straight quotes: \"")
+    } else if let Some(odd) = code.chars().find(|c| is_invisible(*c)) {
+        let message = format!("the line holds the invisible character U+{:04X}", u32::from(odd));
+        invalid(message, "delete it, or retype it as a plain space")
+    } else if place.text.body.contains('\r') && !place.text.body.contains('\n') {
+        invalid("its lines end in a bare carriage return".into(), "save it with LF or CRLF")
+    } else if ["true", "false"].iter().any(|b| word.eq_ignore_ascii_case(b) && word != *b) {
+        let hint = format!("letter case matters: write `{}`", word.to_lowercase());
+        invalid(format!("`{word}` is not a TOML boolean"), &hint)
+    } else if needs_quotes(key) && code.contains('=') {
+        invalid(format!("the key `{key}` needs quotes"), &format!("write it as \"{key}\""))
+    } else if let Some((message, hint)) = unknown_word(complaint) {
+        invalid(message, &hint)
+    } else if complaint.starts_with("duplicate key") {
+        invalid(format!("`{key}` is declared twice"), "keep one of the two")
+    } else {
+        let message = complaint.replace("missing field", "missing key");
+        invalid(
+            message.replace("a sequence", "a list in [brackets]").replace("a map", "a table"),
+            "",
+        )
+    }
+}
+
+fn is_invisible(c: char) -> bool {
+    !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}'..='\u{200f}' | BOM))
+}
+
+/// Whether a bare key is a name like `g++`, `python3.11` or `/data`, which TOML would cut up.
+fn needs_quotes(key: &str) -> bool {
+    let has_version = key
+        .split('.')
+        .skip(1)
+        .any(|part| part == "so" || part == "sh" || part.starts_with(|c: char| c.is_ascii_digit()));
+    !key.contains(['"', '\'', '[', ' ']) && (key.contains(['+', '/']) || has_version)
+}
+
+/// Reads serde's ``unknown field `x`, expected one of `a`, `b` ``.
+fn unknown_word(complaint: &str) -> Option<(String, String)> {
+    let (kind, rest) = complaint.strip_prefix("unknown ")?.split_once(" `")?;
+    let (word, expected) = rest.rsplit_once("`, expected ")?;
+    let kind = match kind {
+        "field" => "key",
+        "variant" => "value",
+        other => other,
+    };
+    let hint = match nearest(word, expected.split('`').skip(1).step_by(2)) {
+        Some(right) if right.eq_ignore_ascii_case(word) => {
+            format!("letter case matters: write `{right}`")
+        }
+        Some(right) => format!("did you mean `{right}`?"),
+        None => format!("expected {expected}"),
+    };
+    Some((format!("unknown {kind} `{word}`"), hint))
+}

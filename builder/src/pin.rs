@@ -1,0 +1,233 @@
+//! Brings a lock up to its manifest, keeping every pin that it may.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use crate::build::Supply;
+use crate::error::{Error, Result};
+use crate::lock::{Entries, Lock, LockError, LockFiles, Pins, Rivals};
+use crate::manifest::{Manifest, Request};
+use crate::platform::Platform;
+use crate::resolve::{self, Sources};
+use crate::store::Session;
+
+/// Which pins may change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// None; and none may be added or dropped.
+    Forbidden,
+    /// None, but missing ones are added and needless ones dropped.
+    Missing,
+    /// These entries', and those of the entries that share a changed file with them.
+    Only(BTreeSet<Request>),
+    /// All but those that an extended manifest's lock holds.
+    All,
+}
+
+/// The pins that one lock has for some of the manifest's entries.
+struct Seed {
+    requests: BTreeSet<Request>,
+    entries: Entries,
+    /// The extended manifest whose lock this is.
+    parent: Option<PathBuf>,
+}
+
+impl Seed {
+    fn new(lock: &Lock, mut requests: BTreeSet<Request>, parent: Option<PathBuf>) -> Self {
+        let pins = lock.platforms.get(&Platform::CURRENT);
+        requests.retain(|_| pins.is_some());
+        let entries = pins.map(|pins| pins.entries.needed_by(|request| requests.contains(request)));
+        Self { entries: entries.unwrap_or_default(), requests, parent }
+    }
+}
+
+/// The entries of `manifest` that `lock` answers as they stand.
+fn answered(manifest: &Manifest, lock: &Lock) -> BTreeSet<Request> {
+    let mut requests = manifest.requests();
+    requests.retain(|request, wish| {
+        lock.base == manifest.base && lock.requests.get(request) == Some(wish)
+    });
+    // A script is resolved again, and so refused, once its interpreter has gone.
+    for pins in lock.platforms.values() {
+        for (entry, file) in pins.entries.files() {
+            if file
+                .interpreters
+                .values()
+                .any(|name| !manifest.wants.contains_key(&Request::Tool(name.clone())))
+            {
+                let chains = pins.entries.chains(entry);
+                requests.retain(|request, _| !chains.contains_key(request));
+            }
+        }
+    }
+    requests.into_keys().collect()
+}
+
+/// What the locks of extended manifests pin for `manifest`. A later one wins an entry.
+fn inherited(manifest: &Manifest, files: &LockFiles) -> Result<Vec<Seed>> {
+    let mut seeds: Vec<Seed> = Vec::new();
+    for (path, file) in manifest.locked_parents.iter().zip(&files.parents).rev() {
+        let lock = match file.parse() {
+            Ok(None) | Err(LockError::Foreign { .. }) => continue,
+            parsed => parsed?,
+        };
+        let (Some(lock), parent) = (lock, Manifest::load(path)?) else { continue };
+        let mut requests = answered(&parent, &lock);
+        let still_valid =
+            answered(manifest, &Lock { requests: manifest.requests(), ..lock.clone() });
+        requests.retain(|request| {
+            still_valid.contains(request)
+                && manifest.wants[request].is_same(&parent.wants[request])
+                && seeds.iter().all(|later| !later.requests.contains(request))
+        });
+        seeds.push(Seed::new(&lock, requests, Some(path.clone())));
+    }
+    Ok(seeds)
+}
+
+/// Why `lock` does not answer `manifest`, if it does not.
+fn staleness(manifest: &Manifest, lock: Option<&Lock>, inherited: &[Seed]) -> Option<String> {
+    let Some(lock) = lock else { return Some("it does not exist".into()) };
+    let answered = answered(manifest, lock);
+    if lock.base != manifest.base {
+        return Some(format!("it is for the base `{}`", lock.base));
+    }
+    if let Some(request) = manifest.wants.keys().find(|request| !answered.contains(request)) {
+        let how = if lock.requests.contains_key(request) { "has changed" } else { "is not pinned" };
+        return Some(format!("{request} {how}"));
+    }
+    if let Some(request) = lock.requests.keys().find(|request| !answered.contains(request)) {
+        return Some(format!("it pins {request}, which the manifest does not declare"));
+    }
+    if !lock.platforms.contains_key(&Platform::CURRENT) {
+        return Some(format!("it has no pins for {}", Platform::CURRENT));
+    }
+    let differs = |seed: &&Seed| {
+        let (mut theirs, mut ours) =
+            (seed.entries.clone(), Seed::new(lock, seed.requests.clone(), None).entries);
+        // What else lies in a tree's folder is each lock's own matter.
+        theirs.trees_mut().chain(ours.trees_mut()).for_each(|(_, tree)| tree.merged = None);
+        theirs != ours
+    };
+    let parent = inherited.iter().find(differs)?.parent.as_ref()?;
+    Some(format!("the lock of {} has other pins", parent.display()))
+}
+
+/// A lock that answers its manifest.
+pub(crate) struct Outcome {
+    pub(crate) lock: Lock,
+    pub(crate) previous: Option<Lock>,
+    /// The entries that were copied from a lock, rather than found at their source just now.
+    pub(crate) copied: Entries,
+}
+
+/// The manifest's lock, if it is sound and up to date.
+pub(crate) fn check(manifest: &Manifest, files: &LockFiles) -> Result<Lock> {
+    let lock = files.own.parse()?;
+    match (staleness(manifest, lock.as_ref(), &inherited(manifest, files)?), lock) {
+        (None, Some(lock)) => Ok(lock),
+        (why, _) => {
+            Err(LockError::Stale { path: files.own.path.clone(), why: why.unwrap_or_default() }
+                .into())
+        }
+    }
+}
+
+pub(crate) fn pin(
+    manifest: &Manifest,
+    files: &LockFiles,
+    update: &Update,
+    sources: &Sources,
+    session: &Session,
+) -> Result<Outcome> {
+    let unchanged = |lock: Lock| {
+        let copied = lock.platforms[&Platform::CURRENT].entries.clone();
+        Outcome { previous: Some(lock.clone()), lock, copied }
+    };
+    if matches!(update, Update::Forbidden | Update::Missing) {
+        match check(manifest, files) {
+            Err(error) if *update == Update::Missing && error.is_stale_lock() => {}
+            checked => return checked.map(unchanged),
+        }
+    }
+    let previous = match files.own.parse() {
+        Err(LockError::Damaged { .. }) if *update == Update::All => None,
+        parsed => parsed?,
+    };
+    let mut seeds = inherited(manifest, files)?;
+    let mut own = previous.as_ref().map(|lock| answered(manifest, lock)).unwrap_or_default();
+    own.retain(|request| seeds.iter().all(|seed| !seed.requests.contains(request)));
+    match update {
+        Update::All => own.clear(),
+        Update::Only(named) => own.retain(|request| !named.contains(request)),
+        Update::Forbidden | Update::Missing => {}
+    }
+    let (entries, copied) = loop {
+        seeds.retain(|seed| seed.parent.is_some());
+        seeds.extend(previous.as_ref().map(|lock| Seed::new(lock, own.clone(), None)));
+        let rivals = match combine(manifest, &seeds, sources, session)? {
+            Ok(combined) => break combined,
+            Err(rivals) => rivals,
+        };
+        let holders = |seed: &Seed| seed.entries.requests_needing(&rivals.0.path);
+        let movable =
+            seeds.iter().filter(|seed| seed.parent.is_none()).flat_map(holders).collect::<Vec<_>>();
+        if movable.is_empty() || !matches!(update, Update::Only(_)) {
+            let in_parent = seeds
+                .iter()
+                .find(|seed| !holders(seed).is_empty())
+                .and_then(|seed| seed.parent.clone());
+            return Err(pinned_otherwise(&rivals, in_parent.filter(|_| movable.is_empty())));
+        }
+        own.retain(|request| !movable.contains(request));
+    };
+
+    let mut lock = Lock {
+        base: manifest.base.clone(),
+        requests: manifest.requests(),
+        platforms: BTreeMap::new(),
+    };
+    // Another platform's pins can be kept only as long as they answer the same manifest.
+    if let Some(previous) =
+        previous.as_ref().filter(|old| (&old.base, &old.requests) == (&lock.base, &lock.requests))
+    {
+        lock.platforms = previous.platforms.clone();
+    }
+    let pins: Pins = Supply::of_manifest(manifest).seal(session, entries)?;
+    lock.platforms.insert(Platform::CURRENT, pins);
+    Ok(Outcome { lock, previous, copied })
+}
+
+/// All the entries, and those of them that come from the seeds; or two that cannot both be.
+fn combine(
+    manifest: &Manifest,
+    seeds: &[Seed],
+    sources: &Sources,
+    session: &Session,
+) -> Result<Result<(Entries, Entries), Rivals>> {
+    let mut copied = Entries::default();
+    if let Err(rivals) = seeds.iter().try_for_each(|seed| copied.extend(&seed.entries)) {
+        return Ok(Err(rivals));
+    }
+    let is_new = |request: &Request| seeds.iter().all(|seed| !seed.requests.contains(request));
+    let fresh = resolve::resolve(manifest, is_new, &copied, sources, session)?;
+    let mut entries = copied.clone();
+    Ok(entries.extend(&fresh).map(|()| (entries, copied)))
+}
+
+fn pinned_otherwise(rivals: &Rivals, in_parent: Option<PathBuf>) -> Error {
+    let (pinned, wanted) = &**rivals;
+    if pinned.origin() != wanted.origin() && pinned.origin().is_some() && wanted.origin().is_some()
+    {
+        return resolve::clash(rivals);
+    }
+    let path = pinned.path.to_string();
+    LockError::PinnedOtherwise {
+        path,
+        pinned: pinned.describe(),
+        wanted: wanted.describe(),
+        in_parent,
+    }
+    .into()
+}

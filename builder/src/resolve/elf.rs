@@ -1,0 +1,182 @@
+//! What the kernel and the loader read of an ELF file. Only program headers count: a file needs
+//! no sections to run.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{Endianness, ReadCache, ReadRef};
+use serde::Deserialize;
+
+use crate::platform::Platform;
+
+pub(crate) const MAGIC: [u8; 4] = elf::ELFMAG;
+
+const GLIBC: &str = "libc.so.6";
+
+/// The note in which a program names what it will `dlopen`.
+const DLOPEN_NOTE: u32 = 0x407c_0c0a;
+
+/// Functions for which glibc loads `libgcc_s` to unwind the stack, and aborts without it.
+const UNWINDING: [&[u8]; 3] = [b"pthread_cancel", b"pthread_exit", b"backtrace"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Program,
+    Library,
+    /// An object file or a core dump.
+    Other,
+}
+
+#[derive(Debug)]
+pub(crate) struct Elf {
+    pub(crate) kind: Kind,
+    /// `None` for a processor or word size that toolcell does not support.
+    pub(crate) platform: Option<Platform>,
+    pub(crate) interpreter: Option<PathBuf>,
+    pub(crate) dynamic: Dynamic,
+    pub(crate) dlopens: Vec<Dlopen>,
+}
+
+impl Elf {
+    pub(crate) fn is_glibc(&self) -> bool {
+        self.dynamic.soname.as_deref() == Some(GLIBC)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Dynamic {
+    pub(crate) soname: Option<String>,
+    pub(crate) needed: Vec<String>,
+    pub(crate) rpath: Option<String>,
+    pub(crate) runpath: Option<String>,
+    flags: u64,
+    pub(crate) unwinds: bool,
+    /// For glibc itself: whether it is 2.34 or later, which has the usual NSS modules built in.
+    pub(crate) has_builtin_nss: bool,
+}
+
+impl Dynamic {
+    pub(crate) fn skips_default_folders(&self) -> bool {
+        self.flags & elf::DF_1_NODEFLIB.0 != 0
+    }
+}
+
+/// One entry of a `.note.dlopen`.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Dlopen {
+    /// Alternatives, the best first.
+    pub(crate) soname: Vec<String>,
+    #[serde(default)]
+    pub(crate) priority: Priority,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Priority {
+    Required,
+    #[default]
+    Recommended,
+    Suggested,
+}
+
+/// Reads `file`; `None` if it is not ELF.
+pub(crate) fn read(file: &File) -> Result<Option<Elf>, String> {
+    let mut ident = [0; 5];
+    if file.read_exact_at(&mut ident, 0).is_err() || ident[..4] != MAGIC {
+        return Ok(None);
+    }
+    let data = ReadCache::new(file);
+    match ident[4] {
+        1 => parse::<FileHeader32<Endianness>>(&data).map(Some),
+        _ => parse::<FileHeader64<Endianness>>(&data).map(Some),
+    }
+}
+
+fn parse<'a, Header: FileHeader<Endian = Endianness>>(
+    data: impl ReadRef<'a>,
+) -> Result<Elf, String> {
+    let why = |error: object::Error| error.to_string();
+    let header = Header::parse(data).map_err(why)?;
+    let endian = header.endian().map_err(why)?;
+    let segments = header.program_headers(endian, data).map_err(why)?;
+    let (mut interpreter, mut dynamic, mut dlopens) = (None, Dynamic::default(), Vec::new());
+    for segment in segments.iter().filter(|segment| segment.p_filesz(endian).into() > 0) {
+        if let Some(path) = segment.interpreter(endian, data).map_err(why)? {
+            interpreter = Some(OsStr::from_bytes(path).into());
+        } else if let Some(tags) = segment.dynamic(endian, data).map_err(why)? {
+            dynamic = parse_dynamic::<Header>(tags, segments, endian, data)
+                .ok_or("its dynamic section points outside the file")?;
+        } else if let Ok(Some(mut notes)) = segment.notes(endian, data) {
+            while let Ok(Some(note)) = notes.next() {
+                if note.name() == b"FDO" && note.n_type(endian).0 == DLOPEN_NOTE {
+                    let json = note.desc().split(|byte| *byte == 0).next().unwrap_or_default();
+                    dlopens.extend(serde_json::from_slice::<Vec<Dlopen>>(json).unwrap_or_default());
+                }
+            }
+        }
+    }
+    // libc and libcap can be run for their version, yet are libraries: they have sonames.
+    let is_pie =
+        dynamic.flags & elf::DF_1_PIE.0 != 0 || (interpreter.is_some() && dynamic.soname.is_none());
+    let kind = match header.e_type(endian) {
+        elf::ET_EXEC => Kind::Program,
+        elf::ET_DYN if is_pie => Kind::Program,
+        elf::ET_DYN => Kind::Library,
+        _ => Kind::Other,
+    };
+    let supported = header.is_type_64() && endian == Endianness::Little;
+    let platform = [Platform::X86_64, Platform::Aarch64]
+        .into_iter()
+        .find(|platform| supported && platform.machine() == header.e_machine(endian));
+    Ok(Elf { kind, platform, interpreter, dynamic, dlopens })
+}
+
+fn parse_dynamic<'a, Header: FileHeader<Endian = Endianness>>(
+    tags: &[Header::Dyn],
+    segments: &[Header::ProgramHeader],
+    endian: Endianness,
+    data: impl ReadRef<'a>,
+) -> Option<Dynamic> {
+    let values = |wanted| {
+        let tags = tags.iter().take_while(|tag| tag.tag(endian) != elf::DT_NULL);
+        tags.filter(move |tag| tag.tag(endian) == wanted).map(|tag| tag.val(endian))
+    };
+    let flags = values(elf::DT_FLAGS_1).next().unwrap_or(0);
+    let (Some(address), Some(size)) = (values(elf::DT_STRTAB).next(), values(elf::DT_STRSZ).next())
+    else {
+        return Some(Dynamic { flags, ..Dynamic::default() });
+    };
+    let loads = segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD);
+    let offset = loads.into_iter().find_map(|segment| {
+        let (start, length) = segment.file_range(endian);
+        let within = address.checked_sub(segment.p_vaddr(endian).into())?;
+        start.checked_add(within).filter(|_| within < length)
+    })?;
+    let strings = data.read_bytes_at(offset, size).ok()?;
+    let texts = |wanted| {
+        let text = |at: u64| {
+            let bytes =
+                strings.get(usize::try_from(at).ok()?..)?.split(|byte| *byte == 0).next()?;
+            Some(String::from_utf8_lossy(bytes).into_owned())
+        };
+        values(wanted).map(text).collect::<Option<Vec<_>>>()
+    };
+    let words = || strings.split(|byte| *byte == 0);
+    let soname = texts(elf::DT_SONAME)?.pop();
+    let is_glibc = soname.as_deref() == Some(GLIBC);
+    let defines_unwinding = is_glibc || soname.as_deref() == Some("libpthread.so.0");
+    Some(Dynamic {
+        needed: texts(elf::DT_NEEDED)?,
+        rpath: texts(elf::DT_RPATH)?.pop(),
+        runpath: texts(elf::DT_RUNPATH)?.pop(),
+        unwinds: !defines_unwinding && words().any(|word| UNWINDING.contains(&word)),
+        has_builtin_nss: is_glibc && words().any(|word| word == b"GLIBC_2.34"),
+        soname,
+        flags,
+    })
+}

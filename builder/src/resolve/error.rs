@@ -1,0 +1,91 @@
+//! What can keep a manifest's entry from resolving.
+
+use std::path::PathBuf;
+
+use crate::layout::PROJECT;
+use crate::manifest::Name;
+use crate::platform::Platform;
+
+/// A path of a source as the user knows it: a project's file without the closure's prefix.
+pub(crate) fn shown(path: &std::path::Path) -> std::path::Display<'_> {
+    path.strip_prefix(PROJECT).unwrap_or(path).display()
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ResolveError {
+    #[error("there is no program `{name}` on this machine's PATH")]
+    NoProgram { name: Name, nearest: Option<String> },
+    #[error("there is no file {}", shown(path))]
+    NoFile { path: PathBuf },
+    #[error("{} is not a regular file", shown(path))]
+    NotAFile { path: PathBuf },
+    #[error("cannot find the library `{name}`")]
+    NoLibrary { name: String, searched: Vec<PathBuf> },
+    #[error("cannot find the loader {}", path.display())]
+    NoLoader { path: PathBuf },
+    #[error("{} is neither an ELF program nor a script that starts with `#!`", shown(path))]
+    NotAProgram { path: PathBuf },
+    #[error("{} is not a shared library for {platform}", shown(path))]
+    NotALibrary { path: PathBuf, platform: Platform },
+    #[error("{} is a program, not data", shown(path))]
+    ProgramAsData { path: PathBuf },
+    #[error("{} is not built for {platform}", shown(path))]
+    WrongPlatform { path: PathBuf, platform: Platform },
+    #[error("{} is a damaged ELF file: {why}", shown(path))]
+    DamagedElf { path: PathBuf, why: String },
+    #[error("the `#!` line of {} {fault}", shown(path))]
+    Shebang { path: PathBuf, fault: super::shebang::Fault },
+    #[error("the script {} needs `{name}`, which is not declared", shown(script))]
+    UndeclaredInterpreter { script: PathBuf, name: Name },
+    #[error("{} leads through too many links", shown(path))]
+    LinkLoop { path: PathBuf },
+    #[error("the project's link {} leads out of the project, to {}", link.display(), target.display())]
+    LeavesProject { link: PathBuf, target: PathBuf },
+    #[error("{0}")]
+    BadPath(String),
+    #[error("the tree {} holds more than {most} files", shown(path))]
+    TreeTooLarge { path: PathBuf, most: usize },
+    #[error("two different things would lie at {}: {first}, and {second}", path.display())]
+    Clash { path: PathBuf, first: String, second: String },
+}
+
+impl ResolveError {
+    pub(crate) fn hint(&self) -> String {
+        match self {
+            Self::NoProgram { nearest: Some(nearest), .. } => {
+                format!(
+                    "did you mean `{nearest}`? If not, install it, or name its file with \"path:…\""
+                )
+            }
+            Self::NoProgram { .. } => "install it, or name its file with \"path:…\"".into(),
+            Self::NoFile { .. } => "a relative path starts at the manifest that declares it".into(),
+            Self::NotAFile { .. } => "name a file; a folder of data goes in [files]".into(),
+            Self::NoLibrary { name, searched } => {
+                let searched: Vec<_> =
+                    searched.iter().map(|path| shown(path).to_string()).collect();
+                format!(
+                    "install it, or add `\"{name}\" = \"path:…\"` to [libraries]; searched the loader's cache and {}",
+                    searched.join(", ")
+                )
+            }
+            Self::NoLoader { .. } => "install the libc that the program was built for".into(),
+            Self::NotAProgram { .. } => "give a script a first line such as `#!/bin/sh`".into(),
+            Self::NotALibrary { .. } => "programs go in [tools], and data in [files]".into(),
+            Self::ProgramAsData { .. } => "declare it in [tools], where the lock lists it".into(),
+            Self::WrongPlatform { platform, .. } => format!("use its 64-bit build for {platform}"),
+            Self::DamagedElf { .. } => "build or install it again".into(),
+            Self::Shebang { fault, .. } => fault.hint().into(),
+            Self::UndeclaredInterpreter { name, .. } => {
+                format!(
+                    "to grant it, add `{} = \"*\"` to [tools], or run `toolcell add {name}`",
+                    name.as_key()
+                )
+            }
+            Self::LinkLoop { .. } => "break the loop of links".into(),
+            Self::LeavesProject { .. } => "to grant that file, name it with \"path:/…\"".into(),
+            Self::BadPath(_) => "rename it, or put its folder in [files]".into(),
+            Self::TreeTooLarge { .. } => "name a smaller folder, or use [mounts]".into(),
+            Self::Clash { .. } => "take one of them away, or give it another path".into(),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Where one dynamic loader looks for libraries when no RPATH or RUNPATH has them.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::ld_cache;
+use crate::error::{IoContext, Result};
+use crate::layout::ClosurePath;
+use crate::source::{Found, Source};
+
+/// `ld.so.conf` files that include each other end here.
+const DEEPEST_INCLUDE: usize = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Loader {
+    pub(super) is_musl: bool,
+    /// The folders compiled into it.
+    pub(super) default_folders: Vec<PathBuf>,
+    cache: HashMap<String, Vec<PathBuf>>,
+    /// What `ldconfig` would index, for a source that it has never run in.
+    configured_folders: Vec<PathBuf>,
+}
+
+impl Loader {
+    pub(super) fn read(source: &Source, loader: &Found) -> Result<Self> {
+        if loader.links.iter().map(|link| &link.0).chain([&loader.path]).any(|path| is_musl(path)) {
+            let default_folders = ["/lib", "/usr/local/lib", "/usr/lib"].map(PathBuf::from).into();
+            return Ok(Self { is_musl: true, default_folders, ..Self::default() });
+        }
+        // Distributions differ in these, and the loader's own strings are the only record.
+        let bytes = contents(loader)?;
+        let strings = || bytes.split(|byte| *byte == 0);
+        let mut this = Self::default();
+        for text in strings().filter_map(|text| str::from_utf8(text).ok()) {
+            let is_folder = text.starts_with('/') && text.ends_with('/') && text.contains("/lib");
+            if is_folder && !this.default_folders.iter().any(|known| known == Path::new(text)) {
+                this.default_folders.push(text.trim_end_matches('/').into());
+            }
+        }
+        if strings().any(|text| text == ld_cache::PATH.as_bytes()) {
+            match source.find_file(ld_cache::PATH.as_ref())? {
+                Some(cache) => this.cache = ld_cache::read(&contents(&cache)?),
+                None => this.configure(source, "/etc/ld.so.conf".as_ref(), 0)?,
+            }
+        }
+        Ok(this)
+    }
+
+    fn configure(&mut self, source: &Source, path: &Path, depth: usize) -> Result<()> {
+        let Some(file) = source.find_file(path)?.filter(|_| depth < DEEPEST_INCLUDE) else {
+            return Ok(());
+        };
+        for line in String::from_utf8_lossy(&contents(&file)?).lines() {
+            let line = line.split('#').next().unwrap_or_default().trim();
+            if let Some(patterns) = line.strip_prefix("include") {
+                for pattern in patterns.split_whitespace() {
+                    for included in source.matching(&path.with_file_name("").join(pattern))? {
+                        self.configure(source, &included, depth + 1)?;
+                    }
+                }
+            } else if line.starts_with('/') {
+                self.configured_folders.push(line.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// The paths that the cache has, or would have, for `name`.
+    pub(super) fn cached(&self, name: &str) -> Vec<PathBuf> {
+        let configured = self.configured_folders.iter().map(|folder| folder.join(name));
+        self.cache.get(name).into_iter().flatten().cloned().chain(configured).collect()
+    }
+
+    pub(super) fn finds_without_cache(&self, library: &Path) -> bool {
+        let folder = library.parent().map(ClosurePath::new);
+        self.default_folders.iter().any(|default| Some(ClosurePath::new(default)) == folder)
+    }
+
+    /// What `$LIB` stands for.
+    pub(super) fn lib_token(&self) -> &str {
+        let first = self.default_folders.first().and_then(|folder| folder.to_str());
+        first.map_or("lib", |folder| folder.trim_start_matches("/usr").trim_start_matches('/'))
+    }
+}
+
+fn is_musl(path: &Path) -> bool {
+    path.file_name().map(OsStr::as_bytes).is_some_and(|name| name.starts_with(b"ld-musl-"))
+}
+
+fn contents(found: &Found) -> Result<Vec<u8>> {
+    found.file().map_or(Ok(Vec::new()), |on_disk| fs::read(on_disk).doing("read", on_disk))
+}

@@ -1,0 +1,339 @@
+//! Plays the dynamic loader for one process, by reading files.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::elf::{self, Elf, Kind, Priority};
+use super::error::shown;
+use super::{ResolveError, loader::Loader};
+use crate::disk;
+use crate::error::{Error, IoContext, Result};
+use crate::lock::Need;
+use crate::platform::Platform;
+use crate::source::{Found, Source};
+
+/// What all the processes of one resolution share.
+pub(super) struct Linker {
+    pub(super) platform: Platform,
+    /// Libraries that the manifest names by path, which the closure's cache will lead to.
+    pub(super) declared: HashMap<String, (Source, PathBuf)>,
+    files: RefCell<HashMap<PathBuf, Option<Rc<Elf>>>>,
+    loaders: RefCell<HashMap<PathBuf, Rc<Loader>>>,
+}
+
+impl Linker {
+    pub(super) fn new(platform: Platform) -> Self {
+        Self {
+            platform,
+            declared: HashMap::new(),
+            files: RefCell::default(),
+            loaders: RefCell::default(),
+        }
+    }
+
+    /// `None` if `found` is no ELF file.
+    pub(super) fn elf(&self, found: &Found) -> Result<Option<Rc<Elf>>> {
+        let Some(on_disk) = found.file() else { return Ok(None) };
+        if let Some(known) = self.files.borrow().get(on_disk) {
+            return Ok(known.clone());
+        }
+        let (file, _) = disk::open_exactly(on_disk).doing("read", on_disk)?;
+        let damaged = |why| ResolveError::DamagedElf { path: found.path.clone(), why };
+        let elf = elf::read(&file).map_err(damaged)?.map(Rc::new);
+        self.files.borrow_mut().insert(on_disk.into(), elf.clone());
+        Ok(elf)
+    }
+
+    /// Like [`Self::elf`], and `None` also for all that the loader would pass over.
+    pub(super) fn library(&self, found: &Found) -> Result<Option<Rc<Elf>>> {
+        let loadable =
+            |elf: &Rc<Elf>| elf.platform == Some(self.platform) && elf.kind == Kind::Library;
+        Ok(self.elf(found)?.filter(loadable))
+    }
+
+    fn loader(&self, source: &Source, found: &Found) -> Result<Rc<Loader>> {
+        if let Some(known) = self.loaders.borrow().get(&found.path) {
+            return Ok(Rc::clone(known));
+        }
+        let loader = Rc::new(Loader::read(source, found)?);
+        self.loaders.borrow_mut().insert(found.path.clone(), Rc::clone(&loader));
+        Ok(loader)
+    }
+}
+
+/// A loaded file.
+#[derive(Clone)]
+pub(super) struct Object {
+    pub(super) source: Source,
+    pub(super) found: Found,
+    pub(super) elf: Rc<Elf>,
+    /// The path that the loader opened. Its folder is a library's `$ORIGIN`.
+    pub(super) opened_as: PathBuf,
+    /// The name that only the loader's cache leads here from.
+    pub(super) cached_as: Option<String>,
+    /// The object that first asked for it, whose RPATH it inherits.
+    parent: Option<usize>,
+}
+
+/// One object's need for another. `object` tells how it was reached this time: two names may
+/// lead to one file.
+#[derive(Clone)]
+pub(super) struct Dependency {
+    pub(super) of: PathBuf,
+    pub(super) need: Need,
+    pub(super) object: Object,
+}
+
+#[derive(Clone)]
+pub(super) struct Process<'a> {
+    linker: &'a Linker,
+    source: Source,
+    loader: Rc<Loader>,
+    objects: Vec<Object>,
+    /// The names that the loader answers without a search.
+    known: HashMap<String, Object>,
+    /// How many objects have had their own needs loaded.
+    settled: usize,
+    /// Names that need not be found, since the process is taken to load them first.
+    pub(super) preloaded: Vec<String>,
+    pub(super) dependencies: Vec<Dependency>,
+}
+
+impl<'a> Process<'a> {
+    /// A process of the usual loader, with no program in it yet.
+    pub(super) fn empty(linker: &'a Linker, source: &Source) -> Result<Self> {
+        let loader = match source.find_file(linker.platform.loader().as_ref())? {
+            Some(found) => linker.loader(source, &found)?,
+            None => Rc::default(),
+        };
+        Ok(Self::new(linker, source, loader))
+    }
+
+    fn new(linker: &'a Linker, source: &Source, loader: Rc<Loader>) -> Self {
+        let (objects, known, source) = (Vec::new(), HashMap::new(), source.clone());
+        let (preloaded, dependencies) = (Vec::new(), Vec::new());
+        Self { linker, source, loader, objects, known, settled: 0, preloaded, dependencies }
+    }
+
+    /// Loads a program and all that it needs.
+    pub(super) fn start(
+        linker: &'a Linker,
+        source: &Source,
+        program: &Found,
+        elf: Rc<Elf>,
+    ) -> Result<Self> {
+        if elf.platform != Some(linker.platform) {
+            let (path, platform) = (program.path.clone(), linker.platform);
+            return Err(ResolveError::WrongPlatform { path, platform }.into());
+        }
+        let Some(path) = elf.interpreter.clone() else { return Self::empty(linker, source) };
+        let missing = || {
+            Error::from(ResolveError::NoLoader { path: path.clone() }).through(shown(&program.path))
+        };
+        let found = source.find_file(&path)?.filter(|_| path.is_absolute()).ok_or_else(missing)?;
+        let loader_elf = linker.elf(&found)?.ok_or_else(missing)?;
+        let mut process = Self::new(linker, source, linker.loader(source, &found)?);
+        // A program's `$ORIGIN` is its real path, by whatever link it was started.
+        process.admit(Object::new(source, program.clone(), elf, program.path.clone()), None);
+        let loader = Object::new(source, found, loader_elf, path);
+        if process.loader.is_musl {
+            let names = ["libc.so".into(), format!("libc.musl-{}.so.1", linker.platform)];
+            process.known.extend(names.map(|name| (name, loader.clone())));
+        }
+        process.depend(0, Need::Loader, loader);
+        process.settle()?;
+        Ok(process)
+    }
+
+    /// Loads the library at `path`, as the program's own `dlopen` would.
+    pub(super) fn open(
+        &mut self,
+        source: &Source,
+        found: Found,
+        elf: Rc<Elf>,
+        path: &Path,
+    ) -> Result<()> {
+        self.admit(Object::new(source, found, elf, path.into()), self.program());
+        self.settle()
+    }
+
+    /// Finds a library by its name alone, as the program's own `dlopen` would, without loading it.
+    pub(super) fn search(&self, name: &str) -> Result<Object> {
+        self.locate(name, self.program())?.ok_or_else(|| self.not_found(name, self.program()))
+    }
+
+    fn program(&self) -> Option<usize> {
+        self.objects.first().filter(|first| first.elf.kind == Kind::Program).map(|_| 0)
+    }
+
+    fn admit(&mut self, mut object: Object, parent: Option<usize>) {
+        if self.objects.iter().all(|loaded| loaded.found.path != object.found.path) {
+            object.parent = parent;
+            if let Some(soname) = &object.elf.dynamic.soname {
+                self.known.entry(soname.clone()).or_insert_with(|| object.clone());
+            }
+            self.objects.push(object);
+        }
+    }
+
+    fn depend(&mut self, index: usize, need: Need, object: Object) {
+        self.admit(object.clone(), Some(index));
+        self.dependencies.push(Dependency {
+            of: self.objects[index].found.path.clone(),
+            need,
+            object,
+        });
+    }
+
+    fn load(&mut self, index: usize, need: Need, name: &str) -> Result<bool> {
+        let Some(object) = self.locate(name, Some(index))? else { return Ok(false) };
+        self.known.entry(name.into()).or_insert_with(|| object.clone());
+        self.depend(index, need, object);
+        Ok(true)
+    }
+
+    /// Loads what the new objects need: breadth first, and all that is linked before any `dlopen`.
+    fn settle(&mut self) -> Result<()> {
+        while self.settled < self.objects.len() {
+            let first = self.settled;
+            while let Some(elf) =
+                self.objects.get(self.settled).map(|object| Rc::clone(&object.elf))
+            {
+                for name in &elf.dynamic.needed {
+                    if !self.load(self.settled, Need::Library, name)?
+                        && !self.preloaded.contains(name)
+                    {
+                        return Err(self.not_found(name, Some(self.settled)));
+                    }
+                }
+                self.settled += 1;
+            }
+            (first..self.settled).try_for_each(|index| self.load_at_run_time(index))?;
+        }
+        Ok(())
+    }
+
+    fn load_at_run_time(&mut self, index: usize) -> Result<()> {
+        let elf = Rc::clone(&self.objects[index].elf);
+        let mut optional = Vec::new();
+        if elf.dynamic.unwinds && !self.loader.is_musl {
+            optional.push("libgcc_s.so.1");
+        }
+        if elf.is_glibc() && !elf.dynamic.has_builtin_nss {
+            optional.extend(["libnss_files.so.2", "libnss_dns.so.2"]);
+        }
+        for name in optional {
+            self.load(index, Need::RunTimeLibrary, name)?;
+        }
+        'notes: for note in elf.dlopens.iter().filter(|note| note.priority != Priority::Suggested) {
+            for name in &note.soname {
+                if self.load(index, Need::RunTimeLibrary, name)? {
+                    continue 'notes;
+                }
+            }
+            if let (Priority::Required, Some(name)) = (note.priority, note.soname.first()) {
+                return Err(self.not_found(name, Some(index)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The object at `index`, the one that loaded it, and so on up.
+    fn lineage(&self, index: Option<usize>) -> impl Iterator<Item = &Object> {
+        let at = |index: Option<usize>| Some(&self.objects[index?]);
+        std::iter::successors(at(index), move |object| at(object.parent))
+    }
+
+    /// The folders that objects name. glibc inherits RPATH down the load chain, but not RUNPATH,
+    /// which also switches RPATH off; musl inherits both.
+    fn named_folders(&self, asker: Option<usize>) -> Vec<(&Source, PathBuf)> {
+        let has_runpath = |object: &Object| object.elf.dynamic.runpath.is_some();
+        let only_own = !self.loader.is_musl && self.lineage(asker).next().is_some_and(has_runpath);
+        let lineage = self.lineage(asker).take(if only_own { 1 } else { usize::MAX });
+        let mut folders = Vec::new();
+        for object in
+            lineage.filter(|object| only_own || self.loader.is_musl || !has_runpath(object))
+        {
+            let list = object.elf.dynamic.runpath.as_ref().or(object.elf.dynamic.rpath.as_ref());
+            let expanded = list
+                .into_iter()
+                .flat_map(|list| list.split(':'))
+                .map(|entry| self.expand(entry, object));
+            // A relative folder would be the cell's current one, where nothing is pinned.
+            folders.extend(
+                expanded
+                    .filter(|folder| folder.is_absolute())
+                    .map(|folder| (&object.source, folder)),
+            );
+        }
+        folders
+    }
+
+    fn expand(&self, text: &str, object: &Object) -> PathBuf {
+        let origin = object.opened_as.parent().unwrap_or(Path::new("/")).to_string_lossy();
+        let platform = self.linker.platform.to_string();
+        let tokens =
+            [("LIB", self.loader.lib_token()), ("PLATFORM", &platform), ("ORIGIN", &origin)];
+        let replace = |text: String, (token, value): (&str, &str)| {
+            text.replace(&format!("${{{token}}}"), value).replace(&format!("${token}"), value)
+        };
+        tokens.into_iter().fold(text.to_owned(), replace).into()
+    }
+
+    fn locate(&self, name: &str, asker: Option<usize>) -> Result<Option<Object>> {
+        if let Some(known) = self.known.get(name) {
+            return Ok(Some(known.clone()));
+        }
+        let asking = self.lineage(asker).next();
+        let mut candidates: Vec<(&Source, PathBuf, bool)> = Vec::new();
+        if name.contains('/') {
+            candidates
+                .extend(asking.map(|object| (&object.source, self.expand(name, object), false)));
+        } else {
+            let named = self.named_folders(asker).into_iter();
+            candidates.extend(named.map(|(source, folder)| (source, folder.join(name), false)));
+            candidates.extend(
+                self.linker.declared.get(name).map(|(source, path)| (source, path.clone(), true)),
+            );
+            let defaults = self.loader.default_folders.iter().map(|folder| folder.join(name));
+            let skips_defaults =
+                asking.is_some_and(|object| object.elf.dynamic.skips_default_folders());
+            for path in self.loader.cached(name).into_iter().chain(defaults) {
+                let needs_cache = !self.loader.finds_without_cache(&path);
+                if needs_cache || !skips_defaults {
+                    candidates.push((&self.source, path, needs_cache));
+                }
+            }
+        }
+        for (source, path, needs_cache) in
+            candidates.into_iter().filter(|(_, path, _)| path.is_absolute())
+        {
+            if let Some(found) = source.find_file(&path)?
+                && let Some(elf) = self.linker.library(&found)?
+            {
+                let cached_as = needs_cache.then(|| name.to_owned());
+                return Ok(Some(Object { cached_as, ..Object::new(source, found, elf, path) }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn not_found(&self, name: &str, asker: Option<usize>) -> Error {
+        let named = self.named_folders(asker).into_iter().map(|(_, folder)| folder);
+        let searched = named.chain(self.loader.default_folders.iter().cloned()).collect();
+        let error =
+            Error::from(ResolveError::NoLibrary { name: name.into(), searched }).through(name);
+        self.lineage(asker).fold(error, |error, object| error.through(shown(&object.found.path)))
+    }
+}
+
+impl Object {
+    fn new(source: &Source, found: Found, elf: Rc<Elf>, opened_as: PathBuf) -> Self {
+        Self { source: source.clone(), found, elf, opened_as, cached_as: None, parent: None }
+    }
+}
+
+#[cfg(test)]
+mod tests;

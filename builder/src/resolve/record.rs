@@ -1,0 +1,91 @@
+//! Collects what the resolver finds, and takes it into the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::ResolveError;
+use crate::error::{Error, Result};
+use crate::layout::ClosurePath;
+use crate::lock::{Content, Entries, Entry, File, Origin, Reason, Rivals, Role};
+use crate::manifest::Name;
+use crate::source::{Found, Source};
+use crate::store::{Intake, Opened, Session};
+
+pub(super) fn closure_path(path: &Path) -> Result<ClosurePath> {
+    Ok(ClosurePath::new(path).map_err(ResolveError::BadPath)?)
+}
+
+pub(crate) fn clash(rivals: &Rivals) -> Error {
+    let (first, second) = (rivals.0.describe(), rivals.1.describe());
+    ResolveError::Clash { path: rivals.0.path.as_path().into(), first, second }.into()
+}
+
+/// A file that is yet to be hashed.
+pub(super) struct Pending {
+    origin: Origin,
+    reasons: BTreeSet<Reason>,
+    pub(super) interpreters: BTreeMap<ClosurePath, Name>,
+}
+
+pub(super) struct Record<'a> {
+    pub(super) session: &'a Session,
+    pub(super) entries: Entries,
+    /// By path in the closure and on disk.
+    pending: BTreeMap<(ClosurePath, PathBuf), Pending>,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn new(session: &'a Session) -> Self {
+        Self { session, entries: Entries::default(), pending: BTreeMap::new() }
+    }
+
+    pub(super) fn entry(&mut self, path: &Path, content: Content, reason: &Reason) -> Result<()> {
+        let entry = Entry::new(closure_path(path)?, content, reason.clone());
+        self.entries.insert(entry).map_err(|rivals| clash(&rivals))
+    }
+
+    /// Records the links and folders on the way to `found`.
+    pub(super) fn way(&mut self, found: &Found, reason: &Reason) -> Result<()> {
+        for (link, target) in &found.links {
+            let not_text =
+                || ResolveError::BadPath(format!("the target of {} is not UTF-8", link.display()));
+            self.entry(link, Content::Link(target.to_str().ok_or_else(not_text)?.into()), reason)?;
+        }
+        found.detours.iter().try_for_each(|folder| self.entry(folder, Content::Folder, reason))
+    }
+
+    /// Records the file `found`, to lie at `at`.
+    pub(super) fn file(
+        &mut self,
+        source: &Source,
+        found: &Found,
+        at: &Path,
+        reason: &Reason,
+    ) -> Result<&mut Pending> {
+        let on_disk =
+            found.file().ok_or_else(|| ResolveError::NotAFile { path: found.path.clone() })?;
+        let (origin, reasons, interpreters) =
+            (source.origin(&found.path)?, BTreeSet::new(), BTreeMap::new());
+        let pending = self.pending.entry((closure_path(at)?, on_disk.into()));
+        let pending = pending.or_insert(Pending { origin, reasons, interpreters });
+        pending.reasons.insert(reason.clone());
+        Ok(pending)
+    }
+
+    pub(super) fn finish(mut self) -> Result<Entries> {
+        let intake = Intake::Keep(self.session);
+        let take = |((path, on_disk), pending): ((ClosurePath, PathBuf), Pending)| {
+            let Pending { origin, reasons, interpreters } = pending;
+            // A checkout may have lost a script's bit, and a declared tool must start.
+            let is_program = reasons.iter().any(|reason| reason.role() == Role::Program);
+            let blob = intake.take(Opened::open(&on_disk)?, is_program.then_some(true))?;
+            Ok(Entry { path, content: Content::File(File { origin, blob, interpreters }), reasons })
+        };
+        for entry in self.pending.into_par_iter().map(take).collect::<Result<Vec<_>>>()? {
+            self.entries.insert(entry).map_err(|rivals| clash(&rivals))?;
+        }
+        Ok(self.entries)
+    }
+}

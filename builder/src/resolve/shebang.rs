@@ -1,0 +1,111 @@
+//! A script's `#!` line, as the kernel and then `env` read it.
+
+use std::path::PathBuf;
+
+/// How much of a file the kernel looks at.
+pub(super) const HEAD_SIZE: usize = 256;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("ends in a carriage return")]
+    CarriageReturn,
+    #[error("follows a byte-order mark")]
+    ByteOrderMark,
+    #[error("names no interpreter by its absolute path")]
+    NoInterpreter,
+    #[error("gives `env` several words as one")]
+    UnsplitArguments,
+}
+
+impl Fault {
+    pub(super) fn hint(&self) -> &'static str {
+        match self {
+            Self::CarriageReturn => "save the script with LF line ends, not CRLF",
+            Self::ByteOrderMark => "save the script as UTF-8 without a BOM",
+            Self::NoInterpreter => "write it like `#!/bin/sh` or `#!/usr/bin/env python3`",
+            Self::UnsplitArguments => "write `#!/usr/bin/env -S PROGRAM ARGUMENT…`",
+        }
+    }
+}
+
+/// The programs that start a script, in order; `None` if `head` is not a script's.
+/// One that `env` would seek on `PATH` is given in `/usr/bin`.
+pub(super) fn interpreters(head: &[u8]) -> Result<Option<Vec<PathBuf>>, Fault> {
+    if head.starts_with("\u{feff}#!".as_bytes()) {
+        return Err(Fault::ByteOrderMark);
+    }
+    let Some(rest) = head.strip_prefix(b"#!") else { return Ok(None) };
+    let line = String::from_utf8_lossy(
+        rest.split(|byte| matches!(byte, b'\n' | 0)).next().unwrap_or(rest),
+    );
+    if line.ends_with('\r') {
+        return Err(Fault::CarriageReturn);
+    }
+    let mut words = line.split([' ', '\t']).filter(|word| !word.is_empty());
+    let first = words.next().filter(|word| word.starts_with('/')).ok_or(Fault::NoInterpreter)?;
+    let mut programs = vec![PathBuf::from(first)];
+    if first.ends_with("/env") {
+        programs.push(PathBuf::from("/usr/bin").join(started_by_env(&words.collect::<Vec<_>>())?));
+    }
+    Ok(Some(programs))
+}
+
+/// The kernel hands `env` all the words as one argument, which only `-S` splits.
+fn started_by_env<'a>(words: &[&'a str]) -> Result<&'a str, Fault> {
+    let (first, rest) = words.split_first().ok_or(Fault::NoInterpreter)?;
+    let short = first
+        .strip_prefix('-')
+        .and_then(|flags| flags.trim_start_matches(['i', 'v']).strip_prefix('S'));
+    let mut words = match short.or_else(|| first.strip_prefix("--split-string=")) {
+        Some(attached) => [attached].into_iter().chain(rest.iter().copied()),
+        None if rest.is_empty() => [*first].into_iter().chain(rest.iter().copied()),
+        None => return Err(Fault::UnsplitArguments),
+    };
+    let mut open_quote = None;
+    while let Some(word) = words.next() {
+        let is_inside_quotes = open_quote.is_some();
+        for quote in word.chars().filter(|c| matches!(c, '"' | '\'')) {
+            open_quote = match open_quote {
+                None => Some(quote),
+                Some(open) => (open != quote).then_some(open),
+            };
+        }
+        if matches!(word, "-u" | "--unset" | "-C" | "--chdir" | "-a" | "--argv0") {
+            words.next();
+        } else if !(is_inside_quotes
+            || word.is_empty()
+            || word.starts_with('-')
+            || word.contains('='))
+        {
+            return Ok(word.trim_matches(['"', '\'']));
+        }
+    }
+    Err(Fault::NoInterpreter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_name_their_programs() {
+        for (line, expected) in [
+            ("#!/bin/sh\necho", Ok("/bin/sh")),
+            ("#! \t/bin/bash -eu \n", Ok("/bin/bash")),
+            ("#!/usr/bin/env python3", Ok("/usr/bin/env /usr/bin/python3")),
+            ("#!/usr/bin/env -S -u X A='b c' node --flag\n", Ok("/usr/bin/env /usr/bin/node")),
+            ("#!/usr/bin/env -Sperl -w\n", Ok("/usr/bin/env /usr/bin/perl")),
+            ("#!/bin/env /opt/x\n", Ok("/bin/env /opt/x")),
+            ("#!/usr/bin/env python3 -u\n", Err(Fault::UnsplitArguments)),
+            ("#!/usr/bin/env\n", Err(Fault::NoInterpreter)),
+            ("#!sh\n", Err(Fault::NoInterpreter)),
+            ("#!/bin/sh\r\n", Err(Fault::CarriageReturn)),
+            ("\u{feff}#!/bin/sh\n", Err(Fault::ByteOrderMark)),
+        ] {
+            let expected =
+                expected.map(|paths| Some(paths.split(' ').map(PathBuf::from).collect()));
+            assert_eq!(interpreters(line.as_bytes()), expected, "{line:?}");
+        }
+        assert_eq!(interpreters(b"echo"), Ok(None));
+    }
+}

@@ -1,0 +1,75 @@
+//! Reads a data tree: every file and link below a folder, except programs.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::ResolveError;
+use super::elf::{self, Kind};
+use crate::closure::{Item, Listing};
+use crate::error::Result;
+use crate::source::{Node, Source};
+use crate::store::{Intake, Opened};
+
+const MOST_FILES: usize = 2_000_000;
+
+/// A tree's contents. Paths are relative to its top.
+#[derive(Default)]
+pub(crate) struct Scan {
+    pub(crate) listing: Listing,
+    pub(super) libraries: Vec<PathBuf>,
+    pub(super) links: Vec<PathBuf>,
+    /// Programs that were left out.
+    pub(super) programs: Vec<PathBuf>,
+}
+
+/// Empty folders are left out, since a checkout would not keep them.
+pub(crate) fn scan(source: &Source, top: &Path, intake: Intake<'_>) -> Result<Scan> {
+    let (mut scan, mut items, mut files) = (Scan::default(), Vec::new(), Vec::new());
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        for (name, node) in source.children(&top.iter().chain(&folder).collect::<PathBuf>())? {
+            let path = folder.join(name);
+            match node {
+                Node::Folder => folders.push(path),
+                Node::File(on_disk) => files.push((path, on_disk)),
+                Node::Link(target) => {
+                    scan.links.push(path.clone());
+                    items.push((path, Item::Link(target)));
+                }
+                Node::Special => {}
+            }
+        }
+        if files.len() + items.len() + folders.len() > MOST_FILES {
+            return Err(ResolveError::TreeTooLarge { path: top.into(), most: MOST_FILES }.into());
+        }
+    }
+    let take = |(path, on_disk): (PathBuf, PathBuf)| {
+        let opened = Opened::open(&on_disk)?;
+        let kind = kind_of(&opened.file);
+        let blob = (kind != Kind::Program).then(|| intake.take(opened, None)).transpose()?;
+        Ok((path, kind, blob))
+    };
+    for (path, kind, blob) in files.into_par_iter().map(take).collect::<Result<Vec<_>>>()? {
+        match kind {
+            Kind::Program => scan.programs.push(path.clone()),
+            Kind::Library => scan.libraries.push(path.clone()),
+            Kind::Other => {}
+        }
+        items.extend(blob.map(|blob| (path, Item::File(blob))));
+    }
+    for (path, item) in items {
+        scan.listing.insert(&path, item).expect("a walk yields each path once");
+    }
+    Ok(scan)
+}
+
+/// Judged by content: the loader runs a program that lacks the executable bit.
+pub(crate) fn kind_of(file: &File) -> Kind {
+    match elf::read(file) {
+        Ok(elf) => elf.map_or(Kind::Other, |elf| elf.kind),
+        // The kernel forgives more than a parser does, so this might run.
+        Err(_) => Kind::Program,
+    }
+}

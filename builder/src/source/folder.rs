@@ -1,0 +1,84 @@
+//! Sources that are folders of this machine: the host itself, and a project.
+
+use std::ffi::OsString;
+use std::fs::{self, FileType};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Node, Source, SourceTree};
+use crate::disk::if_present;
+use crate::error::{IoContext, Result};
+use crate::layout::{MERGED_INTO_USR, PROJECT};
+use crate::lock::Origin;
+
+/// The real folder `on_disk`, shown at the path `shown_at`.
+pub(crate) struct FolderTree {
+    on_disk: PathBuf,
+    shown_at: PathBuf,
+}
+
+/// The system below `root`, with `/bin` and `/lib` merged into `/usr` if they are not yet.
+pub(crate) fn host(root: &Path) -> Source {
+    let mut source = Source::default();
+    for name in MERGED_INTO_USR {
+        let on_disk = root.join(name);
+        if on_disk.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+            source = source.under(FolderTree { on_disk, shown_at: Path::new("/usr").join(name) });
+        }
+    }
+    source.under(FolderTree { on_disk: root.into(), shown_at: "/".into() })
+}
+
+pub(crate) fn project(anchor: &Path) -> FolderTree {
+    FolderTree { on_disk: anchor.into(), shown_at: PROJECT.into() }
+}
+
+impl FolderTree {
+    fn locate(&self, path: &Path) -> Option<PathBuf> {
+        super::rebased(path, &self.shown_at, &self.on_disk)
+    }
+}
+
+fn node_of(kind: FileType, on_disk: PathBuf) -> io::Result<Node> {
+    Ok(if kind.is_file() {
+        Node::File(on_disk)
+    } else if kind.is_dir() {
+        Node::Folder
+    } else if kind.is_symlink() {
+        Node::Link(fs::read_link(on_disk)?)
+    } else {
+        Node::Special
+    })
+}
+
+impl SourceTree for FolderTree {
+    fn node(&self, path: &Path) -> Result<Option<Node>> {
+        let Some(on_disk) = self.locate(path) else {
+            return Ok(self.shown_at.starts_with(path).then_some(Node::Folder));
+        };
+        let node = match on_disk.symlink_metadata() {
+            // The loader and the shell pass over folders that they cannot search.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(None),
+            found => found.and_then(|metadata| node_of(metadata.file_type(), on_disk.clone())),
+        };
+        if_present(node).doing("read", &on_disk)
+    }
+
+    fn children(&self, folder: &Path) -> Result<Vec<(OsString, Node)>> {
+        let Some(on_disk) = self.locate(folder) else { return Ok(Vec::new()) };
+        let entries = if_present(fs::read_dir(&on_disk)).doing("list", &on_disk)?;
+        let child = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            Ok((entry.file_name(), node_of(entry.file_type()?, entry.path())?))
+        };
+        entries.into_iter().flatten().map(child).collect::<io::Result<_>>().doing("list", &on_disk)
+    }
+
+    fn origin(&self, path: &Path) -> Result<Origin> {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        Ok(match path.strip_prefix(PROJECT) {
+            Ok(inner) => Origin::Project(text(inner)),
+            Err(_) => Origin::Host(text(path)),
+        })
+    }
+}

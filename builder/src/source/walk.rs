@@ -1,0 +1,162 @@
+//! Follows a path through a source as the kernel would if the source were the root.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Node, Source};
+use crate::error::Result;
+use crate::layout::{MERGED_INTO_USR, PROJECT};
+use crate::resolve::ResolveError;
+use crate::wildcard;
+
+/// Linux gives up after as many.
+const MOST_LINKS: usize = 40;
+
+/// Where a path leads, and what a closure needs for it to lead there too.
+#[derive(Debug, Clone)]
+pub(crate) struct Found {
+    /// The real path.
+    pub(crate) path: PathBuf,
+    /// Never a link.
+    pub(crate) node: Node,
+    /// Each link on the way, with its target.
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
+    /// Folders entered and left again by `..`, which must exist though nothing in them is needed.
+    pub(crate) detours: Vec<PathBuf>,
+}
+
+impl Found {
+    /// Where its bytes are, if it is a file.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match &self.node {
+            Node::File(on_disk) => Some(on_disk),
+            _ => None,
+        }
+    }
+}
+
+fn push_names(pending: &mut Vec<OsString>, path: &Path) {
+    let names = path.iter().filter(|name| *name != "/" && *name != ".");
+    pending.extend(names.rev().map(OsString::from));
+}
+
+impl Source {
+    /// Follows the absolute `path`; `None` if it leads nowhere.
+    pub(crate) fn find(&self, path: &Path) -> Result<Option<Found>> {
+        let mut found =
+            Found { path: "/".into(), node: Node::Folder, links: Vec::new(), detours: Vec::new() };
+        let mut pending = Vec::new();
+        push_names(&mut pending, path);
+        while let Some(name) = pending.pop() {
+            if found.node != Node::Folder {
+                return Ok(None);
+            }
+            if name == ".." {
+                found.detours.push(found.path.clone());
+                found.path.pop();
+                continue;
+            }
+            if found.path == Path::new("/") && MERGED_INTO_USR.iter().any(|merged| name == *merged)
+            {
+                found.path.push("usr");
+            }
+            found.path.push(name);
+            match self.node(&found.path)? {
+                None => return Ok(None),
+                Some(Node::Link(target)) => {
+                    if found.links.len() == MOST_LINKS {
+                        return Err(ResolveError::LinkLoop { path: path.into() }.into());
+                    }
+                    push_names(&mut pending, &target);
+                    found.links.push((found.path.clone(), target.clone()));
+                    found.path.pop();
+                    if target.is_absolute() {
+                        found.path = "/".into();
+                    }
+                }
+                Some(node) => found.node = node,
+            }
+        }
+        // A reviewer who reads `path:conf` must not be granting whatever `conf` points at.
+        let in_project = |path: &Path| path.strip_prefix(PROJECT).map(Path::to_owned).ok();
+        if in_project(&found.path).is_none()
+            && let Some(link) = found.links.iter().rev().find_map(|(link, _)| in_project(link))
+        {
+            return Err(ResolveError::LeavesProject { link, target: found.path }.into());
+        }
+        let Found { path, links, detours, .. } = &mut found;
+        let holds = |folder: &Path| links.iter().any(|(link, _)| link.starts_with(folder));
+        detours.retain(|folder| !path.starts_with(folder) && !holds(folder));
+        Ok(Some(found))
+    }
+
+    /// Like [`Self::find`], for a path that must lead to a file.
+    pub(crate) fn find_file(&self, path: &Path) -> Result<Option<Found>> {
+        Ok(self.find(path)?.filter(|found| found.file().is_some()))
+    }
+
+    /// The paths that exist and match `pattern`, sorted. A `*` matches within one name.
+    pub(crate) fn matching(&self, pattern: &Path) -> Result<Vec<PathBuf>> {
+        let mut paths = vec![PathBuf::new()];
+        for name in pattern {
+            let mut longer = Vec::new();
+            for path in paths {
+                if !name.as_bytes().contains(&b'*') {
+                    longer.push(path.join(name));
+                } else if let Some(folder) = self.find(&path)? {
+                    let children = self.children(&folder.path)?.into_keys();
+                    let children = children
+                        .filter(|child| wildcard::matches(name.as_bytes(), child.as_bytes()));
+                    longer.extend(children.map(|child| path.join(child)));
+                }
+            }
+            paths = longer;
+        }
+        let existing = paths.into_iter().map(|path| Ok(self.find(&path)?.map(|_| path)));
+        existing.filter_map(Result::transpose).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+    use crate::source::{host, project};
+
+    #[test]
+    fn links_resolve_inside_the_source_and_bin_is_usr_bin() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |path: &str| root.path().join(path);
+        for folder in ["bin", "usr/bin", "etc/alternatives", "opt/empty"] {
+            fs::create_dir_all(at(folder)).unwrap();
+        }
+        fs::write(at("bin/mawk"), "").unwrap();
+        symlink("/bin/mawk", at("usr/bin/mawk")).unwrap();
+        symlink("/etc/alternatives/awk", at("usr/bin/awk")).unwrap();
+        symlink("../../usr/bin/mawk", at("etc/alternatives/awk")).unwrap();
+        symlink("loop", at("etc/loop")).unwrap();
+        let source = host(root.path());
+
+        let found = source.find("/opt/empty/../../bin/awk".as_ref()).unwrap().unwrap();
+        assert_eq!(found.path, Path::new("/usr/bin/mawk"));
+        assert_eq!(found.file(), Some(at("bin/mawk").as_path()));
+        assert_eq!(found.links.len(), 2);
+        assert_eq!(found.detours, [Path::new("/opt/empty"), Path::new("/opt")]);
+        assert!(source.find("/etc/passwd".as_ref()).unwrap().is_none());
+        assert!(source.find("/etc/loop".as_ref()).is_err());
+    }
+
+    #[test]
+    fn a_link_may_not_leave_the_project() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("real"), "").unwrap();
+        symlink("real", folder.path().join("inside")).unwrap();
+        symlink("/etc/passwd", folder.path().join("outside")).unwrap();
+        let source = host("/".as_ref()).under(project(folder.path()));
+        assert!(source.find(&Path::new(PROJECT).join("inside")).unwrap().is_some());
+        assert!(source.find(&Path::new(PROJECT).join("outside")).is_err());
+    }
+}

@@ -1,0 +1,148 @@
+//! Closures in the store: made whole, held while they run, removed when free.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::objects::{fixed_time, seal};
+use super::{Session, Store, unique_name};
+use crate::closure::{Blob, Item, Listing};
+use crate::disk::{self, if_present};
+use crate::error::{IoContext, Result};
+use crate::hash::{Digest, Hash};
+use crate::lock::{LockFile, Pins};
+use crate::platform::Platform;
+
+/// A built closure. `gc` leaves it alone while this lives.
+#[derive(Debug)]
+pub struct Closure {
+    digest: Digest,
+    path: PathBuf,
+    _hold: File,
+}
+
+impl Closure {
+    /// Its name.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// The folder that is a cell's root.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// What it takes to build a closure again, when its project's lock has moved on.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) lock: String,
+    /// The folders that `project:` origins may lie in.
+    pub(crate) anchors: Vec<OsString>,
+}
+
+impl Record {
+    pub(crate) fn pins(&self) -> Option<Pins> {
+        let file = LockFile { path: PathBuf::new(), bytes: Some(self.lock.clone().into()) };
+        file.parse().ok()??.platforms.remove(&Platform::CURRENT)
+    }
+}
+
+impl Store {
+    /// The closure that a manifest and lock with this [key](crate::LockFiles::key) were checked
+    /// against, if it is here. This is all that a warm start asks of the store.
+    pub fn ready(&self, key: Hash) -> Option<Closure> {
+        let target = fs::read_link(self.path("ready", key)).ok()?;
+        let closure = self.closure(Digest(target.file_name()?.to_str()?.parse().ok()?)).ok()?;
+        closure.filter(|_| !self.may_have_lost_writes())
+    }
+
+    pub(crate) fn closure(&self, digest: Digest) -> Result<Option<Closure>> {
+        let path = self.path("closures", digest.0);
+        let hold = || {
+            let folder = File::open(&path)?;
+            folder.lock_shared()?;
+            // It may have been removed, and even built anew, while the lock was awaited.
+            Ok((folder.metadata()?.ino() == fs::metadata(&path)?.ino()).then_some(folder))
+        };
+        let hold = if_present(hold()).doing("open", &path)?.flatten();
+        Ok(hold.map(|hold| Closure { digest, path, _hold: hold }))
+    }
+
+    pub(super) fn closures(&self) -> Result<Vec<Digest>> {
+        Ok(self.hashes("closures")?.into_iter().map(Digest).collect())
+    }
+
+    pub(super) fn record(&self, digest: Digest) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.path("records", digest.0)).ok()?).ok()
+    }
+
+    fn lay_out(&self, folder: &Path, listing: &Listing) -> io::Result<()> {
+        fs::create_dir(folder)?;
+        let handle = File::open(folder)?;
+        // Left writable, so that `rm -r` works on a store; a cell sees it through a read-only mount.
+        handle.set_permissions(Permissions::from_mode(0o755))?;
+        let mut inner = Vec::new();
+        for (name, item) in &listing.0 {
+            match item {
+                Item::File(blob) => self.link_or_copy(blob, &folder.join(name))?,
+                Item::Link(target) => symlink(target, folder.join(name))?,
+                Item::Folder(listing) => inner.push((folder.join(name), listing)),
+                Item::Sealed(_) => return Err(io::Error::other("a tree's contents are unknown")),
+            }
+        }
+        drop(handle);
+        inner.into_par_iter().try_for_each(|(folder, listing)| self.lay_out(&folder, listing))?;
+        File::open(folder)?.set_modified(fixed_time())
+    }
+
+    fn link_or_copy(&self, blob: &Blob, at: &Path) -> io::Result<()> {
+        let object = self.object(blob);
+        // Link counts run out, and some file systems have no hard links at all.
+        fs::hard_link(&object, at).or_else(|_| {
+            let mut copy = File::create_new(at)?;
+            io::copy(&mut File::open(&object)?, &mut copy)?;
+            seal(&copy, blob.executable)
+        })
+    }
+}
+
+impl Session {
+    /// Builds the closure of `listing`, all of whose files are in the store.
+    pub(crate) fn put_closure(&self, listing: &Listing, record: &Record) -> Result<()> {
+        let hash = self.put_listing("listings", listing)?;
+        let record = serde_json::to_vec(record).expect("a record is plain data");
+        self.put(&self.store.path("records", hash), |scratch| fs::write(scratch, record))?;
+        self.put(&self.store.path("closures", hash), |scratch| self.store.lay_out(scratch, listing))
+    }
+
+    pub(crate) fn mark_ready(&self, key: Hash, digest: Digest) -> Result<()> {
+        let target = format!("../closures/{}", digest.0);
+        self.put(&self.store.path("ready", key), |scratch| symlink(target, scratch))
+    }
+
+    /// Takes a closure out of the store. A cell that runs in it keeps its files.
+    pub(super) fn withdraw(&self, digest: Digest) -> Result<()> {
+        let (path, aside) = (
+            self.store.path("closures", digest.0),
+            self.store.root.join("tmp").join(unique_name()),
+        );
+        fs::rename(&path, &aside).doing("remove", &path)?;
+        if claim(&aside)?.is_some() { disk::remove(&aside) } else { Ok(()) }
+    }
+}
+
+/// Locks a path against cells; `None` if one runs in it.
+pub(super) fn claim(path: &Path) -> Result<Option<File>> {
+    let file = File::open(path).doing("open", path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error).doing("lock", path),
+    }
+}

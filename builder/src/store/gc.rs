@@ -1,0 +1,174 @@
+//! Removes what nothing needs and what can be had again.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use serde::Serialize;
+
+use super::closures::claim;
+use super::objects::ObjectName;
+use super::{Sharing, Store, StoreError};
+use crate::build::Supply;
+use crate::closure::Listing;
+use crate::disk;
+use crate::error::Result;
+use crate::hash::{Digest, Hash};
+use crate::lock::{LockFile, Pins};
+
+/// What `gc` did, or would do.
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Collection {
+    /// The closures that go.
+    pub removed: Vec<Digest>,
+    /// The closures that stay.
+    pub kept: Vec<Kept>,
+    /// The size of the files that go.
+    pub freed_bytes: u64,
+}
+
+/// A closure that stays.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Kept {
+    /// Its name.
+    pub closure: Digest,
+    /// Why it stays.
+    #[serde(flatten)]
+    pub because: KeptBecause,
+}
+
+/// Why a closure stays.
+#[derive(Debug, Serialize)]
+#[serde(tag = "because", rename_all = "kebab-case")]
+pub enum KeptBecause {
+    /// A cell runs in it.
+    Running,
+    /// A known lock names it.
+    Locked {
+        /// That lock's path.
+        lock: String,
+    },
+    /// Its sources have changed or gone, and it was not named.
+    Irreplaceable,
+}
+
+/// The hashes of the files and listings that stay.
+#[derive(Default)]
+struct Live {
+    objects: HashSet<ObjectName>,
+    listings: BTreeSet<Hash>,
+}
+
+impl Live {
+    fn add(&mut self, pins: &Pins) {
+        self.objects
+            .extend(pins.entries.files().map(|(_, file)| (file.blob.hash, file.blob.executable)));
+        self.listings.extend(pins.entries.trees().map(|(_, tree)| tree.hash));
+    }
+}
+
+impl Store {
+    /// Collects garbage. Closures in `named` go even if they cannot be rebuilt.
+    pub fn collect(&self, named: &[Digest], dry_run: bool) -> Result<Collection> {
+        let session = self.session(Sharing::Alone)?;
+        let closures = self.closures()?;
+        if let Some(unknown) = named.iter().find(|digest| !closures.contains(digest)) {
+            return Err(StoreError::NoClosure(*unknown).into());
+        }
+        let (mut live, mut done) = (Live::default(), Collection::default());
+        let locked = self.known_locks(&mut live, dry_run)?;
+        for digest in closures {
+            let record = self.record(digest);
+            let pins = record.as_ref().and_then(super::Record::pins);
+            let can_rebuild = || {
+                record
+                    .iter()
+                    .zip(&pins)
+                    .any(|(record, pins)| Supply::of_record(record).has_all(pins))
+            };
+            let mut free = None;
+            let because = if let Some((_, lock)) = locked.iter().find(|(named, _)| *named == digest)
+            {
+                Some(KeptBecause::Locked { lock: lock.clone() })
+            } else if named.contains(&digest) || can_rebuild() {
+                free = claim(&self.path("closures", digest.0))?;
+                free.is_none().then_some(KeptBecause::Running)
+            } else {
+                Some(KeptBecause::Irreplaceable)
+            };
+            if let Some(because) = because {
+                live.listings.insert(digest.0);
+                pins.inspect(|pins| live.add(pins));
+                done.kept.push(Kept { closure: digest, because });
+            } else {
+                if !dry_run {
+                    // Only moved aside while it is claimed; the sweep deletes it.
+                    session.withdraw(digest)?;
+                }
+                done.removed.push(digest);
+            }
+            drop(free);
+        }
+        for hash in &live.listings {
+            let listings = [self.tree(*hash)?, self.listing(Digest(*hash))?];
+            let blobs = listings.iter().flatten().flat_map(Listing::blobs);
+            live.objects.extend(blobs.map(|blob| (blob.hash, blob.executable)));
+        }
+        for (path, _) in self
+            .objects()?
+            .iter()
+            .filter(|(_, claim)| !claim.is_some_and(|c| live.objects.contains(&c)))
+        {
+            done.freed_bytes += path.symlink_metadata().map_or(0, |metadata| metadata.size());
+            if !dry_run {
+                disk::remove(path)?;
+            }
+        }
+        if !dry_run {
+            self.sweep(&live)?;
+        }
+        Ok(done)
+    }
+
+    /// The closures that known locks name, with the locks' paths. Forgets locks that are gone.
+    fn known_locks(&self, live: &mut Live, dry_run: bool) -> Result<Vec<(Digest, String)>> {
+        let mut locked = Vec::new();
+        for link in disk::entries(&self.root.join("locks"))? {
+            let path = fs::read_link(&link).unwrap_or_default();
+            match LockFile::read(&path).and_then(|file| Ok(file.parse()?)) {
+                Ok(Some(lock)) => {
+                    for pins in lock.platforms.values() {
+                        live.add(pins);
+                        locked.push((pins.closure, path.display().to_string()));
+                    }
+                }
+                Ok(None) if dry_run => {}
+                Ok(None) => disk::remove(&link)?,
+                Err(error) => tracing::warn!("cannot tell what to keep for a lock: {error}"),
+            }
+        }
+        Ok(locked)
+    }
+
+    fn sweep(&self, live: &Live) -> Result<()> {
+        for folder in ["trees", "listings", "records"] {
+            for hash in
+                self.hashes(folder)?.into_iter().filter(|hash| !live.listings.contains(hash))
+            {
+                disk::remove(&self.path(folder, hash))?;
+            }
+        }
+        // A mark also stands for its lock's being known, which may no longer be so.
+        for mark in disk::entries(&self.root.join("ready"))? {
+            disk::remove(&mark)?;
+        }
+        for path in disk::entries(&self.root.join("tmp"))? {
+            if path.is_symlink() || claim(&path)?.is_some() {
+                disk::remove(&path)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! The store: files by content, and closures made of links to them.
+//!
+//! ```text
+//! v1                   empty; its name is the layout's version, and it is the store's lock
+//! objects/H/HASH[-x]   a file's contents, read-only; H is the first digit, -x the executable bit
+//! trees/HASH           what a data tree holds; never a program
+//! listings/HASH        what a closure holds
+//! closures/HASH/       a closure's root
+//! records/HASH         the lock that a closure was built from
+//! ready/KEY            link to the closure that a manifest and lock were checked against
+//! locks/HASH           link to a lock that `gc` must honour
+//! unsynced             link naming the boot in which the store was last written
+//! tmp/                 whatever is half made or half removed
+//! ```
+//!
+//! Everything is made under another name and renamed into place. Writers hold a shared lock on
+//! `v1`; `gc` and repair hold it alone. A running cell holds a shared lock on its closure's
+//! folder and on nothing else. Nothing is synced as it is written: see [`power_cut`].
+
+mod closures;
+mod gc;
+mod objects;
+mod power_cut;
+mod verify;
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use closures::Closure;
+pub(crate) use closures::Record;
+pub use gc::{Collection, Kept, KeptBecause};
+pub(crate) use objects::{Intake, Opened};
+pub use verify::{Damage, Fault, Verification};
+
+use crate::closure::Listing;
+use crate::disk::{self, if_present};
+use crate::error::{IoContext, Result};
+use crate::hash::{Digest, Hash};
+
+const LOCK: &str = "v1";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    #[error("the store has no closure {0}")]
+    NoClosure(Digest),
+    #[error("{} changed while it was being read", .0.display())]
+    Unsteady(PathBuf),
+}
+
+impl StoreError {
+    pub(crate) fn hint(&self) -> String {
+        match self {
+            Self::NoClosure(_) => "`toolcell gc --dry-run` lists the closures".into(),
+            Self::Unsteady(_) => "try again once nothing writes to it".into(),
+        }
+    }
+}
+
+/// A store's place on disk. It is made when it is first written to.
+#[derive(Debug, Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// The right to write to a store, which keeps `gc` out.
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub(crate) store: Store,
+    _lock: File,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    WithOtherWriters,
+    Alone,
+}
+
+impl Store {
+    /// The store in the folder `root`.
+    pub fn at(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    fn path(&self, folder: &str, hash: Hash) -> PathBuf {
+        self.root.join(format!("{folder}/{hash}"))
+    }
+
+    /// The hashes that name the entries of one of its folders.
+    fn hashes(&self, folder: &str) -> Result<Vec<Hash>> {
+        let entries = disk::entries(&self.root.join(folder))?;
+        Ok(entries.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect())
+    }
+
+    pub(crate) fn session(&self, sharing: Sharing) -> Result<Session> {
+        // Pinned files may be private to the user.
+        let make = |folder: &Path| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)
+        };
+        for folder in ["trees", "listings", "closures", "records", "ready", "locks", "tmp"] {
+            make(&self.root.join(folder))?;
+        }
+        (0..16).try_for_each(|digit| make(&self.root.join(format!("objects/{digit:x}"))))?;
+        if self.may_have_lost_writes() {
+            self.locked(Sharing::Alone)?.recover()?;
+        }
+        let session = self.locked(sharing)?;
+        session.mark_unsynced()?;
+        Ok(session)
+    }
+
+    fn locked(&self, sharing: Sharing) -> Result<Session> {
+        Ok(Session { store: self.clone(), _lock: lock_file(&self.root.join(LOCK), sharing)? })
+    }
+
+    /// The data tree with this hash. Closures are kept apart, or a lock could pass off another
+    /// closure's programs as data.
+    pub(crate) fn tree(&self, hash: Hash) -> Result<Option<Listing>> {
+        self.read_listing("trees", hash)
+    }
+
+    fn listing(&self, closure: Digest) -> Result<Option<Listing>> {
+        self.read_listing("listings", closure.0)
+    }
+
+    /// `None` unless the store has it whole.
+    fn read_listing(&self, folder: &str, hash: Hash) -> Result<Option<Listing>> {
+        let path = self.path(folder, hash);
+        let bytes = if_present(fs::read(&path)).doing("read", &path)?;
+        Ok(bytes.and_then(|bytes| Listing::decode(&bytes, hash)))
+    }
+}
+
+fn lock_file(path: &Path, sharing: Sharing) -> Result<File> {
+    let file =
+        File::options().read(true).append(true).create(true).open(path).doing("open", path)?;
+    match sharing {
+        Sharing::WithOtherWriters => file.lock_shared(),
+        Sharing::Alone => file.lock(),
+    }
+    .doing("lock", path)?;
+    Ok(file)
+}
+
+/// A name that no other writer picks, in whichever PID namespace it runs.
+fn unique_name() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    format!(".{:016x}", RandomState::new().hash_one(COUNT.fetch_add(1, Ordering::Relaxed)))
+}
+
+/// Something half made, which goes away unless it has been renamed.
+struct Scratch(PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // `gc` clears whatever this leaves.
+        let _ = disk::remove(&self.0);
+    }
+}
+
+impl Session {
+    fn scratch(&self) -> Scratch {
+        Scratch(self.store.root.join("tmp").join(unique_name()))
+    }
+
+    /// Waits until no other process works on the thing with this hash.
+    pub(crate) fn turn(&self, subject: Hash) -> Result<File> {
+        lock_file(&self.store.path("tmp", subject), Sharing::Alone)
+    }
+
+    fn put(&self, path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+        let scratch = self.scratch();
+        make(&scratch.0).and_then(|()| fs::rename(&scratch.0, path)).doing("write", path)
+    }
+
+    /// Keeps a data tree's listing, and returns its hash.
+    pub(crate) fn put_tree(&self, listing: &Listing) -> Result<Hash> {
+        self.put_listing("trees", listing)
+    }
+
+    fn put_listing(&self, folder: &str, listing: &Listing) -> Result<Hash> {
+        let hash = listing.hash();
+        let (path, bytes) = (self.store.path(folder, hash), listing.encode());
+        if fs::read(&path).ok().as_ref() != Some(&bytes) {
+            self.put(&path, |scratch| fs::write(scratch, bytes))?;
+        }
+        Ok(hash)
+    }
+
+    /// Tells `gc` about a lock.
+    pub(crate) fn register(&self, lock: &Path) -> Result<()> {
+        let link = self.store.path("locks", Hash::of(lock.as_os_str().as_bytes()));
+        if link.is_symlink() { Ok(()) } else { self.put(&link, |scratch| symlink(lock, scratch)) }
+    }
+}

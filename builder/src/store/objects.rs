@@ -1,0 +1,152 @@
+//! Files in the store: one per SHA-256 and executable bit.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::{Session, Store, StoreError, unique_name};
+use crate::closure::Blob;
+use crate::disk;
+use crate::error::{IoContext, Result};
+use crate::hash::Hash;
+
+/// Files up to this size are hashed in memory, so that one the store has is not written again.
+const SMALL: u64 = 1 << 20;
+
+/// Every stored file's time: 2 January 1980, since zip cannot record an earlier year.
+pub(super) fn fixed_time() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_hours(3653 * 24)
+}
+
+/// A hash and an executable bit.
+pub(super) type ObjectName = (Hash, bool);
+
+/// A source's file, opened.
+pub(crate) struct Opened<'a> {
+    pub(crate) file: File,
+    path: &'a Path,
+    size: u64,
+    executable: bool,
+}
+
+impl<'a> Opened<'a> {
+    pub(crate) fn open(path: &'a Path) -> Result<Self> {
+        let (file, metadata) = disk::open_exactly(path).doing("read", path)?;
+        // Only the owner's bit is the same under every umask.
+        let executable = metadata.permissions().mode() & 0o100 != 0;
+        Ok(Self { file, path, size: metadata.len(), executable })
+    }
+}
+
+/// What becomes of the files that are read.
+#[derive(Clone, Copy)]
+pub(crate) enum Intake<'a> {
+    Keep(&'a Session),
+    HashOnly,
+}
+
+impl Intake<'_> {
+    /// `executable` overrides the file's own bit.
+    pub(crate) fn take(self, mut source: Opened<'_>, executable: Option<bool>) -> Result<Blob> {
+        let executable = executable.unwrap_or(source.executable);
+        source.file.rewind().doing("read", source.path)?;
+        match self {
+            Self::HashOnly => {
+                let (hash, size) = Hash::of_stream(&source.file).doing("read", source.path)?;
+                Ok(Blob { hash, executable, size })
+            }
+            Self::Keep(session) if source.size <= SMALL => {
+                let mut bytes = Vec::with_capacity(usize::try_from(source.size).unwrap_or(0) + 1);
+                (&source.file)
+                    .take(2 * SMALL)
+                    .read_to_end(&mut bytes)
+                    .doing("read", source.path)?;
+                if bytes.len() as u64 != source.size {
+                    return Err(StoreError::Unsteady(source.path.into()).into());
+                }
+                session.put_bytes(&bytes, executable)
+            }
+            Self::Keep(session) => session.put_file(&source.file, executable),
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn object(&self, blob: &Blob) -> PathBuf {
+        let name = blob.hash.to_string();
+        let suffix = if blob.executable { "-x" } else { "" };
+        self.root.join(format!("objects/{}/{name}{suffix}", &name[..1]))
+    }
+
+    pub(crate) fn has(&self, blob: &Blob) -> bool {
+        self.object(blob).symlink_metadata().is_ok_and(|metadata| metadata.len() == blob.size)
+    }
+
+    /// Every entry of `objects`, with the hash and bit that its name claims.
+    pub(super) fn objects(&self) -> Result<Vec<(PathBuf, Option<ObjectName>)>> {
+        let mut all = Vec::new();
+        for folder in disk::entries(&self.root.join("objects"))? {
+            all.extend(disk::entries(&folder)?.into_iter().map(|path| {
+                let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+                let claim = name
+                    .trim_end_matches("-x")
+                    .parse()
+                    .ok()
+                    .map(|hash| (hash, name.ends_with("-x")));
+                (path, claim)
+            }));
+        }
+        Ok(all)
+    }
+}
+
+pub(super) fn seal(file: &File, executable: bool) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(if executable { 0o555 } else { 0o444 }))?;
+    file.set_modified(fixed_time())
+}
+
+impl Session {
+    pub(crate) fn put_bytes(&self, bytes: &[u8], executable: bool) -> Result<Blob> {
+        let blob = Blob { hash: Hash::of(bytes), executable, size: bytes.len() as u64 };
+        if !self.store.has(&blob) {
+            let path = self.store.object(&blob);
+            // Renames between folders wait for each other across the whole file system.
+            self.put_object(&path.with_file_name(unique_name()), |mut file| {
+                file.write_all(bytes).map(|()| blob)
+            })?;
+        }
+        Ok(blob)
+    }
+
+    /// Copies in the kernel, by reflink where it can, and hashes the copy: the source may change.
+    pub(super) fn put_file(&self, mut source: &File, executable: bool) -> Result<Blob> {
+        self.put_object(&self.store.root.join("tmp").join(unique_name()), |mut copy| {
+            io::copy(&mut source, &mut copy)?;
+            copy.rewind()?;
+            let (hash, size) = Hash::of_stream(copy)?;
+            Ok(Blob { hash, executable, size })
+        })
+    }
+
+    fn put_object(
+        &self,
+        scratch: &Path,
+        fill: impl FnOnce(&File) -> io::Result<Blob>,
+    ) -> Result<Blob> {
+        let put = || {
+            let file = File::create_new(scratch)?;
+            let blob = fill(&file)?;
+            seal(&file, blob.executable)?;
+            if self.store.has(&blob) {
+                fs::remove_file(scratch)?;
+            } else {
+                fs::rename(scratch, self.store.object(&blob))?;
+            }
+            Ok(blob)
+        };
+        let cleared = put().inspect_err(|_: &io::Error| drop(fs::remove_file(scratch)));
+        cleared.doing("write to the store at", &self.store.root)
+    }
+}

@@ -1,0 +1,48 @@
+use serde_json::json;
+use toolcell_builder::{Pinned, Update};
+
+use crate::failure::{Cause, Failure};
+use crate::output::Format;
+use crate::project::{Choice, Locking};
+
+/// Pin every file that the manifest needs
+///
+/// Pins that the lock has already stay as they are, unless `--update` is given.
+#[derive(Debug, clap::Args)]
+pub(super) struct Lock {
+    /// Only compare the lock with the manifest; exit 1 if they disagree
+    #[arg(long, conflicts_with_all = ["update", "locked"])]
+    check: bool,
+    /// Pin these entries afresh, or all of them
+    #[arg(long, value_name = "TOOL", num_args = 0.., conflicts_with = "locked")]
+    update: Option<Vec<String>>,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Lock {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let project = choice.open()?;
+        let update = match &self.update {
+            None => self.locking.update(),
+            Some(keys) if keys.is_empty() => Update::All,
+            Some(keys) => Update::Only(
+                keys.iter()
+                    .map(|key| project.manifest.request_named(key))
+                    .collect::<Result<_, _>>()?,
+            ),
+        };
+        let pinned = match self.check.then(|| Pinned::check(&project.manifest)) {
+            None => project.lock(&project.builder()?, &update)?,
+            Some(Err(error)) if error.is_lock_mismatch() => {
+                let report = json!({ "lock": project.manifest.lock_path().display().to_string(), "problem": error.to_string() });
+                self.format.report(&report, Vec::<String>::new)?;
+                return Err(Failure::from(error).because(Cause::Finding));
+            }
+            Some(checked) => checked?,
+        };
+        super::report_lock(&project, &pinned, self.format)
+    }
+}

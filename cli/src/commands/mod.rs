@@ -1,0 +1,102 @@
+//! A file per command. Each command's doc comment is its help.
+
+mod add;
+mod build;
+mod gc;
+mod init;
+mod lock;
+mod ls;
+mod remove;
+mod run;
+mod trust;
+mod verify;
+mod why;
+
+use clap::{Parser, Subcommand};
+use serde_json::json;
+use toolcell_builder::{PartKind, Pinned};
+
+use crate::failure::{Exit, Failure, near};
+use crate::output::{self, Format, count};
+use crate::project::{Choice, Project};
+
+/// Runs an agent's commands in a sandbox that holds only the programs you list
+#[derive(Debug, Parser)]
+#[command(
+    name = "toolcell",
+    version,
+    after_help = "To begin:\n  toolcell init bash ls cat\n  toolcell run -- bash -c 'ls /usr/bin'"
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Project")]
+    choice: Choice,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Init(init::Init),
+    Add(add::Add),
+    Remove(remove::Remove),
+    Lock(lock::Lock),
+    Build(build::Build),
+    Run(run::Run),
+    Ls(ls::Ls),
+    Why(why::Why),
+    Trust(trust::Trust),
+    Verify(verify::Verify),
+    Gc(gc::Gc),
+}
+
+impl Cli {
+    pub(crate) fn execute(self) -> Exit {
+        let choice = &self.choice;
+        let done = match self.command {
+            Command::Run(run) => return run.execute(choice),
+            Command::Init(init) => init.execute(choice),
+            Command::Add(add) => add.execute(choice),
+            Command::Remove(remove) => remove.execute(choice),
+            Command::Lock(lock) => lock.execute(choice),
+            Command::Build(build) => build.execute(choice),
+            Command::Ls(ls) => ls.execute(choice),
+            Command::Why(why) => why.execute(choice),
+            Command::Trust(trust) => trust.execute(choice),
+            Command::Verify(verify) => verify.execute(choice),
+            Command::Gc(gc) => gc.execute(choice),
+        };
+        done.inspect_err(Failure::show).map_or_else(|failure| failure.exit(), |()| Exit::SUCCESS)
+    }
+}
+
+/// Shows help, or what is wrong with the command line.
+pub(crate) fn wrong_usage(error: &clap::Error) -> Exit {
+    if !error.use_stderr() {
+        return error.print().map_or(Exit::FAILED, |()| Exit::SUCCESS);
+    }
+    output::say(error.render().to_string().lines());
+    // For `run`, a 2 would pass for the command's own.
+    let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches();
+    if lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
+        Exit::NOT_STARTED
+    } else {
+        Exit::WRONG_USAGE
+    }
+}
+
+/// Tells what a command that locks has come to.
+fn report_lock(project: &Project, pinned: &Pinned, format: Format) -> Result<(), Failure> {
+    let (contents, lock) = (pinned.contents(), project.manifest.lock_path());
+    let number = |kind| contents.parts.iter().filter(|part| part.kind == kind).count();
+    output::say([format!(
+        "{} {}: {}, {}, {}, {}",
+        if pinned.is_changed() { "wrote" } else { "up to date:" },
+        near(&lock),
+        count(contents.tools.len(), "tool"),
+        count(number(PartKind::Program), "program"),
+        count(number(PartKind::Library), "library"),
+        output::size(contents.parts.iter().map(|part| part.size).sum()),
+    )]);
+    let report = json!({ "lock": lock.display().to_string(), "changed": pinned.is_changed(), "closure": pinned.digest() });
+    format.report(&report, Vec::<String>::new)
+}

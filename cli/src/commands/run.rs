@@ -1,0 +1,97 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde_json::json;
+use toolcell_builder::{Digest, WorkspaceMode};
+use toolcell_executor::{Outcome, Plan};
+
+use crate::failure::{Exit, Failure};
+use crate::output::Format;
+use crate::project::{Choice, Locking};
+use crate::status::{Status, StatusFile};
+use crate::trust::Check;
+
+/// Run a command in the cell, locking and building first if need be
+///
+/// Exits as the command did, or with 128+N for signal N; with 125 if toolcell fails or refuses to
+/// start, 126 if policy refuses the command, and 127 if it is not in the toolset.
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("json", |json| json.requires("dry_run")))]
+pub(super) struct Run {
+    /// Print the steps that would make the cell, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write how the run ended to this file, as JSON
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    status_file: Option<PathBuf>,
+    /// Skip the trust check this once and record nothing: for reviewed revisions in CI
+    #[arg(long)]
+    trust: bool,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    format: Format,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    argv: Vec<OsString>,
+}
+
+impl Run {
+    pub(super) fn execute(self, choice: &Choice) -> Exit {
+        let file = match self.status_file.as_deref().map(StatusFile::create).transpose() {
+            Ok(file) => file,
+            Err(failure) => {
+                failure.show();
+                return failure.exit_of_run();
+            }
+        };
+        let mut closure = None;
+        let result = self.start(choice, file.as_ref(), &mut closure).inspect_err(Failure::show);
+        let status = Status::new(&result, closure);
+        match file.map(|file| file.write(&status)) {
+            Some(Err(failure)) => {
+                failure.show();
+                failure.exit_of_run()
+            }
+            _ => status.exit(),
+        }
+    }
+
+    fn start(
+        self,
+        choice: &Choice,
+        status_file: Option<&StatusFile>,
+        digest: &mut Option<Digest>,
+    ) -> Result<Outcome, Failure> {
+        let project = choice.open()?;
+        if project.manifest.policy().workspace.mode != WorkspaceMode::None {
+            project.site.workspace.refuse_if_too_wide()?;
+        }
+        // A dry run runs nothing, and is a way to see what one would be trusting.
+        let check = if self.trust || self.dry_run { Check::Skipped } else { Check::Required };
+        let closure = project.trusted_closure(&self.locking.update(), check)?;
+        *digest = Some(closure.digest());
+        let mut spec = project.spec(&closure, self.argv)?;
+        spec.protected.extend(status_file.map(|file| file.path.clone()));
+        let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+        if self.dry_run {
+            let (steps, gaps): (_, Vec<_>) =
+                (plan.describe(), plan.gaps().iter().map(ToString::to_string).collect());
+            let lines = || {
+                steps
+                    .iter()
+                    .cloned()
+                    .chain(gaps.iter().map(|gap| format!("not enforced here: {gap}")))
+            };
+            self.format.report(
+                &json!({ "closure": closure.digest(), "steps": steps, "gaps": gaps }),
+                lines,
+            )?;
+            return Ok(Outcome::Exited(0));
+        }
+        for gap in plan.gaps() {
+            project.site.dirs.warn_once(&gap.to_string());
+        }
+        plan.run().map_err(|error| project.explain(error, &spec))
+    }
+}

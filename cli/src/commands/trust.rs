@@ -1,0 +1,39 @@
+use serde_json::json;
+
+use crate::failure::Failure;
+use crate::output::{self, Format};
+use crate::project::{Choice, Locking};
+use crate::trust::Review;
+
+/// Show what the manifest grants beyond what you have trusted, and record your agreement
+///
+/// Without `--yes` it asks on a terminal, and elsewhere exits 1 if there is anything to agree to.
+#[derive(Debug, clap::Args)]
+pub(super) struct Trust {
+    /// Agree without being asked
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Trust {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let project = choice.open()?;
+        let builder = project.builder()?;
+        let pinned = project.lock(&builder, &self.locking.update())?;
+        let review = Review::new(&project, Some(&pinned))?;
+        let agreed = if self.yes { Ok(()) } else { review.ask_if_wider() };
+        if agreed.is_ok() {
+            project.ledger().accept(&project, &pinned)?;
+            let newly =
+                if review.widening.is_empty() { "was trusted already" } else { "is trusted now" };
+            output::say([format!("the toolset `{}` {newly}", project.name())]);
+        }
+        let report = json!({ "trusted": agreed.is_ok(), "added": review.widening.added, "removed": review.widening.removed });
+        self.format.report(&report, || if self.yes { review.lines() } else { Vec::new() })?;
+        agreed
+    }
+}

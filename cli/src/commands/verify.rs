@@ -1,0 +1,62 @@
+use toolcell_builder::{Damage, Fault, Pinned};
+
+use crate::dirs::Dirs;
+use crate::failure::{Cause, Failure};
+use crate::output::{self, Format, count};
+use crate::project::Choice;
+
+/// Hash the whole store, and find every changed, missing or added file
+///
+/// With `-m`, that manifest's lock is checked too. Exits 1 if damage remains.
+#[derive(Debug, clap::Args)]
+pub(super) struct Verify {
+    /// Build damaged closures again; remove those whose sources are gone
+    #[arg(long)]
+    repair: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Verify {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let project = (choice.manifest.is_some() || choice.workspace.is_some())
+            .then(|| choice.open())
+            .transpose()?;
+        let found = Dirs::find()?.store().verify(self.repair)?;
+        self.format.report(&found, || found.damage.iter().map(line))?;
+        output::say([format!(
+            "checked {} and {}",
+            count(found.closures, "closure"),
+            count(found.files, "file")
+        )]);
+        let left = found.damage.iter().filter(|damage| !damage.repaired).count();
+        if left > 0 {
+            let hint = if self.repair {
+                "their sources have changed too; `toolcell lock --update` pins what is there now"
+            } else {
+                "run `toolcell verify --repair`"
+            };
+            return Err(Failure::new(
+                Cause::Finding,
+                format!("the store has {}", count(left, "damaged path")),
+            )
+            .hint(hint));
+        }
+        let checked = project.map(|project| Pinned::check(&project.manifest)).transpose();
+        checked.map(drop).map_err(|error| Failure::from(error).because(Cause::Finding))
+    }
+}
+
+fn line(damage: &Damage) -> String {
+    let fault = match damage.fault {
+        Fault::Changed => "changed",
+        Fault::Missing => "missing",
+        Fault::Added => "added",
+    };
+    let place = damage.closure.map_or("the store".into(), |closure| closure.to_string());
+    format!(
+        "{fault:8}{} in {place}{}",
+        damage.path.display(),
+        if damage.repaired { " (repaired)" } else { "" }
+    )
+}

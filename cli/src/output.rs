@@ -1,0 +1,122 @@
+//! Writing to the user. Names and values come from manifests, locks and files that an agent may
+//! have written, so no line reaches a terminal without passing through [`printable`].
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::failure::Failure;
+
+/// Whether a terminal would obey or hide `c` rather than show it.
+fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of text, with escapes for what is not.
+pub(crate) fn printable(text: impl Display) -> String {
+    let mut line = String::new();
+    for c in text.to_string().chars() {
+        if is_unprintable(c) { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}
+
+fn joined(lines: impl IntoIterator<Item = impl Display>) -> String {
+    lines.into_iter().fold(String::new(), |all, line| all + &printable(line) + "\n")
+}
+
+/// Writes to standard error, which has nowhere to report its own failure.
+pub(crate) fn say(lines: impl IntoIterator<Item = impl Display>) {
+    let _ = io::stderr().write_all(joined(lines).as_bytes());
+}
+
+/// Writes a result to standard output.
+pub(crate) fn print(lines: impl IntoIterator<Item = impl Display>) -> Result<(), Failure> {
+    print_bytes(joined(lines).as_bytes())
+}
+
+pub(crate) fn print_bytes(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        // `head` has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(Failure::io("write to", "standard output")),
+    }
+}
+
+/// JSON that is safe on a terminal too: the encoder leaves some controls unescaped.
+pub(crate) fn json(value: &impl Serialize) -> String {
+    let plain = serde_json::to_string_pretty(value).expect("reports are plain data");
+    let mut text = String::with_capacity(plain.len() + 1);
+    for c in plain.chars() {
+        if c != '\n' && is_unprintable(c) {
+            let _ = write!(text, "\\u{:04x}", u32::from(c));
+        } else {
+            text.push(c);
+        }
+    }
+    text + "\n"
+}
+
+/// The flag of every command that reports.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Format {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Format {
+    pub(crate) fn report<Lines: IntoIterator<Item: Display>>(
+        self,
+        value: &impl Serialize,
+        lines: impl FnOnce() -> Lines,
+    ) -> Result<(), Failure> {
+        if self.json { print_bytes(json(value).as_bytes()) } else { print(lines()) }
+    }
+}
+
+/// A size in the largest unit that it fills.
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    match units.into_iter().find(|(_, unit)| bytes >= *unit) {
+        Some((name, unit)) => format!("{}.{} {name}", bytes / unit, bytes % unit * 10 / unit),
+        None => format!("{bytes} B"),
+    }
+}
+
+/// `1 tool`, `2 tools`, `2 libraries`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if number == 1 => format!("1 {noun}"),
+        Some(stem) => format!("{number} {stem}ies"),
+        None => format!("{number} {noun}s"),
+    }
+}
+
+/// Rows with their columns aligned.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(printable)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_shown_and_not_obeyed() {
+        let hostile = "a\u{1b}[2J\n\u{9b}\u{202e}ü";
+        assert_eq!(printable(hostile), r"a\u{1b}[2J\n\u{9b}\u{202e}ü");
+        assert_eq!(json(&hostile), "\"a\\u001b[2J\\n\\u009b\\u202eü\"\n");
+    }
+}

@@ -1,0 +1,100 @@
+//! `--status-file`: how a run ended, told apart from what its command's exit code happens to be.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::OFlag;
+use serde::Serialize;
+use toolcell_builder::Digest;
+use toolcell_executor::Outcome;
+
+use crate::failure::{Cause, Exit, Failure};
+use crate::output;
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Ending {
+    Exited,
+    Signaled,
+    TimedOut,
+    NotInToolset,
+    Refused,
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Status {
+    outcome: Ending,
+    code: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signal: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    closure: Option<Digest>,
+}
+
+impl Status {
+    pub(crate) fn new(result: &Result<Outcome, Failure>, closure: Option<Digest>) -> Self {
+        let (outcome, Exit(code), signal) = match result {
+            Ok(Outcome::Exited(code)) => (Ending::Exited, Exit(*code), None),
+            Ok(Outcome::Signaled(signal)) => (
+                Ending::Signaled,
+                Exit(u8::try_from(128 + signal).unwrap_or(u8::MAX)),
+                Some(*signal),
+            ),
+            Ok(Outcome::TimedOut) => (Ending::TimedOut, Exit::TIME_LIMIT, None),
+            Err(failure) => {
+                let ending = match failure.cause {
+                    Cause::NotInToolset => Ending::NotInToolset,
+                    Cause::Finding | Cause::Policy => Ending::Refused,
+                    Cause::Fault | Cause::Usage => Ending::Failed,
+                };
+                (ending, failure.exit_of_run(), None)
+            }
+        };
+        let message = result.as_ref().err().map(|failure| failure.message.clone());
+        Self { outcome, code, signal, message, closure }
+    }
+
+    pub(crate) fn exit(&self) -> Exit {
+        Exit(self.code)
+    }
+}
+
+/// Opened before the cell starts, so that the cell cannot redirect it.
+pub(crate) struct StatusFile {
+    file: File,
+    /// Its real path, which the cell must not write to.
+    pub(crate) path: PathBuf,
+}
+
+impl StatusFile {
+    pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
+        // An earlier run may have left a link here. `/dev/stderr` and `/dev/fd/3` are links too.
+        let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
+        let flags = if is_stream {
+            OFlag::O_APPEND
+        } else {
+            OFlag::O_NOFOLLOW | OFlag::O_TRUNC | OFlag::O_NONBLOCK
+        };
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .custom_flags(flags.bits())
+            .open(path)
+            .map_err(|error| {
+            Failure::io("write the status file", path)(error)
+                .hint("name a file that is not a link, in a folder that exists")
+        })?;
+        Ok(Self { file, path: fs::canonicalize(path).unwrap_or_else(|_| path.into()) })
+    }
+
+    pub(crate) fn write(mut self, status: &Status) -> Result<(), Failure> {
+        self.file
+            .write_all(output::json(status).as_bytes())
+            .map_err(Failure::io("write the status file", &self.path))
+    }
+}

@@ -1,0 +1,52 @@
+//! Nothing runs under a manifest until the user has seen what it grants.
+
+mod ledger;
+mod review;
+
+use toolcell_builder::{Closure, LockFiles, Update};
+
+pub(crate) use ledger::Ledger;
+pub(crate) use review::{Review, can_ask};
+
+use crate::failure::Failure;
+use crate::project::Project;
+
+/// Whether to check the grants.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Check {
+    Required,
+    /// For this command only: nothing is recorded.
+    Skipped,
+}
+
+impl Project {
+    /// The closure that a command may run in: locked, trusted and built.
+    pub(crate) fn trusted_closure(
+        &self,
+        update: &Update,
+        check: Check,
+    ) -> Result<Closure, Failure> {
+        let (ledger, grants) = (self.ledger(), self.grants());
+        let key = LockFiles::read(&self.manifest)?.key(&self.manifest);
+        if (check == Check::Skipped || ledger.is_current(&grants, key))
+            && let Some(closure) = self.site.dirs.store().ready(key)
+        {
+            return Ok(closure);
+        }
+        if check == Check::Required && !can_ask() {
+            // Refused before anything is read or written on the manifest's say-so.
+            Review::new(self, None)?.refuse_if_wider()?;
+        }
+        let builder = self.builder()?;
+        if check == Check::Skipped {
+            let pinned = builder.pin(&self.manifest, update)?;
+            builder.save(&pinned, None)?;
+            return Ok(builder.build(&self.manifest, &pinned)?);
+        }
+        let pinned = self.lock(&builder, update)?;
+        Review::new(self, Some(&pinned))?.ask_if_wider()?;
+        // A narrower manifest is recorded too, so that going back needs the user again.
+        ledger.accept(self, &pinned)?;
+        Ok(builder.build(&self.manifest, &pinned)?)
+    }
+}

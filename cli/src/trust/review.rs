@@ -1,0 +1,111 @@
+//! Shows the user what is not trusted yet, and asks.
+
+use std::io::{self, IsTerminal, Write};
+
+use toolcell_builder::{Contents, Grant, Pinned, Widening};
+
+use crate::failure::{Cause, Failure};
+use crate::output::{self, count};
+use crate::project::Project;
+
+pub(crate) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// How a project's grants go beyond the trusted ones.
+pub(crate) struct Review<'a> {
+    project: &'a Project,
+    contents: Option<Contents>,
+    is_first: bool,
+    pub(crate) widening: Widening,
+}
+
+impl<'a> Review<'a> {
+    /// Without `pinned`, only the manifest is reviewed.
+    pub(crate) fn new(project: &'a Project, pinned: Option<&Pinned>) -> Result<Self, Failure> {
+        let trusted = project.ledger().trusted()?;
+        let grants = project.grants().with(&pinned.map(Pinned::grants).unwrap_or_default());
+        let is_first = trusted.iter().next().is_none();
+        Ok(Self {
+            project,
+            contents: pinned.map(Pinned::contents),
+            is_first,
+            widening: grants.beyond(&trusted),
+        })
+    }
+
+    pub(crate) fn heading(&self) -> String {
+        let name = self.project.name();
+        if self.is_first {
+            format!("the toolset `{name}` is not trusted yet; it grants:")
+        } else {
+            format!("the toolset `{name}` has changed since it was trusted; it now also grants:")
+        }
+    }
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let (mut lines, mut told, mut pins) = (Vec::new(), Vec::new(), 0);
+        for grant in &self.widening.added {
+            match (grant, self.program_of(grant)) {
+                (_, Some((names, origin))) => {
+                    lines.push(format!("  + {grant}: {origin}"));
+                    told.extend(names);
+                }
+                (Grant::Program { name, .. }, _) if told.contains(name) => {}
+                // In a first review they would bury what matters; later, each is news.
+                (Grant::Pin { .. }, _) if self.is_first => pins += 1,
+                _ => lines.push(format!("  + {grant}")),
+            }
+        }
+        if pins > 0 {
+            let list = self.project.command("ls --all");
+            lines.push(format!(
+                "  + {} of libraries, data and links, which {list} lists",
+                count(pins, "pin")
+            ));
+        }
+        lines.extend(
+            self.widening
+                .removed
+                .iter()
+                .map(|grant| format!("  - {grant}, which hid what lies beneath")),
+        );
+        lines
+    }
+
+    /// For a tool: its name and path, and the origin that the lock gives it.
+    fn program_of(&self, grant: &Grant) -> Option<([String; 2], &str)> {
+        let (Grant::Entry { entry, .. }, Some(contents)) = (grant, &self.contents) else {
+            return None;
+        };
+        let (name, path) = contents.tools.get_key_value(entry.as_tool()?)?;
+        let origin = contents.parts.iter().find(|part| part.path == *path)?.origin.as_deref()?;
+        Some(([name.to_string(), path.to_string()], origin))
+    }
+
+    pub(crate) fn refuse_if_wider(&self) -> Result<(), Failure> {
+        if self.widening.is_empty() {
+            return Ok(());
+        }
+        let hint = format!("if you agree, run {}", self.project.command("trust --yes"));
+        Err(Failure::new(Cause::Finding, self.heading()).details(self.lines()).hint(hint))
+    }
+
+    /// Succeeds if there is nothing to ask, or the user says yes.
+    pub(crate) fn ask_if_wider(&self) -> Result<(), Failure> {
+        if self.widening.is_empty() || !can_ask() {
+            return self.refuse_if_wider();
+        }
+        output::say([self.heading()].into_iter().chain(self.lines()));
+        let mut answer = String::new();
+        let asked = io::stderr()
+            .write_all(b"Trust it? [y/N] ")
+            .and_then(|()| io::stdin().read_line(&mut answer));
+        asked.map_err(Failure::io("read from", "the terminal"))?;
+        if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+            return Ok(());
+        }
+        let hint = format!("to be asked again, run {}", self.project.command("trust"));
+        Err(Failure::new(Cause::Finding, "not trusted, so nothing has run").hint(hint))
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds a workspace's git folders by reading files. An agent may have written any of them.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::git_config::GitConfig;
+use super::small_text;
+
+/// Submodules, and the folders of their names, nest no deeper.
+const DEEPEST_MODULE: usize = 12;
+
+pub(crate) struct Repository {
+    /// The real folder that holds its objects, hooks and config.
+    pub(crate) common: PathBuf,
+}
+
+/// The real path that the one-line file `file` names after `prefix`.
+fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = small_text(file)?;
+    let path = OsStr::from_bytes(text.strip_prefix(prefix.as_bytes())?.trim_ascii_end());
+    fs::canonicalize(file.parent()?.join(path)).ok()
+}
+
+fn folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+}
+
+/// The work tree that a submodule's git folder names.
+fn work_tree(git_folder: &Path, config: &GitConfig) -> Option<PathBuf> {
+    fs::canonicalize(git_folder.join(config.all("core.worktree").last()?)).ok()
+}
+
+impl Repository {
+    /// `None` unless the workspace has a `.git` folder, or a `.git` file whose target points
+    /// back at it: the file alone could claim any repository of the user's.
+    pub(super) fn of(workspace: &Path) -> Option<Self> {
+        let dot_git = workspace.join(".git");
+        let kind = dot_git.symlink_metadata().ok()?.file_type();
+        if !kind.is_file() {
+            return kind.is_dir().then_some(Self { common: dot_git });
+        }
+        let own = pointer(&dot_git, "gitdir: ")?;
+        if let Some(common) = pointer(&own.join("commondir"), "") {
+            let agrees = own.parent()? == common.join("worktrees")
+                && pointer(&own.join("gitdir"), "")? == dot_git;
+            return agrees.then_some(Self { common });
+        }
+        (work_tree(&own, &GitConfig::read(&own.join("config")))? == workspace)
+            .then_some(Self { common: own })
+    }
+
+    /// The paths whose contents make the host's git run something.
+    pub(super) fn sensitive(&self, workspace: &Path) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        collect(&self.common, Some(workspace), 0, &mut paths);
+        paths
+    }
+}
+
+fn collect(git_folder: &Path, workspace: Option<&Path>, depth: usize, paths: &mut Vec<PathBuf>) {
+    let config = GitConfig::read(&git_folder.join("config"));
+    paths.extend(
+        ["hooks", "config", "config.worktree", "commondir"].map(|name| git_folder.join(name)),
+    );
+    // A hook is often a link to a script of the work tree.
+    let hooks = fs::read_dir(git_folder.join("hooks")).into_iter().flatten().flatten();
+    let links = hooks.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink()));
+    paths.extend(links.map(|hook| hook.path()));
+    paths.extend(
+        config.all("include.path").filter_map(|path| fs::canonicalize(git_folder.join(path)).ok()),
+    );
+    if let Some(tree) = workspace.map(Path::to_owned).or_else(|| work_tree(git_folder, &config)) {
+        paths.extend(
+            config.all("core.hookspath").filter_map(|path| fs::canonicalize(tree.join(path)).ok()),
+        );
+        paths.extend(Some(tree.join(".git")).filter(|dot_git| dot_git != git_folder));
+    }
+    for worktree in folders_in(&git_folder.join("worktrees")) {
+        paths.extend(["commondir", "gitdir", "config.worktree"].map(|name| worktree.join(name)));
+        paths.extend(pointer(&worktree.join("gitdir"), ""));
+        modules(&worktree.join("modules"), depth, paths);
+    }
+    modules(&git_folder.join("modules"), depth, paths);
+}
+
+/// A submodule's name may hold slashes, so its git folder lies at any depth.
+fn modules(folder: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
+    for inner in folders_in(folder).take_while(|_| depth < DEEPEST_MODULE) {
+        if inner.join("config").is_file() {
+            collect(&inner, None, depth + 1, paths);
+        } else {
+            modules(&inner, depth + 1, paths);
+        }
+    }
+}
