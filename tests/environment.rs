@@ -1,0 +1,83 @@
+//! `[env]`, and what every cell starts with.
+
+use std::collections::BTreeMap;
+
+use crate::support::{Launch, Project};
+
+/// The environment of a cell with the given `[env]`, when its caller has `variables`.
+fn environment(table: &str, variables: &[(&str, &str)]) -> BTreeMap<String, String> {
+    let project = Project::new();
+    project.declare("env", &format!("[env]\n{table}"));
+    let outcome = project.command("run --trust -- env").envs(variables.iter().copied()).outcome();
+    let text = outcome.succeeds().text();
+    let pairs = text.lines().map(|line| line.split_once('=').unwrap());
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+#[test]
+fn by_default_it_has_five_variables() {
+    let found = environment("", &[("TERM", "vt100"), ("LANG", "de_DE"), ("API_TOKEN", "secret")]);
+    let expected = [
+        ("HOME", "/home/cell"),
+        ("LANG", "C.UTF-8"),
+        ("PATH", "/opt/toolcell/bin"),
+        ("TERM", "vt100"),
+        ("USER", "cell"),
+    ];
+    assert_eq!(found, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+}
+
+#[test]
+fn pass_takes_names_and_patterns() {
+    let caller = [("CI", "1"), ("CIRCLE", "2"), ("LC_TIME", "3"), ("MY_LC_TIME", "4")];
+    let found = environment("pass = ['CI', 'LC_*', 'UNSET']", &caller);
+    assert_eq!(found["CI"], "1");
+    assert_eq!(found["LC_TIME"], "3");
+    for name in ["CIRCLE", "MY_LC_TIME", "UNSET"] {
+        assert!(!found.contains_key(name), "{found:?}");
+    }
+}
+
+#[test]
+fn set_beats_pass_and_the_defaults() {
+    let found = environment("pass = ['A']\nset = { A = 'x=$y', LANG = 'C' }", &[("A", "caller's")]);
+    assert_eq!(found["A"], "x=$y");
+    assert_eq!(found["LANG"], "C");
+}
+
+#[test]
+fn etc_describes_the_cells_user_and_not_the_hosts() {
+    let project = Project::with_tools("id cat");
+    project.cell(["id", "-u"]).succeeds().prints("1000\n");
+    project.cell(["id", "-un"]).succeeds().prints("cell\n");
+    project.cell(["cat", "/etc/passwd"]).succeeds().shows("/home/cell").omits("daemon");
+    project.cell(["cat", "/etc/hosts"]).succeeds().shows("localhost");
+}
+
+#[test]
+fn dev_is_minimal_and_works() {
+    let project = Project::with_tools("bash head wc");
+    let script = "for d in zero urandom null; do head -c 8 /dev/$d | wc -c; done; wc -c < <(echo)";
+    project.bash(script).succeeds().prints("8\n8\n0\n1\n");
+    project
+        .bash("for d in /dev/*; do [[ -b $d ]] && echo $d; done; echo /dev/kms[g]")
+        .prints("/dev/kms[g]\n");
+}
+
+#[test]
+fn scratch_space_starts_empty_every_time() {
+    let project = Project::with_tools("bash ls");
+    let script = "for d in /tmp /dev/shm ~; do ls -A $d; : > $d/left || exit; done";
+    project.bash(script).succeeds().prints("");
+    project.bash(script).succeeds().prints("");
+}
+
+#[test]
+fn every_namespace_is_its_own() {
+    let project = Project::with_tools("readlink");
+    for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
+        let link = format!("/proc/self/ns/{kind}");
+        let host = std::fs::read_link(&link).unwrap();
+        project.cell(["readlink", &link]).succeeds().shows(kind).omits(host.to_str().unwrap());
+    }
+}

@@ -1,0 +1,200 @@
+//! The lock: what changes it, what does not, and what it may not claim.
+
+use crate::digest::sha256;
+use crate::support::Project;
+
+const LOCK: &str = "toolcell.lock";
+const SCRIPTS: &str = "one = 'path:one'\ntwo = 'path:two'";
+
+fn write_scripts(project: &Project, version: &str) {
+    for name in ["one", "two"] {
+        project.write_executable(name, &format!("#!/bin/bash\nprintf {version}\n"));
+    }
+}
+
+/// A project locked when its scripts printed `old`. They now print `new`.
+fn outdated() -> Project {
+    let project = Project::new();
+    write_scripts(&project, "old");
+    project.declare("bash", SCRIPTS);
+    project.digest();
+    write_scripts(&project, "new");
+    project
+}
+
+#[test]
+fn it_names_the_closure_and_its_contents_and_not_the_checkout() {
+    let project = outdated();
+    let lock = project.read(LOCK);
+    for phrase in ["version = ", &project.digest(), "bash", "libc.so.6", "ld-linux", "path:one"] {
+        assert!(lock.contains(phrase), "no {phrase:?} in\n{lock}");
+    }
+    assert!(!lock.contains(&project.outside("")), "{lock}");
+}
+
+#[test]
+fn check_compares_and_writes_nothing() {
+    let project = Project::with_tools("cat");
+    project.toolcell("lock --check").exits(1);
+    assert!(!project.has(LOCK));
+
+    project.toolcell("lock").succeeds();
+    project.toolcell("lock --check").succeeds();
+    let before = project.read(LOCK);
+    for tools in ["cat ls", ""] {
+        project.declare(tools, "");
+        project.toolcell("lock --check").exits(1);
+    }
+    assert_eq!(project.read(LOCK), before);
+}
+
+#[test]
+fn locked_forbids_writing_it() {
+    let project = Project::with_tools("true");
+    project.toolcell("build --locked").exits(3).says("toolcell lock");
+    assert!(!project.has(LOCK));
+
+    project.toolcell("lock").succeeds();
+    let before = project.read(LOCK);
+    project.declare("true cat", "");
+    project.toolcell("run --trust --locked -- true").exits(125).says("toolcell lock");
+    assert_eq!(project.read(LOCK), before);
+}
+
+#[test]
+fn it_rebuilds_its_closure_in_an_empty_store() {
+    let project = Project::with_tools("bash jq");
+    let digest = project.digest();
+    project.remove(project.home());
+    project.toolcell("build --locked").succeeds().prints(&format!("{digest}\n"));
+}
+
+#[test]
+fn a_change_of_policy_leaves_it_alone() {
+    let project = Project::with_tools("cat");
+    project.toolcell("lock").succeeds();
+    let before = project.read(LOCK);
+    let policy =
+        "[workspace]\nexec = true\n[env]\npass = ['CI']\n[mounts]\n'/data' = { from = '~' }";
+    project.declare("cat", policy);
+    project.toolcell("lock --check").succeeds();
+    project.toolcell("lock --update").succeeds();
+    assert_eq!(project.read(LOCK), before);
+}
+
+#[test]
+fn another_file_in_its_place_is_never_overwritten() {
+    for foreign in ["# My notes\n", "version = 4\n\n[[package]]\nname = \"x\"\n", "{\"a\": 1}"] {
+        let project = Project::with_tools("cat");
+        project.write(LOCK, foreign);
+        for command in ["lock", "lock --update", "build", "add ls"] {
+            project.toolcell(command).exits(3).says(LOCK);
+            assert_eq!(project.read(LOCK), foreign);
+        }
+    }
+}
+
+#[test]
+fn pins_survive_a_changed_or_deleted_source() {
+    let project = outdated();
+    let before = project.read(LOCK);
+    project.remove("two");
+    project.toolcell("lock").succeeds();
+    project.bash("one; two").succeeds().prints("oldold");
+    assert_eq!(project.read(LOCK), before);
+}
+
+#[test]
+fn adding_a_tool_moves_no_pin() {
+    let project = outdated();
+    project.toolcell("add cat").succeeds();
+    project.bash("one | cat").succeeds().prints("old");
+}
+
+#[test]
+fn update_moves_the_named_pins_or_all() {
+    let project = outdated();
+    project.toolcell("lock --update one").succeeds();
+    project.bash("one; two").prints("newold");
+    project.toolcell("lock --update").succeeds();
+    project.bash("one; two").prints("newnew");
+    project.toolcell("lock --update three").exits(3).says("three");
+}
+
+#[test]
+fn a_pin_that_cannot_be_rebuilt_is_an_error_and_not_a_substitution() {
+    let project = outdated();
+    let before = project.read(LOCK);
+    project.remove(project.home());
+    project.cell(["one"]).exits(125).prints("").says("lock --update");
+    assert_eq!(project.read(LOCK), before);
+}
+
+#[test]
+fn a_new_tool_that_needs_another_version_of_a_pinned_file_changes_nothing() {
+    let project = Project::new();
+    let vendor = project.outside("vendor");
+    let install = |name: &str, version: u8| {
+        let library = format!("int version(void) {{ return {version}; }}");
+        project.compile(format!("{vendor}/libv.so"), &library, &["-shared", "-fPIC"]);
+        let program = "int version(void); int main(void) { return version(); }";
+        let flags = ["-L", &vendor, "-lv", "-Wl,-rpath,$ORIGIN"];
+        project.compile(format!("{vendor}/{name}"), program, &flags);
+    };
+    install("first", 11);
+    project.declare("", &format!("first = 'path:{vendor}/first'"));
+    project.cell(["first"]).exits(11);
+    let before = project.read(LOCK);
+
+    install("second", 12);
+    let add = format!("add path:{vendor}/second");
+    project.toolcell(&add).exits(3).says("libv.so").says("lock --update");
+    assert_eq!(project.read(LOCK), before);
+    project.cell(["first"]).exits(11);
+
+    project.toolcell("lock --update").succeeds();
+    project.toolcell(&add).succeeds();
+    project.cell(["second"]).exits(12);
+}
+
+#[test]
+fn a_manifest_that_extends_a_locked_one_takes_its_pins() {
+    let project = outdated();
+    project.write("dev.toml", "extends = ['toolcell.toml']\n[tools]\ncat = '*'");
+    project.toolcell("run -m dev.toml --trust -- one").succeeds().prints("old");
+}
+
+#[test]
+fn a_lock_that_disagrees_with_its_digest_is_refused() {
+    let project = Project::with_tools("true");
+    let hash = sha256(std::fs::read("/usr/bin/true").unwrap());
+    project.cell(["true"]).succeeds();
+    let lock = project.read(LOCK);
+    assert!(lock.contains(&hash), "{lock}");
+
+    project.write(LOCK, lock.replace(&hash, &"0".repeat(64)));
+    project.toolcell("run --trust --locked -- true").exits(125).says(LOCK);
+}
+
+#[test]
+fn a_lock_cannot_point_at_a_wider_closure() {
+    let project = Project::with_tools("ls bash");
+    let (wide_digest, wide_lock) = (project.digest(), project.read(LOCK));
+    project.declare("ls", "");
+    let (digest, lock) = (project.digest(), project.read(LOCK));
+
+    for forged in [lock.replace(&digest, &wide_digest), wide_lock] {
+        project.write(LOCK, forged);
+        project.toolcell("run --trust --locked -- ls /usr/bin").exits(125).prints("").says(LOCK);
+    }
+}
+
+#[test]
+fn a_lock_of_a_later_format_is_refused_and_kept() {
+    let project = Project::with_tools("cat");
+    project.toolcell("lock").succeeds();
+    let later = project.read(LOCK).replacen("version = ", "version = 99", 1);
+    project.write(LOCK, &later);
+    project.toolcell("lock").exits(3).says("version");
+    assert_eq!(project.read(LOCK), later);
+}

@@ -1,0 +1,25 @@
+//! End-to-end tests: each one drives the `toolcell` binary against the real kernel.
+//!
+//! Run them with `tests/run`, which installs what they need. [`support`] is the harness.
+
+#![cfg(test)]
+
+mod support;
+
+mod digest;
+mod editing;
+mod environment;
+mod exit_codes;
+mod flake;
+mod gc;
+mod lock;
+mod main_job;
+mod manifest;
+mod mounts;
+mod promises;
+mod signals;
+mod stdio;
+mod store;
+mod toolset;
+mod trust;
+mod workspace;

@@ -1,0 +1,62 @@
+//! Signals reach the command, and PID 1 does its duties.
+
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+use crate::support::{Launch, Project, Terminal};
+
+/// A project whose runs are warm.
+fn built(tools: &str) -> Project {
+    let project = Project::with_tools(tools);
+    project.digest();
+    project
+}
+
+#[test]
+fn a_signal_to_toolcell_reaches_the_commands_handler() {
+    let project = built("bash sleep");
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+        let script = format!("trap 'exit 7' {signal}; echo ready; while :; do sleep 0.01; done");
+        project.bash_command(&script).start().wait_for("ready").signal(signal).finish().exits(7);
+    }
+}
+
+#[test]
+fn a_command_without_a_handler_dies_of_it() {
+    let project = built("cat");
+    let mut cat = project.command("run --trust -- cat").start();
+    cat.send("ready").wait_for("ready").signal(SIGTERM).wait().finish().exits(128 + 15);
+}
+
+/// Building starts threads, and a signal goes to any thread that does not block it.
+#[test]
+fn it_is_forwarded_by_a_run_that_had_to_build_first() {
+    let project = Project::with_tools("bash sleep");
+    let script = "trap 'exit 7' TERM; echo ready; while :; do sleep 0.01; done";
+    project.bash_command(script).start().wait_for("ready").signal(SIGTERM).finish().exits(7);
+}
+
+#[test]
+fn ctrl_c_interrupts_the_command() {
+    let project = built("bash sleep");
+    let script = "trap 'exit 7' INT; echo ready; while :; do sleep 0.01; done";
+    let mut terminal =
+        Terminal::toolcell(&project, &["run", "--trust", "--", "bash", "-c", script]);
+    terminal.wait_for("ready").type_in("\x03").finish().exits(7);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command() {
+    let project = built("yes");
+    let script = r#""$0" run --trust -- yes | head -1; echo "${PIPESTATUS[0]}""#;
+    let mut shell = project.program("bash");
+    shell.args(["-c", script]).arg(project.binary()).outcome().prints("y\n141\n");
+}
+
+#[test]
+fn orphans_are_reaped_and_their_status_is_not_the_commands() {
+    let project = built("bash sleep");
+    // A zombie keeps its folder in /proc.
+    let script = "orphan=$( (sleep 0.05; exit 9) >/dev/null & echo $!)
+                  while [[ -e /proc/$orphan ]]; do sleep 0.01; done; exit 4";
+    project.bash(script).exits(4);
+}

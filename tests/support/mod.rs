@@ -1,0 +1,20 @@
+//! The harness. A test makes a [`Project`], runs commands in it, and checks each [`Outcome`]:
+//!
+//! ```ignore
+//! let project = Project::with_tools("cat");
+//! project.write("note", "hello");
+//! project.cell(["cat", "note"]).succeeds().prints("hello");
+//! project.toolcell("lock --check").succeeds();
+//! ```
+
+mod outcome;
+mod process;
+mod project;
+mod terminal;
+mod user;
+
+pub(crate) use outcome::Outcome;
+pub(crate) use process::{Launch, Running, eventually};
+pub(crate) use project::{Project, manifest};
+pub(crate) use terminal::Terminal;
+pub(crate) use user::{User, as_each_user, with_root};
