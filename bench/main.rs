@@ -1,0 +1,39 @@
+//! Measures toolcell against its peers. `bench/run` installs them and runs this.
+//!
+//! Contestants take turns, so that a change in the machine's load meets them all alike. The ratio
+//! of their medians is the figure to quote: the times themselves describe the machine.
+
+mod build;
+mod race;
+mod site;
+mod start;
+
+use std::process::ExitCode;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Benchmark = fn() -> Result;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[("start", start::run), ("build", build::run)];
+
+fn main() -> ExitCode {
+    // Cargo adds `--bench`.
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let names: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!(
+            "error: there is no benchmark `{unknown}`\nhint: choose from {}",
+            names.join(", ")
+        );
+        return ExitCode::from(2);
+    }
+    for (name, benchmark) in BENCHMARKS {
+        if !chosen.is_empty() && !chosen.iter().any(|wanted| wanted == name) {
+            continue;
+        }
+        if let Err(error) = benchmark() {
+            eprintln!("error: the benchmark `{name}` failed: {error}");
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}

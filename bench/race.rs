@@ -1,0 +1,99 @@
+//! Runs toolcell and a peer in turn, and reports how they compare.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::site::output;
+
+/// How many runs look for the peak of memory. They are not timed, and serve as the warm-up.
+const MEMORY_RUNS: usize = 3;
+
+/// Does whatever must precede one run, off the clock, and returns the command to time.
+pub(crate) type Contestant<'a> = &'a dyn Fn() -> Result<Command>;
+
+/// One comparison and its goals.
+pub(crate) struct Race<'a> {
+    pub(crate) title: String,
+    pub(crate) rounds: usize,
+    /// The pause before each run, in which the kernel finishes what the last one left it.
+    pub(crate) rest: Duration,
+    pub(crate) toolcell: Contestant<'a>,
+    pub(crate) peer: (&'a str, Contestant<'a>),
+    /// The most that toolcell's time may be, as a part of the peer's.
+    pub(crate) ratio_goal: f64,
+    /// The most memory that toolcell may take, in MiB.
+    pub(crate) memory_goal: f64,
+}
+
+impl Race<'_> {
+    pub(crate) fn run(&self) -> Result {
+        println!("{} ({} rounds)", self.title, self.rounds);
+        let contestants = [("toolcell", self.toolcell), self.peer];
+        let memory = [peak_mebibytes(self.toolcell)?, peak_mebibytes(self.peer.1)?];
+
+        let mut times = [Vec::new(), Vec::new()];
+        for round in 0..self.rounds {
+            // Neither always goes first.
+            for index in [round % 2, 1 - round % 2] {
+                let command = contestants[index].1()?;
+                std::thread::sleep(self.rest);
+                times[index].push(milliseconds(command)?);
+            }
+        }
+
+        let quartiles = times.map(quartiles);
+        for (index, (name, _)) in contestants.iter().enumerate() {
+            let ([low, median, high], peak) = (quartiles[index], memory[index]);
+            println!(
+                "  {name:<10} {median:>8.2} ms  (quartiles {low:.2} to {high:.2})  peak {peak:.1} MiB"
+            );
+        }
+        let ratio = quartiles[0][1] / quartiles[1][1];
+        let verdict = |met| if met { "met" } else { "MISSED" };
+        println!(
+            "  ratio {ratio:.2}, goal {:.2}: {}; memory goal {} MiB: {}\n",
+            self.ratio_goal,
+            verdict(ratio <= self.ratio_goal),
+            self.memory_goal,
+            verdict(memory[0] < self.memory_goal),
+        );
+        Ok(())
+    }
+}
+
+fn milliseconds(mut command: Command) -> Result<f64> {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let start = Instant::now();
+    let status = command.status()?;
+    let elapsed = start.elapsed();
+    if !status.success() {
+        return Err(format!("{command:?}: {status}").into());
+    }
+    Ok(elapsed.as_secs_f64() * 1000.0)
+}
+
+fn quartiles(mut times: Vec<f64>) -> [f64; 3] {
+    times.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| times[times.len() * quarter / 4])
+}
+
+/// The largest resident set of any process of the command. GNU time measures it, because a child
+/// of this process would start with this one's peak on its account.
+fn peak_mebibytes(contestant: Contestant<'_>) -> Result<f64> {
+    let report = tempfile::NamedTempFile::new()?;
+    let mut peak = 0.0_f64;
+    for _ in 0..MEMORY_RUNS {
+        let command = contestant()?;
+        let mut time = Command::new("/usr/bin/time");
+        time.args(["--format=%M", "--output"]).arg(report.path());
+        time.arg(command.get_program()).args(command.get_args());
+        time.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        if let Some(folder) = command.get_current_dir() {
+            time.current_dir(folder);
+        }
+        output(&mut time)?;
+        peak = peak.max(std::fs::read_to_string(report.path())?.trim().parse()?);
+    }
+    Ok(peak / 1024.0)
+}
