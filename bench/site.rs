@@ -38,6 +38,8 @@ impl Site {
         let mut command = Command::new(program);
         command.current_dir(&self.workspace).env_clear().env("PATH", "/usr/bin:/bin");
         command.env("HOME", self.beside("user")).env("TOOLCELL_HOME", self.beside("toolcell"));
+        // Nix wants a name even for a uid that has none.
+        command.env("USER", "bench");
         command
     }
 

@@ -21,6 +21,8 @@ fn nix(flake: &str, words: &str) -> Outcome {
     project.write(&registry, r#"{ "version": 2, "flakes": [] }"#);
 
     let mut nix = project.program("nix");
+    // Nix wants a name even for a uid that has none.
+    nix.env("USER", "tester");
     nix.env("NIX_CONF_DIR", project.outside("nix-conf")).args(words.split_whitespace());
     nix.args(["--offline", "--no-write-lock-file", "--store", &project.outside("nix-store")]);
     nix.args(["--option", "flake-registry", &registry]);
