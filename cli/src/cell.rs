@@ -132,15 +132,15 @@ impl Project {
         if let Error::Exec { program, source } = &error {
             return self.explain_exec(program, source.kind(), spec).unwrap_or_else(|| error.into());
         }
-        let target = match &error {
-            Error::MountOfHostRoot { target }
-            | Error::MountCoversReserved { target, .. }
-            | Error::MountCoversRoot { target, .. }
-            | Error::MountThroughRootLink { target, .. }
-            | Error::DuplicateMount { target, .. }
-            | Error::NoMountPoint { target, .. }
-            | Error::WritableAndExecutable { executable: target, .. } => target,
-            _ => return error.into(),
+        let (Error::MountOfHostRoot { target }
+        | Error::MountCoversReserved { target, .. }
+        | Error::MountCoversRoot { target, .. }
+        | Error::MountThroughRootLink { target, .. }
+        | Error::DuplicateMount { target, .. }
+        | Error::NoMountPoint { target, .. }
+        | Error::WritableAndExecutable { executable: target, .. }) = &error
+        else {
+            return error.into();
         };
         match self.manifest.policy().mounts.iter().find(|(at, _)| at.as_path() == target) {
             Some((_, mount)) => Failure::from(error).at(&mount.place),

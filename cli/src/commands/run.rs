@@ -16,13 +16,13 @@ use crate::trust::Check;
 /// Exits as the command did, or with 128+N for signal N; with 125 if toolcell fails or refuses to
 /// start, 126 if policy refuses the command, and 127 if it is not in the toolset.
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("json", |json| json.requires("dry_run")))]
+#[command(mut_arg("json", |json| json.requires("dry")))]
 pub(super) struct Run {
     /// Print the steps that would make the cell, and run nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[arg(long = "dry-run")]
+    dry: bool,
     /// Write how the run ended to this file, as JSON
-    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    #[arg(long, value_name = "FILE", conflicts_with = "dry")]
     status_file: Option<PathBuf>,
     /// Skip the trust check this once and record nothing: for reviewed revisions in CI
     #[arg(long)]
@@ -68,13 +68,13 @@ impl Run {
             project.site.workspace.refuse_if_too_wide()?;
         }
         // A dry run runs nothing, and is a way to see what one would be trusting.
-        let check = if self.trust || self.dry_run { Check::Skipped } else { Check::Required };
+        let check = if self.trust || self.dry { Check::Skipped } else { Check::Required };
         let closure = project.trusted_closure(&self.locking.update(), check)?;
         *digest = Some(closure.digest());
         let mut spec = project.spec(&closure, self.argv)?;
         spec.protected.extend(status_file.map(|file| file.path.clone()));
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
-        if self.dry_run {
+        if self.dry {
             let (steps, gaps): (_, Vec<_>) =
                 (plan.describe(), plan.gaps().iter().map(ToString::to_string).collect());
             let lines = || {
