@@ -25,6 +25,7 @@ mod source;
 mod store;
 mod suggest;
 mod wildcard;
+mod workers;
 
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};

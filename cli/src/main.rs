@@ -14,14 +14,12 @@ mod workspace;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::commands::Cli;
 use crate::failure::Exit;
 
 fn main() -> ExitCode {
     logging::start();
-    let exit = match Cli::try_parse() {
+    let exit = match Cli::read() {
         Ok(cli) => cli.execute(),
         Err(error) => commands::wrong_usage(&error),
     };

@@ -44,6 +44,12 @@ pub(crate) enum Step {
         target: CPath,
         flags: Flags,
     },
+    /// A bind of something that no cell can have moved: a part of the root, or a device.
+    Graft {
+        source: CPath,
+        target: CPath,
+        flags: Flags,
+    },
     /// Binds a folder of the new root on itself, so that it stays writable.
     Scratch {
         path: CPath,
@@ -133,7 +139,7 @@ impl fmt::Display for Step {
             Self::Folder { path, .. } => write!(f, "make the folder {path}"),
             Self::File { path, .. } => write!(f, "make the file {path}"),
             Self::Symlink { path, target } => write!(f, "link {path} to {target}"),
-            Self::Bind { source, target, flags } => {
+            Self::Bind { source, target, flags } | Self::Graft { source, target, flags } => {
                 let access = if flags.write { "writable" } else { "read-only" };
                 write!(f, "bind {source} at {target} ({access}, {})", noexec(flags.exec))
             }

@@ -97,7 +97,9 @@ fn explain(complaint: &str, place: &Place) -> ManifestError {
     let key = code.split('=').next().unwrap_or_default().trim();
     let word = after.split([' ', ',', '}', '#']).next().unwrap_or_default();
 
-    if code.contains(['“', '”', '‘', '’', '„', '«', '»']) {
+    if code.trim_start().starts_with("```") {
+        invalid("this line is a Markdown fence, not TOML".into(), "delete it, and the closing one")
+    } else if code.contains(['“', '”', '‘', '’', '„', '«', '»']) {
         invalid("curly quotes are not TOML quotes".into(), "retype them as straight quotes: \"")
     } else if let Some(odd) = code.chars().find(|c| is_invisible(*c)) {
         let message = format!("the line holds the invisible character U+{:04X}", u32::from(odd));

@@ -52,6 +52,11 @@ pub(crate) enum ResolveError {
 impl ResolveError {
     pub(crate) fn hint(&self) -> String {
         match self {
+            Self::NoProgram { name, nearest: Some(nearest) }
+                if nearest.eq_ignore_ascii_case(name.as_ref()) =>
+            {
+                format!("letter case matters: write `{nearest}`")
+            }
             Self::NoProgram { nearest: Some(nearest), .. } => {
                 format!(
                     "did you mean `{nearest}`? If not, install it, or name its file with \"path:…\""

@@ -40,6 +40,7 @@ use crate::closure::Listing;
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::{Digest, Hash};
+use crate::workers;
 
 const LOCK: &str = "v1";
 
@@ -96,6 +97,7 @@ impl Store {
     }
 
     pub(crate) fn session(&self, sharing: Sharing) -> Result<Session> {
+        workers::start();
         // Pinned files may be private to the user.
         let make = |folder: &Path| {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)

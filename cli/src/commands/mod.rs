@@ -50,6 +50,23 @@ enum Command {
 }
 
 impl Cli {
+    /// Parses the command line.
+    pub(crate) fn read() -> Result<Self, clap::Error> {
+        /// Describing every other command to clap would be a tenth of a warm `run`'s own time.
+        #[derive(Parser)]
+        struct OnlyRun {
+            #[command(flatten)]
+            run: run::Run,
+            #[command(flatten)]
+            choice: Choice,
+        }
+        let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+        match is_run.then(|| OnlyRun::try_parse_from(std::env::args_os().skip(1))) {
+            Some(Ok(OnlyRun { run, choice })) => Ok(Self { command: Command::Run(run), choice }),
+            _ => Self::try_parse(),
+        }
+    }
+
     pub(crate) fn execute(self) -> Exit {
         let choice = &self.choice;
         let done = match self.command {

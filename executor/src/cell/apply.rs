@@ -78,9 +78,12 @@ impl<'a> Setup<'a> {
             Step::Bind { source, target, flags } => {
                 mount::bind(self.root()?, source, target, *flags)
             }
+            Step::Graft { source, target, flags } => {
+                mount::graft(self.root()?, source, target, *flags)
+            }
             Step::Scratch { path, exec } => mount::scratch(self.root()?, path, *exec),
             Step::Filesystem { kind, target } => mount::filesystem(self.root()?, *kind, target),
-            Step::Mask { path } => mount::mask(self.root()?, path),
+            Step::Mask { path } => mount::mask(path),
             Step::Pin { path } => mount::pin(self.root()?, path),
             Step::Protect { path } => mount::protect(self.root()?, path),
             Step::EnterRoot => {

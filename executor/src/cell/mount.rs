@@ -1,8 +1,8 @@
 //! The steps that mount.
 //!
-//! Sources and targets are opened without following any link, and mounted by descriptor: an
-//! earlier cell may have written the folders on the way. A mount gets its flags while it is still
-//! detached.
+//! Wherever an earlier cell may have written the folders on the way, sources and targets are opened
+//! without following any link, and mounted by descriptor. The skeleton's own mounts come before any
+//! such folder is in the new root, and go by path, in a quarter of the system calls.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -24,19 +24,19 @@ use crate::sys::{Depth, attach, clone_tree, new_filesystem, set_attributes};
 const INERT: u64 = NOSUID | NODEV | NOEXEC;
 
 /// Mounts an empty tmpfs on top of `/`. Absolute paths start below it, so they still lead to the
-/// host's files, and no host folder is needed as a mount point.
+/// host's files, and no host folder is needed as a mount point. Relative paths start in it.
 pub(super) fn new_root() -> Result<OwnedFd> {
     // Or what the host mounts later would appear in the cell, without the cell's flags.
     let none = None::<&CStr>;
     mount(none, c"/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
     let root = new_filesystem(c"tmpfs", &[(c"mode", c"755")], INERT)?;
     attach(&root, &locate(AT_FDCWD, c"/", OFlag::empty())?)?;
+    fchdir(&root)?;
     Ok(root)
 }
 
 pub(super) fn enter(root: BorrowedFd) -> Result<()> {
-    set_attributes(root, Depth::Top, READ_ONLY, 0)?;
-    fchdir(root)?;
+    set_attributes(root, c"", Depth::Top, READ_ONLY, 0)?;
     // This stacks the old root on the new one, from where it can be unmounted.
     pivot_root(c".", c".")?;
     umount2(c".", MntFlags::MNT_DETACH)?;
@@ -44,30 +44,39 @@ pub(super) fn enter(root: BorrowedFd) -> Result<()> {
 }
 
 /// Flags are only added, so those that the host has locked are kept.
-pub(super) fn bind(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
+fn attributes(flags: Flags) -> u64 {
     let unless = |allowed, attribute| if allowed { 0 } else { attribute };
-    let attributes = NOSUID
+    NOSUID
         | unless(flags.write, READ_ONLY)
         | unless(flags.exec, NOEXEC)
-        | unless(flags.devices, NODEV);
+        | unless(flags.devices, NODEV)
+}
+
+pub(super) fn bind(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
     let tree = clone_tree(&locate(AT_FDCWD, source.as_c_str(), OFlag::empty())?)?;
-    set_attributes(tree.as_fd(), Depth::All, attributes, 0)?;
+    set_attributes(tree.as_fd(), c"", Depth::All, attributes(flags), 0)?;
     attach(&tree, &in_cell(root, target)?)
 }
 
+fn bind_by_path(source: &CStr, target: &CPath) -> Result<()> {
+    let none = None::<&CStr>;
+    mount(Some(source), target.relative(), none, MsFlags::MS_BIND | MsFlags::MS_REC, none)
+}
+
+pub(super) fn graft(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
+    bind_by_path(source.as_c_str(), target)?;
+    set_attributes(root, target.relative(), Depth::All, attributes(flags), 0)
+}
+
 pub(super) fn scratch(root: BorrowedFd, path: &CPath, exec: bool) -> Result<()> {
-    let place = in_cell(root, path)?;
-    let tree = clone_tree(&place)?;
-    if exec {
-        set_attributes(tree.as_fd(), Depth::Top, 0, NOEXEC)?;
-    }
-    attach(&tree, &place)
+    bind_by_path(path.relative(), path)?;
+    if exec { set_attributes(root, path.relative(), Depth::Top, 0, NOEXEC) } else { Ok(()) }
 }
 
 pub(super) fn protect(root: BorrowedFd, path: &CPath) -> Result<()> {
     let place = in_cell(root, path)?;
     let tree = clone_tree(&place)?;
-    set_attributes(tree.as_fd(), Depth::All, READ_ONLY, 0)?;
+    set_attributes(tree.as_fd(), c"", Depth::All, READ_ONLY, 0)?;
     attach(&tree, &place)
 }
 
@@ -76,11 +85,10 @@ pub(super) fn pin(root: BorrowedFd, path: &CPath) -> Result<()> {
     attach(&clone_tree(&place)?, &place)
 }
 
-pub(super) fn mask(root: BorrowedFd, path: &CPath) -> Result<()> {
-    match in_cell(root, path) {
-        Ok(place) => attach(&clone_tree(&locate(root, c"dev/null", OFlag::empty())?)?, &place),
+pub(super) fn mask(path: &CPath) -> Result<()> {
+    match bind_by_path(c"dev/null", path) {
         Err(Errno::ENOENT) => Ok(()),
-        Err(errno) => Err(errno),
+        masked => masked,
     }
 }
 

@@ -176,10 +176,10 @@ impl Skeleton<'_> {
             });
             mounted.push(match node {
                 Node::Bound { source, .. } => {
-                    Step::Bind { source: CPath::new(source)?, target, flags: Flags::ROOT }
+                    Step::Graft { source: CPath::new(source)?, target, flags: Flags::ROOT }
                 }
                 Node::Fixture(Fixture::Device) => {
-                    Step::Bind { source: target.clone(), target, flags: Flags::DEVICE }
+                    Step::Graft { source: target.clone(), target, flags: Flags::DEVICE }
                 }
                 Node::Fixture(Fixture::Scratch(_)) => {
                     Step::Scratch { path: target, exec: scratch_exec }

@@ -57,16 +57,24 @@ pub(crate) fn new_filesystem(
 }
 
 /// Sets and clears `MOUNT_ATTR_*` flags, and leaves the others as they are.
-pub(crate) fn set_attributes(tree: BorrowedFd, depth: Depth, set: u64, clear: u64) -> Result<()> {
+/// An empty `path` means the mount of `from` itself.
+pub(crate) fn set_attributes(
+    from: BorrowedFd,
+    path: &CStr,
+    depth: Depth,
+    set: u64,
+    clear: u64,
+) -> Result<()> {
     let change = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
     let flags = match depth {
         Depth::Top => EMPTY_PATH,
         Depth::All => EMPTY_PATH | RECURSIVE,
     };
-    let (fd, size) = (tree.as_raw_fd(), size_of_val(&change));
-    // SAFETY: the kernel reads `size` bytes of `change`, which has no padding, and writes nothing.
+    let (fd, size) = (from.as_raw_fd(), size_of_val(&change));
+    // SAFETY: the kernel reads `path` up to its NUL and `size` bytes of `change`, which has no
+    // padding, and writes nothing.
     let result = unsafe {
-        syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const change, size)
+        syscall(libc::SYS_mount_setattr, fd, path.as_ptr(), flags, &raw const change, size)
     };
     Errno::result(result).map(drop)
 }
