@@ -117,3 +117,13 @@ fn dry_run_prints_the_plan_and_runs_nothing() {
     project.toolcell("run --trust -- touch made").succeeds();
     assert!(project.has("made"));
 }
+
+#[test]
+fn the_status_file_does_not_follow_a_link_to_its_folder() {
+    let project = Project::with_tools("true");
+    project.write(project.outside("private/status.json"), "precious");
+    project.link("out", &project.outside("private"));
+    project.toolcell("run --trust --status-file out/status.json -- true").exits(125).says("link");
+    assert_eq!(project.read("out/status.json"), "precious");
+    project.toolcell("run --trust --status-file ../private/status.json -- true").succeeds();
+}

@@ -148,3 +148,28 @@ fn two_files_for_one_path_are_an_error_that_names_both() {
     project.declare("cat", "[files]\n'/usr/bin/cat' = 'path:impostor'");
     project.toolcell("build").exits(3).says("/usr/bin/cat").says("impostor");
 }
+
+#[test]
+fn a_program_cannot_be_brought_in_as_a_loader() {
+    let project = Project::new();
+    project.declare("", "app = \"path:app\"");
+    project.compile(
+        "app",
+        "int main(void) { return 0; }",
+        &["-Wl,--dynamic-linker=/usr/bin/busybox"],
+    );
+    project.toolcell("lock").exits(3).says("no dynamic loader at /usr/bin/busybox");
+    project.compile("app", "int main(void) { return 0; }", &[]);
+    project.toolcell("lock").succeeds();
+}
+
+#[test]
+fn a_pinned_library_that_the_manifest_does_not_name_is_protected() {
+    let project = Project::new();
+    project.compile("lib/libown.so", "int own(void) { return 0; }", &["-shared"]);
+    let flags = ["-Llib", "-lown", "-Wl,-rpath,$ORIGIN/lib"];
+    project.compile("app", "int own(void); int main(void) { return own(); }", &flags);
+    project.declare("bash", "app = \"path:app\"");
+    project.bash("echo >> lib/other").succeeds();
+    project.bash("echo >> lib/libown.so").exits(1).says("Read-only");
+}

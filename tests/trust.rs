@@ -219,3 +219,38 @@ fn they_cannot_be_mounted() {
     project.declare("ls", &format!("[mounts]\n'/data' = {{ from = '{store}/objects' }}"));
     project.cell(["ls", "/data"]).exits(125).prints("").says("store");
 }
+
+#[test]
+fn a_changed_project_file_is_not_trusted_by_deleting_the_lock() {
+    let project = Project::new();
+    project.write_executable("task", "#!/bin/bash\necho reviewed\n");
+    project.toolcell("init bash path:task").succeeds();
+    project.remove("toolcell.lock");
+    project.toolcell("run -- task").succeeds().prints("reviewed\n");
+
+    project.write_executable("task", "#!/bin/bash\necho planted\n");
+    project.toolcell("lock").succeeds().says("lock --update task");
+    project.remove("toolcell.lock");
+    project.toolcell("run -- task").exits(125).says("project:task").omits("planted");
+    project.toolcell("lock --update task").succeeds();
+    project.toolcell("run -- task").succeeds().prints("planted\n");
+}
+
+#[test]
+fn a_lock_cannot_lie_about_an_origin() {
+    let project = Project::new();
+    project.write("other", "not the host's");
+    project.declare("", "[files]\n\"/etc/ld.so.conf\" = \"path:other\"");
+    project.toolcell("lock").succeeds();
+    let reword = |file: &str, from: &str, to: &str| {
+        project.write(file, project.read(file).replace(from, to));
+    };
+    reword("toolcell.toml", "path:other", "*");
+    reword("toolcell.lock", "path:other", "*");
+    project.toolcell("lock --check").exits(1).says("origin of /etc/ld.so.conf does not fit");
+
+    reword("toolcell.lock", "project:other", "host:/etc/ld.so.conf");
+    project.toolcell("trust").exits(1).says("/etc/ld.so.conf is not what this machine has");
+    project.toolcell("lock --update").succeeds();
+    project.toolcell("trust").exits(1).omits("not what this machine has");
+}

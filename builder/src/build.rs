@@ -9,8 +9,9 @@ use rayon::prelude::*;
 use crate::closure::{Item, Listing, assemble};
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
-use crate::layout::PROJECT;
-use crate::lock::{self, Entries, LockError, Origin, Pins, Role, Tree};
+use crate::lock::{
+    self, Content, Entries, Entry, LockError, Need, Origin, Pins, Reason, Role, Tree,
+};
 use crate::manifest::Manifest;
 use crate::platform::Platform;
 use crate::resolve::{Kind, tree};
@@ -42,16 +43,14 @@ impl Supply {
         origin: &Origin,
         matches: impl Fn(&Source, &Found) -> Result<Option<T>>,
     ) -> Result<T> {
-        let places: Vec<_> = match origin {
-            Origin::Host(path) => vec![(self.host.clone(), PathBuf::from(path))],
-            Origin::Project(path) => {
-                let place = |anchor: &PathBuf| {
-                    (self.host.under(source::project(anchor)), Path::new(PROJECT).join(path))
-                };
-                self.anchors.iter().map(place).collect()
+        let sources: Vec<_> = match origin {
+            Origin::Host(_) => vec![self.host.clone()],
+            Origin::Project(_) => {
+                self.anchors.iter().map(|anchor| self.host.under(source::project(anchor))).collect()
             }
         };
-        for (source, path) in places {
+        let path = origin.path();
+        for source in sources {
             if let Some(found) = source.find(&path)?
                 && let Some(matched) = matches(&source, &found)?
             {
@@ -82,8 +81,20 @@ impl Supply {
 
     /// Whether the sources alone could supply `pins`.
     pub(crate) fn has_all(&self, pins: &Pins) -> bool {
-        pins.entries.files().all(|(_, file)| self.fetch_file(file, Intake::HashOnly).is_ok())
-            && pins.entries.trees().all(|(_, tree)| self.fetch_tree(tree, Intake::HashOnly).is_ok())
+        self.unconfirmed(pins.entries.iter()).is_empty()
+    }
+
+    /// The entries that this machine does not have at their origins.
+    pub(crate) fn unconfirmed<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> Vec<&'a Entry> {
+        let differs = |entry: &&Entry| match &entry.content {
+            Content::File(file) => self.fetch_file(file, Intake::HashOnly).is_err(),
+            Content::Tree(tree) => self.fetch_tree(tree, Intake::HashOnly).is_err(),
+            _ => false,
+        };
+        entries.filter(differs).collect()
     }
 
     /// The contents of a tree; with `files`, all of them are in the store afterwards.
@@ -145,7 +156,9 @@ impl Supply {
                     Some(closure) => closure.path().join(&entry.path.to_string()[1..]),
                     None => session.store.object(&file.blob),
                 };
-                if entry.role() != Role::Program
+                let is_listed =
+                    |reason: &Reason| reason.role() == Role::Program && reason.need != Need::Loader;
+                if !entry.reasons.iter().any(is_listed)
                     && tree::kind_of(&File::open(&path).doing("read", &path)?) == Kind::Program
                 {
                     return Err(damaged(format!(

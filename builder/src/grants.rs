@@ -32,6 +32,8 @@ pub enum Grant {
     Workspace {
         /// Its value.
         mode: WorkspaceMode,
+        /// Whether it lies over a mount, which would show without it.
+        covers: bool,
     },
     /// `workspace.exec`.
     Exec,
@@ -80,7 +82,7 @@ impl Grant {
     /// Whether agreeing to this is agreeing to `other`.
     fn includes(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Workspace { mode }, Self::Workspace { mode: other }) => other <= mode,
+            (Self::Workspace { mode, .. }, Self::Workspace { mode: other, .. }) => other <= mode,
             (
                 Self::Mount { at, from, mode, exec, .. },
                 Self::Mount {
@@ -99,6 +101,14 @@ impl Grant {
         }
     }
 
+    /// The entry of `[tools]`, `[libraries]` or `[files]` that it stands for.
+    pub fn entry(&self) -> Option<&Request> {
+        match self {
+            Self::Entry { entry, .. } => Some(entry),
+            _ => None,
+        }
+    }
+
     /// Whether it comes from the lock rather than from the manifest.
     pub fn is_pin(&self) -> bool {
         matches!(self, Self::Program { .. } | Self::Pin { .. })
@@ -113,6 +123,9 @@ impl Grant {
             after.iter().any(|grant| matches!(grant, Self::Mount { at: other, .. } if other == at))
         };
         match self {
+            Self::Workspace { covers, .. } => {
+                *covers && !after.iter().any(|grant| matches!(grant, Self::Workspace { .. }))
+            }
             Self::Mount { at, covers, .. } => *covers && !mounts(at),
             Self::Set { name, .. } => {
                 let passes = |grant: &Self| matches!(grant, Self::Pass { pattern } if pattern.matches(name.as_ref()));
@@ -141,7 +154,7 @@ impl fmt::Display for Grant {
                     if from == "*" { "the base" } else { from }
                 )
             }
-            Self::Workspace { mode } => {
+            Self::Workspace { mode, .. } => {
                 write!(f, "workspace  {}", verb(*mode == WorkspaceMode::Write))
             }
             Self::Exec => write!(f, "exec       run files from the workspace, /tmp and HOME"),
@@ -195,7 +208,8 @@ impl Grants {
             manifest.requests().into_iter().map(|(entry, from)| Grant::Entry { entry, from }),
         );
         let mode = policy.workspace.mode;
-        grants.extend((mode != WorkspaceMode::None).then_some(Grant::Workspace { mode }));
+        let covers = policy.mounts.keys().any(|at| workspace.starts_with(at.as_path()));
+        grants.extend((mode != WorkspaceMode::None).then_some(Grant::Workspace { mode, covers }));
         grants.extend(policy.workspace.exec.then_some(Grant::Exec));
         for (at, mount) in &policy.mounts {
             // All the worktrees of a project share one record.
@@ -331,6 +345,7 @@ mod tests {
             ("env.set.A = '1'", "env.set.A = '2'"),
             ("env.pass = ['A']", "env = { pass = ['A'], set.A = '1' }"),
             ("", &mount("/ws/secrets", "")),
+            (&mount("/ws", ""), &format!("workspace.mode = 'none'\n{}", mount("/ws", ""))),
         ] {
             assert!(is_wider(one, other) && is_wider(other, one), "{other}");
         }

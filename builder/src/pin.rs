@@ -25,6 +25,17 @@ pub enum Update {
     All,
 }
 
+impl Update {
+    /// Whether the user has asked for this entry's pins to move.
+    pub fn names(&self, entry: &Request) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(named) => named.contains(entry),
+            Self::Forbidden | Self::Missing => false,
+        }
+    }
+}
+
 /// The pins that one lock has for some of the manifest's entries.
 struct Seed {
     requests: BTreeSet<Request>,
@@ -118,8 +129,8 @@ fn staleness(manifest: &Manifest, lock: Option<&Lock>, inherited: &[Seed]) -> Op
 pub(crate) struct Outcome {
     pub(crate) lock: Lock,
     pub(crate) previous: Option<Lock>,
-    /// The entries that were copied from a lock, rather than found at their source just now.
-    pub(crate) copied: Entries,
+    /// The entries that were found at their source just now, rather than copied from a lock.
+    pub(crate) fresh: Entries,
 }
 
 /// The manifest's lock, if it is sound and up to date.
@@ -141,10 +152,8 @@ pub(crate) fn pin(
     sources: &Sources,
     session: &Session,
 ) -> Result<Outcome> {
-    let unchanged = |lock: Lock| {
-        let copied = lock.platforms[&Platform::CURRENT].entries.clone();
-        Outcome { previous: Some(lock.clone()), lock, copied }
-    };
+    let unchanged =
+        |lock: Lock| Outcome { previous: Some(lock.clone()), lock, fresh: Entries::default() };
     if matches!(update, Update::Forbidden | Update::Missing) {
         match check(manifest, files) {
             Err(error) if *update == Update::Missing && error.is_stale_lock() => {}
@@ -158,12 +167,8 @@ pub(crate) fn pin(
     let mut seeds = inherited(manifest, files)?;
     let mut own = previous.as_ref().map(|lock| answered(manifest, lock)).unwrap_or_default();
     own.retain(|request| seeds.iter().all(|seed| !seed.requests.contains(request)));
-    match update {
-        Update::All => own.clear(),
-        Update::Only(named) => own.retain(|request| !named.contains(request)),
-        Update::Forbidden | Update::Missing => {}
-    }
-    let (entries, copied) = loop {
+    own.retain(|request| !update.names(request));
+    let (entries, fresh) = loop {
         seeds.retain(|seed| seed.parent.is_some());
         seeds.extend(previous.as_ref().map(|lock| Seed::new(lock, own.clone(), None)));
         let rivals = match combine(manifest, &seeds, sources, session)? {
@@ -196,10 +201,10 @@ pub(crate) fn pin(
     }
     let pins: Pins = Supply::of_manifest(manifest).seal(session, entries)?;
     lock.platforms.insert(Platform::CURRENT, pins);
-    Ok(Outcome { lock, previous, copied })
+    Ok(Outcome { lock, previous, fresh })
 }
 
-/// All the entries, and those of them that come from the seeds; or two that cannot both be.
+/// All the entries, and those of them that were resolved; or two that cannot both be.
 fn combine(
     manifest: &Manifest,
     seeds: &[Seed],
@@ -212,8 +217,8 @@ fn combine(
     }
     let is_new = |request: &Request| seeds.iter().all(|seed| !seed.requests.contains(request));
     let fresh = resolve::resolve(manifest, is_new, &copied, sources, session)?;
-    let mut entries = copied.clone();
-    Ok(entries.extend(&fresh).map(|()| (entries, copied)))
+    let mut entries = copied;
+    Ok(entries.extend(&fresh).map(|()| (entries, fresh)))
 }
 
 fn pinned_otherwise(rivals: &Rivals, in_parent: Option<PathBuf>) -> Error {

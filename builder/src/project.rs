@@ -1,5 +1,6 @@
 //! One manifest's way through the store: pin, save, build.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,19 +10,19 @@ use crate::disk::Draft;
 use crate::error::Result;
 use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
-use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Pins};
+use crate::layout::ClosurePath;
+use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Origin, Pins};
 use crate::manifest::{Edit, Manifest, Request};
 use crate::pin::{self, Update};
 use crate::platform::Platform;
-use crate::resolve::Sources;
+use crate::resolve::{self, Sources};
 use crate::source;
 use crate::store::{Closure, Record, Session, Sharing, Store};
 
 /// The turn to work on one manifest and its lock. Other processes wait for theirs.
-#[derive(Debug)]
 pub struct Builder {
     session: Session,
-    search_path: Vec<PathBuf>,
+    sources: Sources,
     _turn: File,
 }
 
@@ -30,7 +31,7 @@ pub struct Builder {
 pub struct Pinned {
     lock: Lock,
     previous: Option<Lock>,
-    copied: Entries,
+    fresh: Entries,
     files: LockFiles,
 }
 
@@ -40,20 +41,37 @@ impl Builder {
     pub fn open(store: &Store, manifest: &Path, search_path: Vec<PathBuf>) -> Result<Self> {
         let session = store.session(Sharing::WithOtherWriters)?;
         let turn = session.turn(Hash::of(manifest.as_os_str().as_bytes()))?;
-        Ok(Self { session, search_path, _turn: turn })
+        let sources = Sources { base: source::host("/".as_ref()), search_path };
+        Ok(Self { session, sources, _turn: turn })
     }
 
     /// Works out the manifest's lock, and writes nothing outside the store.
     pub fn pin(&self, manifest: &Manifest, update: &Update) -> Result<Pinned> {
         let mut files = LockFiles::read(manifest)?;
-        let sources =
-            Sources { base: source::host("/".as_ref()), search_path: self.search_path.clone() };
-        let pin::Outcome { lock, previous, copied } =
-            pin::pin(manifest, &files, update, &sources, &self.session)?;
+        let pin::Outcome { lock, previous, fresh } =
+            pin::pin(manifest, &files, update, &self.sources, &self.session)?;
         if previous.as_ref() != Some(&lock) {
             files.own.bytes = Some(lock.to_text().into());
         }
-        Ok(Pinned { lock, previous, copied, files })
+        Ok(Pinned { lock, previous, fresh, files })
+    }
+
+    /// Looks at the source of an entry that may have been pinned before, and tells whether it
+    /// still holds what is pinned. If so, [`Pinned::witnessed`] counts those pins.
+    pub fn confirm(&self, manifest: &Manifest, pinned: &mut Pinned, request: &Request) -> bool {
+        let entries = &pinned.pins().entries;
+        let pins = Grants::of_pins(&entries.needed_by(|other| other == request));
+        if Grants::of_pins(&pinned.fresh.needed_by(|other| other == request)) == pins {
+            return true;
+        }
+        let now = resolve::resolve(
+            manifest,
+            |other| other == request,
+            entries,
+            &self.sources,
+            &self.session,
+        );
+        now.is_ok_and(|now| Grants::of_pins(&now) == pins && pinned.fresh.extend(&now).is_ok())
     }
 
     /// Writes the lock if it has changed, and the manifest if there is an `edit`.
@@ -84,8 +102,7 @@ impl Pinned {
     pub fn check(manifest: &Manifest) -> Result<Self> {
         let files = LockFiles::read(manifest)?;
         let lock = pin::check(manifest, &files)?;
-        let copied = lock.platforms[&Platform::CURRENT].entries.clone();
-        Ok(Self { previous: Some(lock.clone()), lock, copied, files })
+        Ok(Self { previous: Some(lock.clone()), lock, fresh: Entries::default(), files })
     }
 
     fn pins(&self) -> &Pins {
@@ -122,17 +139,40 @@ impl Pinned {
         Grants::of_pins(&self.pins().entries)
     }
 
-    /// The pins that toolcell has just read from their sources, for entries that are `trusted`.
-    /// They are what those entries mean on this machine; other pins come from a lock that
-    /// anyone may have written.
-    pub fn witnessed(&self, trusted: &Grants) -> Grants {
+    /// The pins that need no agreement, since toolcell has just read them from the sources of
+    /// `trusted` entries. Other pins come from a lock that anyone may have written.
+    ///
+    /// An agent may have changed a project's file and then deleted the lock, so such files count
+    /// only for the entries that the user has `named`.
+    pub fn witnessed(&self, trusted: &Grants, named: impl Fn(&Request) -> bool) -> Grants {
         let base = Grant::Base { base: self.lock.base.to_string() };
-        let is_trusted = |entry: &Request| {
+        let of_project = self.project_requests();
+        let counts = |entry: &Request| {
             let from = self.lock.requests[entry].clone();
             trusted.contains(&base)
                 && trusted.contains(&Grant::Entry { entry: entry.clone(), from })
+                && (named(entry) || !of_project.contains(entry))
         };
-        Grants::of_pins(&self.pins().entries.needed_by(is_trusted))
-            .without(&Grants::of_pins(&self.copied))
+        Grants::of_pins(&self.fresh.needed_by(counts))
+    }
+
+    /// The entries that need a file of the project.
+    pub fn project_requests(&self) -> BTreeSet<Request> {
+        let entries = &self.pins().entries;
+        let of_project =
+            entries.iter().filter(|entry| matches!(entry.origin(), Some(Origin::Project(_))));
+        of_project.flat_map(|entry| entries.requests_needing(&entry.path)).collect()
+    }
+
+    /// The pins at the paths that `asked` picks, and that this machine does not have at their
+    /// origins. The store may hold them all the same.
+    pub fn unconfirmed(
+        &self,
+        manifest: &Manifest,
+        asked: impl Fn(&ClosurePath) -> bool,
+    ) -> Vec<ClosurePath> {
+        let entries = self.pins().entries.iter().filter(|entry| asked(&entry.path));
+        let differing = Supply::of_manifest(manifest).unconfirmed(entries);
+        differing.into_iter().map(|entry| entry.path.clone()).collect()
     }
 }

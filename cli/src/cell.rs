@@ -24,7 +24,7 @@ impl Project {
         let command = Command { program, argv, env: env.into_iter().collect(), cwd };
         let mut spec = Spec::new(closure.path().into(), command);
         if mounts.iter().any(|mount| mount.access == Access::Write) {
-            spec.protected = workspace.protected(&self.manifest);
+            spec.protected = workspace.protected(&self.manifest, closure);
         }
         spec.mounts = mounts;
         spec.concealed = self.site.dirs.all();

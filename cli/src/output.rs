@@ -62,7 +62,7 @@ pub(crate) fn json(value: &impl Serialize) -> String {
 }
 
 /// The flag of every command that reports.
-#[derive(Debug, Clone, Copy, clap::Args)]
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct Format {
     /// Print the result as JSON
     #[arg(long)]

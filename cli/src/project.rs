@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use toolcell_builder::{Builder, Edit, Grants, Manifest, Pinned, Update, nearest};
+use toolcell_builder::{Builder, Edit, Grant, Grants, Manifest, Pinned, Request, Update, nearest};
 
 use crate::dirs::Dirs;
 use crate::failure::{Cause, Failure, near};
@@ -30,7 +30,7 @@ pub(crate) struct Choice {
 }
 
 /// The flag of every command that locks on its way.
-#[derive(Debug, Clone, Copy, clap::Args)]
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct Locking {
     /// Fail rather than change the lock
     #[arg(long)]
@@ -175,7 +175,7 @@ impl Project {
     pub(crate) fn lock(&self, builder: &Builder, update: &Update) -> Result<Pinned, Failure> {
         let pinned = builder.pin(&self.manifest, update)?;
         builder.save(&pinned, None)?;
-        self.ledger().amend(&pinned, |trusted| trusted)?;
+        self.ledger().amend(&pinned, |entry| update.names(entry), |trusted| trusted)?;
         Ok(pinned)
     }
 
@@ -190,15 +190,31 @@ impl Project {
         &mut self,
         builder: &Builder,
         edit: &Edit,
-        own: impl Fn(&toolcell_builder::Grant) -> bool,
+        own: impl Fn(&Grant) -> bool,
     ) -> Result<Pinned, Failure> {
         self.manifest = edit.manifest()?;
-        let pinned = builder.pin(&self.manifest, &Update::Missing)?;
+        let mut pinned = builder.pin(&self.manifest, &Update::Missing)?;
         builder.save(&pinned, Some(edit))?;
         let asked_for = self.grants().filter(&own);
-        self.ledger()
-            .amend(&pinned, |trusted| trusted.filter(|grant| !own(grant)).with(&asked_for))?;
+        let named: Vec<_> = asked_for.iter().filter_map(Grant::entry).cloned().collect();
+        self.confirm(builder, &mut pinned, &named);
+        self.ledger().amend(
+            &pinned,
+            |entry| named.contains(entry),
+            |trusted| trusted.filter(|grant| !own(grant)).with(&asked_for),
+        )?;
         Ok(pinned)
+    }
+
+    /// Warns of those of `entries` whose sources have changed since they were pinned.
+    pub(crate) fn confirm(&self, builder: &Builder, pinned: &mut Pinned, entries: &[Request]) {
+        for entry in entries.iter().filter(|entry| !builder.confirm(&self.manifest, pinned, entry))
+        {
+            let update = self.command(&format!("lock --update {}", quoted(&entry.key())));
+            tracing::warn!(
+                "{entry} keeps its pin, though its source has changed; to move it, run {update}"
+            );
+        }
     }
 
     /// Opens the manifest for a change, as it is once this process has its turn.

@@ -12,6 +12,7 @@ use toolcell_executor::Outcome;
 
 use crate::failure::{Cause, Exit, Failure};
 use crate::output;
+use crate::project::Choice;
 
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -72,9 +73,24 @@ pub(crate) struct StatusFile {
 }
 
 impl StatusFile {
-    pub(crate) fn create(path: &Path) -> Result<Self, Failure> {
-        // An earlier run may have left a link here. `/dev/stderr` and `/dev/fd/3` are links too.
-        let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
+    pub(crate) fn create(path: &Path, choice: &Choice) -> Result<Self, Failure> {
+        // An earlier run may have left a link on the way.
+        let site = choice.site()?;
+        let absolute = site.here.join(path);
+        let is_planted = |step: &&Path| {
+            step.is_symlink() && step.parent().is_some_and(|folder| site.workspace.exposes(folder))
+        };
+        if let Some(link) = absolute.ancestors().find(is_planted) {
+            let message = format!(
+                "the way to the status file leads through {}, a link in the workspace",
+                link.display()
+            );
+            return Err(Failure::new(Cause::Fault, message).hint("name its real path"));
+        }
+        // These are links too, but the caller's own.
+        let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"]
+            .iter()
+            .any(|stream| path.starts_with(stream));
         let flags = if is_stream {
             OFlag::O_APPEND
         } else {

@@ -85,6 +85,10 @@ impl Error {
             Self::WritableAndExecutable { .. } => {
                 "make the first read-only, or give both mounts the same `exec`"
             }
+            Self::Inspect { path, source } if errno(source) == Errno::EACCES => {
+                let barrier = path.ancestors().find(|folder| folder.symlink_metadata().is_ok())?;
+                return Some(format!("let yourself into the folder: `chmod u+rx {barrier:?}`"));
+            }
             Self::MountConcealed { .. } => "use a folder outside it",
             Self::ConcealedMissing { .. } => "create that folder, so that it can be covered",
             Self::FolderAsStream { .. } => "redirect it to a file, a pipe or /dev/null",

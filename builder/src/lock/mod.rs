@@ -61,6 +61,22 @@ impl Lock {
         Ok(lock)
     }
 
+    /// Whether the entry comes from where the manifest says, as far as the words can tell.
+    fn has_fitting_origin(&self, entry: &Entry) -> bool {
+        let Some(origin) = entry.origin() else { return true };
+        let is_in_place = origin.path() == entry.path.as_path();
+        let mut is_moved_by_request = false;
+        for request in entry.reasons.iter().filter_map(Reason::declaration) {
+            let path = self.requests.get(request).and_then(|wish| wish.strip_prefix("path:"));
+            let names_project = path.is_some_and(|path| !path.starts_with(['/', '~']));
+            if names_project != matches!(origin, Origin::Project(_)) {
+                return false;
+            }
+            is_moved_by_request |= path.is_some() && matches!(request, Request::File(_));
+        }
+        is_in_place || is_moved_by_request
+    }
+
     fn check(&self, platform: Platform, Pins { closure, entries }: &Pins) -> Result<(), String> {
         let needed = entries.needed_by(|request| self.requests.contains_key(request));
         let mut kept = needed.iter();
@@ -72,6 +88,9 @@ impl Lock {
             for request in entry.reasons.iter().filter_map(Reason::declaration) {
                 *answers.entry(request).or_default() += 1;
             }
+        }
+        if let Some(entry) = entries.iter().find(|entry| !self.has_fitting_origin(entry)) {
+            return Err(format!("the origin of {} does not fit its path or request", entry.path));
         }
         let tools = entries.tools();
         let answered = |request: &Request| {

@@ -1,9 +1,10 @@
 //! Why an entry is in a closure, and where it comes from.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::layout::ClosurePath;
+use crate::layout::{ClosurePath, PROJECT};
 use crate::manifest::Request;
 
 /// One reason for an entry: `library of /usr/bin/bash`.
@@ -87,6 +88,16 @@ pub(crate) enum Origin {
     Host(String),
     /// A path below one of the manifest's project folders.
     Project(String),
+}
+
+impl Origin {
+    /// Where it lies in its source, which is where a closure has it unless `[files]` moves it.
+    pub(crate) fn path(&self) -> PathBuf {
+        match self {
+            Self::Host(path) => path.into(),
+            Self::Project(path) => Path::new(PROJECT).join(path),
+        }
+    }
 }
 
 impl fmt::Display for Origin {

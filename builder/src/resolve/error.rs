@@ -21,7 +21,7 @@ pub(crate) enum ResolveError {
     NotAFile { path: PathBuf },
     #[error("cannot find the library `{name}`")]
     NoLibrary { name: String, searched: Vec<PathBuf> },
-    #[error("cannot find the loader {}", path.display())]
+    #[error("there is no dynamic loader at {}", path.display())]
     NoLoader { path: PathBuf },
     #[error("{} is neither an ELF program nor a script that starts with `#!`", shown(path))]
     NotAProgram { path: PathBuf },

@@ -133,7 +133,8 @@ impl<'a> Process<'a> {
             Error::from(ResolveError::NoLoader { path: path.clone() }).through(shown(&program.path))
         };
         let found = source.find_file(&path)?.filter(|_| path.is_absolute()).ok_or_else(missing)?;
-        let loader_elf = linker.elf(&found)?.ok_or_else(missing)?;
+        // Or a project's program could have any of the host's brought in as its "loader".
+        let loader_elf = linker.library(&found)?.ok_or_else(missing)?;
         let mut process = Self::new(linker, source, linker.loader(source, &found)?);
         // A program's `$ORIGIN` is its real path, by whatever link it was started.
         process.admit(Object::new(source, program.clone(), elf, program.path.clone()), None);

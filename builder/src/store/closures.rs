@@ -1,5 +1,6 @@
 //! Closures in the store: made whole, held while they run, removed when free.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 use super::objects::{fixed_time, seal};
 use super::{Session, Store, unique_name};
@@ -15,7 +17,9 @@ use crate::closure::{Blob, Item, Listing};
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::{Digest, Hash};
+use crate::layout::PROJECT;
 use crate::lock::{LockFile, Pins};
+use crate::manifest::Manifest;
 use crate::platform::Platform;
 
 /// A built closure. `gc` leaves it alone while this lives.
@@ -35,6 +39,20 @@ impl Closure {
     /// The folder that is a cell's root.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where the project has the programs and libraries that this closure pins. They include
+    /// those that `manifest` does not name, such as a library found through `$ORIGIN`.
+    pub fn project_files(&self, manifest: &Manifest) -> Vec<PathBuf> {
+        let anchors: BTreeSet<_> = manifest.project_paths().map(|path| &path.anchor).collect();
+        if anchors.is_empty() {
+            return Vec::new();
+        }
+        let entries = WalkDir::new(self.path.join(&PROJECT[1..])).into_iter().flatten();
+        let files = entries.filter(|entry| !entry.file_type().is_dir());
+        files
+            .flat_map(|file| anchors.iter().map(move |anchor| anchor.join(file.relative_path())))
+            .collect()
     }
 }
 
@@ -118,7 +136,13 @@ impl Session {
         let hash = self.put_listing("listings", listing)?;
         let record = serde_json::to_vec(record).expect("a record is plain data");
         self.put(&self.store.path("records", hash), |scratch| fs::write(scratch, record))?;
-        self.put(&self.store.path("closures", hash), |scratch| self.store.lay_out(scratch, listing))
+        self.link_closure(Digest(hash), listing)
+    }
+
+    pub(super) fn link_closure(&self, digest: Digest, listing: &Listing) -> Result<()> {
+        self.put(&self.store.path("closures", digest.0), |scratch| {
+            self.store.lay_out(scratch, listing)
+        })
     }
 
     pub(crate) fn mark_ready(&self, key: Hash, digest: Digest) -> Result<()> {

@@ -102,8 +102,12 @@ impl Store {
     }
 }
 
+pub(super) fn mode(executable: bool) -> u32 {
+    if executable { 0o555 } else { 0o444 }
+}
+
 pub(super) fn seal(file: &File, executable: bool) -> io::Result<()> {
-    file.set_permissions(Permissions::from_mode(if executable { 0o555 } else { 0o444 }))?;
+    file.set_permissions(Permissions::from_mode(mode(executable)))?;
     file.set_modified(fixed_time())
 }
 

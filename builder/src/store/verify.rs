@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use walkdir::WalkDir;
 
+use super::objects::mode;
 use super::{Session, Sharing, Store};
 use crate::build::Supply;
 use crate::closure::{Item, Listing};
@@ -65,7 +66,7 @@ fn hash_file(path: &Path) -> Option<Hash> {
 }
 
 fn is_file(metadata: &Metadata, executable: bool) -> bool {
-    metadata.is_file() && (metadata.mode() & 0o100 != 0) == executable
+    metadata.is_file() && metadata.mode() & 0o7777 == mode(executable)
 }
 
 impl Store {
@@ -95,25 +96,30 @@ impl Store {
         let recent =
             |path: &Path| path.symlink_metadata().ok().filter(|metadata| metadata.ctime() >= since);
         let objects = self.objects()?.into_par_iter().filter_map(|(path, claim)| {
-            let (metadata, (claimed, executable)) = (recent(&path)?, claim?);
+            // Other writers' drafts start with a dot.
+            let is_draft = path.file_name()?.as_encoded_bytes().starts_with(b".");
+            let metadata = recent(&path).filter(|_| !is_draft)?;
             let hash = metadata.is_file().then(|| hash_file(&path)).flatten();
-            let is_sound = hash == Some(claimed) && is_file(&metadata, executable);
-            Some((path, metadata.ino(), hash, is_sound))
+            let fault = match claim {
+                Some((claimed, executable))
+                    if hash == Some(claimed) && is_file(&metadata, executable) =>
+                {
+                    None
+                }
+                Some(_) => Some(Fault::Changed),
+                None => Some(Fault::Added),
+            };
+            Some((path, metadata.ino(), hash, fault))
         });
         let mut found = Verification::default();
         // A closure's files are the objects under other names, so each is hashed once.
         let mut hashes = HashMap::new();
-        for (path, inode, hash, is_sound) in objects.collect::<Vec<_>>() {
+        for (path, inode, hash, fault) in objects.collect::<Vec<_>>() {
             found.files += 1;
             hashes.insert(inode, hash);
-            if !is_sound {
+            if let Some(fault) = fault {
                 let path = path.strip_prefix(&self.root).unwrap_or(&path).into();
-                found.damage.push(Damage {
-                    closure: None,
-                    path,
-                    fault: Fault::Changed,
-                    repaired: false,
-                });
+                found.damage.push(Damage { closure: None, path, fault, repaired: false });
             }
         }
         for digest in self.closures()? {
@@ -123,7 +129,7 @@ impl Store {
             }
             found.closures += 1;
             let faults = match self.listing(digest)? {
-                Some(listing) => compare(&root, &listing, &hashes)?,
+                Some(listing) => compare(&root, &listing, &hashes),
                 None => vec![("/".into(), Fault::Changed)],
             };
             let damage =
@@ -138,13 +144,14 @@ fn compare(
     root: &Path,
     listing: &Listing,
     hashes: &HashMap<u64, Option<Hash>>,
-) -> Result<Vec<(PathBuf, Fault)>> {
+) -> Vec<(PathBuf, Fault)> {
     let mut expected: HashMap<_, _> = listing.items().into_iter().collect();
     let mut faults = Vec::new();
     for entry in WalkDir::new(root).min_depth(1) {
-        let entry = entry.map_err(std::io::Error::other).doing("list", root)?;
+        // What cannot be read shows as added, changed or missing all the same.
+        let Ok(entry) = entry else { continue };
         let (path, inner) = (entry.path(), entry.relative_path());
-        let metadata = path.symlink_metadata().doing("read", path)?;
+        let Ok(metadata) = path.symlink_metadata() else { continue };
         let hash = || hashes.get(&metadata.ino()).copied().unwrap_or_else(|| hash_file(path));
         let fault = match expected.remove(inner) {
             None => Fault::Added,
@@ -158,14 +165,16 @@ fn compare(
             {
                 continue;
             }
-            Some(Item::Folder(_)) if metadata.is_dir() => continue,
+            Some(Item::Folder(_)) if metadata.is_dir() && metadata.mode() & 0o7777 == 0o755 => {
+                continue;
+            }
             Some(_) => Fault::Changed,
         };
         faults.push((Path::new("/").join(inner), fault));
     }
     faults.extend(expected.into_keys().map(|path| (Path::new("/").join(path), Fault::Missing)));
     faults.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(faults)
+    faults
 }
 
 impl Session {
@@ -198,6 +207,10 @@ impl Session {
     }
 
     fn rebuild(&self, digest: Digest) -> Result<()> {
+        let is_whole = |listing: &Listing| listing.blobs().iter().all(|blob| self.store.has(blob));
+        if let Some(listing) = self.store.listing(digest)?.filter(is_whole) {
+            return self.link_closure(digest, &listing);
+        }
         let record = self.store.record(digest).ok_or(super::StoreError::NoClosure(digest))?;
         let pins = record.pins().ok_or(super::StoreError::NoClosure(digest))?;
         Supply::of_record(&record)

@@ -22,7 +22,9 @@ impl Add {
         for addition in &self.additions {
             edit.add(addition, &project.site.here);
         }
-        let is_own = |grant: &Grant| matches!(grant, Grant::Entry { entry, .. } if self.additions.iter().any(|added| added.request() == entry));
+        let is_own = |grant: &Grant| {
+            self.additions.iter().any(|added| grant.entry() == Some(added.request()))
+        };
         let pinned = project.save_edit(&builder, &edit, is_own)?;
         super::report_lock(&project, &pinned, self.format)
     }

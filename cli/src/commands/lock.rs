@@ -35,7 +35,13 @@ impl Lock {
             ),
         };
         let pinned = match self.check.then(|| Pinned::check(&project.manifest)) {
-            None => project.lock(&project.builder()?, &update)?,
+            None => {
+                let builder = project.builder()?;
+                let mut pinned = project.lock(&builder, &update)?;
+                let edited_by_hand = Vec::from_iter(pinned.project_requests());
+                project.confirm(&builder, &mut pinned, &edited_by_hand);
+                pinned
+            }
             Some(Err(error)) if error.is_lock_mismatch() => {
                 let report = json!({ "lock": project.manifest.lock_path().display().to_string(), "problem": error.to_string() });
                 self.format.report(&report, Vec::<String>::new)?;

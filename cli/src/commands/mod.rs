@@ -52,17 +52,15 @@ enum Command {
 impl Cli {
     /// Parses the command line.
     pub(crate) fn read() -> Result<Self, clap::Error> {
-        /// Describing every other command to clap would be a tenth of a warm `run`'s own time.
-        #[derive(Parser)]
-        struct OnlyRun {
-            #[command(flatten)]
-            run: run::Run,
-            #[command(flatten)]
-            choice: Choice,
-        }
-        let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
-        match is_run.then(|| OnlyRun::try_parse_from(std::env::args_os().skip(1))) {
-            Some(Ok(OnlyRun { run, choice })) => Ok(Self { command: Command::Run(run), choice }),
+        // Agents start a cell this way all day, and clap is a fifth of toolcell's own time in it.
+        let words: Vec<_> = std::env::args_os().skip(1).collect();
+        match &words[..] {
+            [run, dashes, argv @ ..] if run == "run" && dashes == "--" && !argv.is_empty() => {
+                Ok(Self {
+                    command: Command::Run(run::Run::plain(argv.into())),
+                    choice: Choice::default(),
+                })
+            }
             _ => Self::try_parse(),
         }
     }

@@ -21,8 +21,7 @@ impl Remove {
         let keys = std::collections::BTreeSet::from_iter(&self.keys);
         let removed =
             keys.into_iter().map(|key| edit.remove(key)).collect::<Result<Vec<_>, _>>()?;
-        let is_own =
-            |grant: &Grant| matches!(grant, Grant::Entry { entry, .. } if removed.contains(entry));
+        let is_own = |grant: &Grant| grant.entry().is_some_and(|entry| removed.contains(entry));
         let pinned = project.save_edit(&builder, &edit, is_own)?;
         super::report_lock(&project, &pinned, self.format)
     }

@@ -15,7 +15,7 @@ use crate::trust::Check;
 ///
 /// Exits as the command did, or with 128+N for signal N; with 125 if toolcell fails or refuses to
 /// start, 126 if policy refuses the command, and 127 if it is not in the toolset.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[command(mut_arg("json", |json| json.requires("dry")))]
 pub(super) struct Run {
     /// Print the steps that would make the cell, and run nothing
@@ -37,8 +37,18 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// `run -- ARGV…`, with no flag.
+    pub(super) fn plain(argv: Vec<OsString>) -> Self {
+        Self { argv, ..Self::default() }
+    }
+
     pub(super) fn execute(self, choice: &Choice) -> Exit {
-        let file = match self.status_file.as_deref().map(StatusFile::create).transpose() {
+        let file = match self
+            .status_file
+            .as_deref()
+            .map(|path| StatusFile::create(path, choice))
+            .transpose()
+        {
             Ok(file) => file,
             Err(failure) => {
                 failure.show();

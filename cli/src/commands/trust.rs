@@ -22,8 +22,7 @@ pub(super) struct Trust {
 impl Trust {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         let project = choice.open()?;
-        let builder = project.builder()?;
-        let pinned = project.lock(&builder, &self.locking.update())?;
+        let pinned = project.lock(&project.builder()?, &self.locking.update())?;
         let review = Review::new(&project, Some(&pinned))?;
         let agreed = if self.yes { Ok(()) } else { review.ask_if_wider() };
         if agreed.is_ok() {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use toolcell_builder::{Grants, Hash, Pinned};
+use toolcell_builder::{Grants, Hash, Pinned, Request};
 
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
@@ -87,11 +87,12 @@ impl Ledger {
     pub(crate) fn amend(
         &self,
         pinned: &Pinned,
+        named: impl Fn(&Request) -> bool,
         change: impl FnOnce(Grants) -> Grants,
     ) -> Result<(), Failure> {
         let before = self.trusted()?;
         let changed = change(before.clone());
-        let after = pinned.witnessed(&changed).with(&changed);
+        let after = pinned.witnessed(&changed, named).with(&changed);
         if after == before { Ok(()) } else { self.write(None, after) }
     }
 

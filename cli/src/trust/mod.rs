@@ -44,9 +44,11 @@ impl Project {
             return Ok(builder.build(&self.manifest, &pinned)?);
         }
         let pinned = self.lock(&builder, update)?;
+        // Nobody else is to wait for the user's answer.
+        drop(builder);
         Review::new(self, Some(&pinned))?.ask_if_wider()?;
         // A narrower manifest is recorded too, so that going back needs the user again.
         ledger.accept(self, &pinned)?;
-        Ok(builder.build(&self.manifest, &pinned)?)
+        Ok(self.builder()?.build(&self.manifest, &pinned)?)
     }
 }

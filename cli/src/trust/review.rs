@@ -1,8 +1,9 @@
 //! Shows the user what is not trusted yet, and asks.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 
-use toolcell_builder::{Contents, Grant, Pinned, Widening};
+use toolcell_builder::{ClosurePath, Contents, Grant, Part, Pinned, Widening};
 
 use crate::failure::{Cause, Failure};
 use crate::output::{self, count};
@@ -16,6 +17,8 @@ pub(crate) fn can_ask() -> bool {
 pub(crate) struct Review<'a> {
     project: &'a Project,
     contents: Option<Contents>,
+    /// New pins that are not what this machine has at their origins.
+    unconfirmed: Vec<ClosurePath>,
     is_first: bool,
     pub(crate) widening: Widening,
 }
@@ -26,12 +29,33 @@ impl<'a> Review<'a> {
         let trusted = project.ledger().trusted()?;
         let grants = project.grants().with(&pinned.map(Pinned::grants).unwrap_or_default());
         let is_first = trusted.iter().next().is_none();
+        let widening = grants.beyond(&trusted);
+        let is_new = |path: &ClosurePath| {
+            widening.added.iter().any(|grant| match grant {
+                Grant::Program { name, .. } => path.as_path() == Path::new(name),
+                Grant::Pin { path: pinned, .. } => pinned == path,
+                _ => false,
+            })
+        };
+        let unconfirmed =
+            pinned.map(|pinned| pinned.unconfirmed(&project.manifest, is_new)).unwrap_or_default();
         Ok(Self {
             project,
             contents: pinned.map(Pinned::contents),
+            unconfirmed,
             is_first,
-            widening: grants.beyond(&trusted),
+            widening,
         })
+    }
+
+    /// Whether a pin is one that every closure of this kind has: the system's own, in its place.
+    fn is_routine(&self, path: &ClosurePath) -> bool {
+        let parts = self.contents.iter().flat_map(|contents| &contents.parts);
+        let is_in_place = |part: &Part| {
+            part.origin.as_ref().is_none_or(|origin| *origin == format!("host:{path}"))
+        };
+        path.as_path().starts_with("/usr")
+            && parts.filter(|part| part.path == *path).all(is_in_place)
     }
 
     pub(crate) fn heading(&self) -> String {
@@ -53,7 +77,7 @@ impl<'a> Review<'a> {
                 }
                 (Grant::Program { name, .. }, _) if told.contains(name) => {}
                 // In a first review they would bury what matters; later, each is news.
-                (Grant::Pin { .. }, _) if self.is_first => pins += 1,
+                (Grant::Pin { path, .. }, _) if self.is_first && self.is_routine(path) => pins += 1,
                 _ => lines.push(format!("  + {grant}")),
             }
         }
@@ -69,6 +93,11 @@ impl<'a> Review<'a> {
                 .removed
                 .iter()
                 .map(|grant| format!("  - {grant}, which hid what lies beneath")),
+        );
+        let unconfirmed = self.unconfirmed.iter();
+        lines.extend(
+            unconfirmed
+                .map(|path| format!("  ! {path} is not what this machine has at its origin")),
         );
         lines
     }

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::git_config::GitConfig;
+use super::git_config::{GitConfig, expand};
 use super::small_text;
 
 /// Submodules, and the folders of their names, nest no deeper.
@@ -64,19 +64,17 @@ impl Repository {
 
 fn collect(git_folder: &Path, workspace: Option<&Path>, depth: usize, paths: &mut Vec<PathBuf>) {
     let config = GitConfig::read(&git_folder.join("config"));
-    paths.extend(
-        ["hooks", "config", "config.worktree", "commondir"].map(|name| git_folder.join(name)),
-    );
+    paths.extend(["hooks", "config.worktree", "commondir"].map(|name| git_folder.join(name)));
     // A hook is often a link to a script of the work tree.
     let hooks = fs::read_dir(git_folder.join("hooks")).into_iter().flatten().flatten();
     let links = hooks.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink()));
     paths.extend(links.map(|hook| hook.path()));
-    paths.extend(
-        config.all("include.path").filter_map(|path| fs::canonicalize(git_folder.join(path)).ok()),
-    );
+    paths.extend(config.files.iter().cloned());
     if let Some(tree) = workspace.map(Path::to_owned).or_else(|| work_tree(git_folder, &config)) {
         paths.extend(
-            config.all("core.hookspath").filter_map(|path| fs::canonicalize(tree.join(path)).ok()),
+            config
+                .all("core.hookspath")
+                .filter_map(|path| fs::canonicalize(expand(path, &tree)).ok()),
         );
         paths.extend(Some(tree.join(".git")).filter(|dot_git| dot_git != git_folder));
     }

@@ -1,16 +1,54 @@
 //! Reads the few settings that toolcell needs from a git config file, without running git.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// A file's settings in order, by their lower-case `section.key`; a subsection keeps its case.
+const MOST_FILES: usize = 64;
+
 #[derive(Debug, Default)]
-pub(super) struct GitConfig(pub(super) Vec<(String, OsString)>);
+pub(super) struct GitConfig {
+    /// By their lower-case `section.key`; a subsection keeps its case.
+    settings: Vec<(String, OsString)>,
+    pub(super) files: Vec<PathBuf>,
+}
+
+/// A path as git reads it: `~` is the home folder, and a relative one starts at `folder`.
+pub(super) fn expand(value: &OsStr, folder: &Path) -> PathBuf {
+    let in_home = Path::new(value).strip_prefix("~").ok().zip(std::env::home_dir());
+    in_home.map_or_else(|| folder.join(value), |(inner, home)| home.join(inner))
+}
+
+/// Where the `[section "name"]` that starts a line ends.
+fn header_end(line: &[u8]) -> Option<usize> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    line.strip_prefix(b"[")?;
+    line.iter().position(|&byte| {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        byte == b']' && !is_quoted
+    })
+}
 
 impl GitConfig {
+    /// Reads a file and all that it includes, under whatever condition.
     pub(super) fn read(path: &Path) -> Self {
-        Self::parse(&super::small_text(path).unwrap_or_default())
+        let (mut all, mut pending) = (Self::default(), vec![path.to_owned()]);
+        while let Some(path) = pending.pop().filter(|_| all.files.len() < MOST_FILES) {
+            let settings = Self::parse(&super::small_text(&path).unwrap_or_default()).settings;
+            for (key, value) in &settings {
+                if key == "include.path"
+                    || (key.starts_with("includeif.") && key.rsplit('.').next() == Some("path"))
+                {
+                    let included = fs::canonicalize(expand(value, &path.with_file_name("")));
+                    pending.extend(included.ok().filter(|included| !all.files.contains(included)));
+                }
+            }
+            all.settings.extend(settings);
+            all.files.push(path);
+        }
+        all
     }
 
     fn parse(text: &[u8]) -> Self {
@@ -18,9 +56,7 @@ impl GitConfig {
         let mut lines =
             text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split(|byte| *byte == b'\n');
         while let Some(mut line) = lines.next().map(<[u8]>::trim_ascii) {
-            if let Some(end) =
-                line.iter().rposition(|byte| *byte == b']').filter(|_| line[0] == b'[')
-            {
+            if let Some(end) = header_end(line) {
                 let header = String::from_utf8_lossy(&line[1..end]);
                 section = match header.split_once(char::is_whitespace) {
                     Some((name, sub)) => {
@@ -40,11 +76,11 @@ impl GitConfig {
                 ));
             }
         }
-        Self(settings)
+        Self { settings, files: Vec::new() }
     }
 
     pub(super) fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a OsString> {
-        self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value)
+        self.settings.iter().filter(move |(name, _)| name == key).map(|(_, value)| value)
     }
 }
 
@@ -78,7 +114,7 @@ mod tests {
     #[test]
     fn reads_gits_syntax() {
         let config = GitConfig::parse(
-            b"# c\n[Core]\n\thooksPath = a b ; why\r\n[core] hookspath = \"c #\\\"\" d\\\ne\n[remote \"O\"]\nurl=x\n",
+            b"# c\n[Core] # [x]\n\thooksPath = a b ; why\r\n[core] hookspath = \"c #\\\"\" d\\\ne\n[remote \"O\"]\nurl=x\n",
         );
         assert_eq!(config.all("core.hookspath").collect::<Vec<_>>(), ["a b", "c #\" de"]);
         assert_eq!(config.all("remote.O.url").collect::<Vec<_>>(), ["x"]);

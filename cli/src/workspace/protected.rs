@@ -1,9 +1,10 @@
 //! The paths that are read-only in a cell by default.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use toolcell_builder::Manifest;
+use toolcell_builder::{Closure, Manifest};
 
 use super::{Workspace, small_text};
 use crate::project::{DEFAULT_MANIFEST, TOOLSETS};
@@ -38,9 +39,9 @@ const RUN_ON_SIGHT: [&str; 21] = [
 ];
 
 impl Workspace {
-    /// Absolute paths, many of which will not exist.
-    pub(crate) fn protected(&self, manifest: &Manifest) -> Vec<PathBuf> {
+    pub(crate) fn protected(&self, manifest: &Manifest, closure: &Closure) -> Vec<PathBuf> {
         let mut paths = manifest.inputs();
+        paths.extend(closure.project_files(manifest));
         for folder in self.start.ancestors().take_while(|folder| folder.starts_with(&self.root)) {
             paths.extend(RUN_ON_SIGHT.map(|name| folder.join(name)));
             let toolsets = fs::read_dir(folder.join(TOOLSETS)).into_iter().flatten().flatten();
@@ -58,6 +59,10 @@ impl Workspace {
             Some(repository) => paths.extend(repository.sensitive(&self.root)),
             None => paths.push(self.root.join(".git")),
         }
+        // Most are absent, and planning for each would take longer than looking.
+        paths.retain(|path| {
+            !path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        });
         paths.sort();
         paths.dedup();
         paths
