@@ -1,6 +1,5 @@
 //! What can be wrong with a manifest.
 
-use std::io;
 use std::path::PathBuf;
 
 use super::Request;
@@ -22,8 +21,6 @@ pub(crate) enum ManifestError {
     TooManyFiles,
     #[error("cannot expand the `~` of `{path}`")]
     NoHome { path: String },
-    #[error("cannot mount {}: {source}", path.display())]
-    MountSource { path: PathBuf, source: io::Error },
     #[error("`{key} = false` takes away nothing: no extended file has it")]
     RemovesNothing { key: String, nearest: Option<String> },
     #[error("{path} belongs to the cell itself")]
@@ -46,7 +43,6 @@ impl ManifestError {
             Self::Cycle { .. } => "move what the files share into one that extends neither".into(),
             Self::TooManyFiles => "merge some of them".into(),
             Self::NoHome { .. } => "write `~/…` with HOME set, or the full path".into(),
-            Self::MountSource { .. } => "create it, or correct `from`".into(),
             Self::RemovesNothing { nearest: Some(name), .. }
             | Self::NotDeclared { nearest: Some(name), .. } => format!("did you mean `{name}`?"),
             Self::RemovesNothing { .. } => "delete the line".into(),

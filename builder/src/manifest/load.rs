@@ -24,10 +24,10 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
     let mut merged = Merged::default();
     merged.apply(&text, true)?;
     for mount in merged.policy.mounts.values_mut() {
-        mount.from = fs::canonicalize(&mount.from).map_err(|source| {
-            let path = mount.from.clone();
-            Error::from(ManifestError::MountSource { path, source }).at(&mount.place)
-        })?;
+        // A missing source stops a run, but not a lock in CI.
+        if let Ok(real) = fs::canonicalize(&mount.from) {
+            mount.from = real;
+        }
     }
     Ok(Manifest {
         base: merged.base.ok_or_else(|| ManifestError::NoBase { path: text.path.clone() })?,
