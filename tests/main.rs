@@ -6,17 +6,21 @@
 
 mod support;
 
+mod diff;
 mod digest;
 mod editing;
 mod environment;
 mod exit_codes;
 mod flake;
 mod gc;
+mod learn;
 mod lock;
 mod main_job;
 mod manifest;
 mod mounts;
+mod presentation;
 mod promises;
+mod real_tools;
 mod signals;
 mod stdio;
 mod store;

@@ -252,7 +252,7 @@ impl Grants {
                 _ => Grant::Pin { path, pinned },
             });
         }
-        let interpreters = entries.files().flat_map(|(_, file)| &file.interpreters);
+        let interpreters = entries.files().flat_map(|(_, file)| &file.traits.needs);
         grants.extend(
             interpreters.map(|(at, tool)| Grant::Pin {
                 path: at.clone(),

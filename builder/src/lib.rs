@@ -19,6 +19,7 @@ mod lock;
 mod manifest;
 mod pin;
 mod platform;
+mod progress;
 mod project;
 mod resolve;
 mod source;
@@ -31,7 +32,7 @@ pub use error::Error;
 pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};
 pub use layout::{ClosurePath, TOOLS};
-pub use lock::{Contents, Explanation, LockFiles, Part, PartKind};
+pub use lock::{Contents, Explanation, LockFiles, Mark, Part, PartKind};
 pub use manifest::{
     Addition, Edit, Env, Manifest, Mount, MountMode, Name, Place, Policy, Request, VariableName,
     VariablePattern, Workspace, WorkspaceMode,

@@ -63,7 +63,8 @@ fn answered(manifest: &Manifest, lock: &Lock) -> BTreeSet<Request> {
     for pins in lock.platforms.values() {
         for (entry, file) in pins.entries.files() {
             if file
-                .interpreters
+                .traits
+                .needs
                 .values()
                 .any(|name| !manifest.wants.contains_key(&Request::Tool(name.clone())))
             {

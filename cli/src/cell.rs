@@ -132,8 +132,11 @@ impl Project {
         if let Error::Exec { program, source } = &error {
             return self.explain_exec(program, source.kind(), spec).unwrap_or_else(|| error.into());
         }
-        if let Error::Inspect { path, .. } | Error::NotAbsolute { path } | Error::MountThroughLink { path, .. } = &error
-            && let Some(mount) = self.manifest.policy().mounts.values().find(|mount| mount.from == *path)
+        if let Error::Inspect { path, .. }
+        | Error::NotAbsolute { path }
+        | Error::MountThroughLink { path, .. } = &error
+            && let Some(mount) =
+                self.manifest.policy().mounts.values().find(|mount| mount.from == *path)
         {
             return Failure::from(error).at(&mount.place).hint("create it, or correct `from`");
         }

@@ -75,7 +75,7 @@ fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
     }
     // Scripts, and programs that reset `PATH`, look for tools in the usual places.
     let usual = tools.keys().map(|name| (Path::new("/usr/bin").join(name.as_ref()), *name));
-    let scripts = entries.files().flat_map(|(_, file)| &file.interpreters);
+    let scripts = entries.files().flat_map(|(_, file)| &file.traits.needs);
     for (at, name) in usual.chain(scripts.map(|(at, name)| (at.as_path().into(), name))) {
         if let Some(program) = tools.get(name) {
             // Whatever lies there already is another entry's, and stays.

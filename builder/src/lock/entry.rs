@@ -2,6 +2,9 @@
 
 use std::collections::btree_map;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use super::reason::{Cause, Need, Origin, Reason};
 use crate::closure::Blob;
@@ -31,8 +34,38 @@ pub(crate) enum Content {
 pub(crate) struct File {
     pub(crate) origin: Origin,
     pub(crate) blob: Blob,
-    /// For a script: the tools that start it, by the paths at which it seeks them.
-    pub(crate) interpreters: BTreeMap<ClosurePath, Name>,
+    pub(crate) traits: Traits,
+}
+
+/// What is known of a program beyond its bytes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Traits {
+    /// The declared tools that it cannot work without, by the paths at which it seeks them.
+    pub(crate) needs: BTreeMap<ClosurePath, Name>,
+    pub(crate) marks: BTreeSet<Mark>,
+}
+
+/// A way in which a program grants more than its name says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Mark {
+    /// It runs any script that it can read.
+    Interpreter,
+    /// It holds many programs, and answers to each one's name.
+    MultiCall,
+    /// It makes programs, which run only where `exec` is on.
+    Compiler,
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Interpreter => "interpreter",
+            Self::MultiCall => "multi-call",
+            Self::Compiler => "compiler",
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -102,7 +135,8 @@ impl Entry {
         match (&mut self.content, &other.content) {
             (Content::File(ours), Content::File(theirs)) if ours.blob.hash == theirs.blob.hash => {
                 ours.blob.executable |= theirs.blob.executable;
-                ours.interpreters.extend(theirs.interpreters.clone());
+                ours.traits.needs.extend(theirs.traits.needs.clone());
+                ours.traits.marks.extend(&theirs.traits.marks);
             }
             (Content::Tree(ours), Content::Tree(theirs)) if ours.hash == theirs.hash => {}
             (ours, theirs) if *ours == *theirs => {}

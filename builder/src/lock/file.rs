@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Lock, LockError, wire};
+use super::{Contents, Lock, LockError, Pins, wire};
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
@@ -75,6 +75,12 @@ impl LockFiles {
             own: LockFile::read(&manifest.lock_path())?,
             parents: parents.collect::<Result<_>>()?,
         })
+    }
+
+    /// What the manifest's own lock pins for this machine, up to date or not; `None` if nothing.
+    pub fn contents(&self) -> Result<Option<Contents>> {
+        let lock = self.own.parse()?;
+        Ok(lock.and_then(|lock| lock.platforms.get(&Platform::CURRENT).map(Pins::contents)))
     }
 
     /// A hash of all that decides which closure `manifest` has, and whether its lock is sound.

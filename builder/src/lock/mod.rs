@@ -9,7 +9,8 @@ mod wire;
 
 use std::collections::BTreeMap;
 
-pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Tree};
+pub use entry::Mark;
+pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Traits, Tree};
 pub(crate) use error::LockError;
 pub(crate) use file::LockFile;
 pub use file::LockFiles;

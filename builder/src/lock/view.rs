@@ -1,12 +1,12 @@
 //! A closure's contents, for people and programs to read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Content, Entry, Pins, Reason, Role};
+use super::{Content, Entry, Mark, Pins, Reason, Role};
 use crate::hash::{Digest, Hash};
 use crate::layout::{ClosurePath, TOOLS};
 use crate::manifest::{Name, Request};
@@ -43,6 +43,9 @@ pub struct Part {
     pub target: Option<String>,
     /// Its bytes; a tree's in all.
     pub size: u64,
+    /// How a program grants more than its name says.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub marks: BTreeSet<Mark>,
     /// Why it is there.
     pub reasons: Vec<String>,
 }
@@ -103,8 +106,12 @@ impl Part {
             Content::Folder | Content::Cached(_) => return None,
         };
         let (path, origin) = (entry.path.clone(), entry.origin().map(ToString::to_string));
+        let marks = match &entry.content {
+            Content::File(file) => file.traits.marks.clone(),
+            _ => BTreeSet::new(),
+        };
         let reasons = entry.reasons.iter().map(Reason::to_string).collect();
-        Some(Self { path, kind, origin, sha256, target, size, reasons })
+        Some(Self { path, kind, origin, sha256, target, size, marks, reasons })
     }
 }
 

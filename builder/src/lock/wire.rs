@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{self, Content, Entries, Entry, Role};
+use super::entry::{self, Content, Entries, Entry, Mark, Role, Traits};
 use super::{Origin, Pins, Reason};
 use crate::closure::Blob;
 use crate::hash::{Digest, Hash};
@@ -62,9 +62,11 @@ struct File {
     size: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     executable: bool,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    marks: BTreeSet<Mark>,
     reasons: BTreeSet<Reason>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    interpreters: BTreeMap<ClosurePath, Name>,
+    needs: BTreeMap<ClosurePath, Name>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,10 +119,10 @@ impl From<&Pins> for Closure {
         for entry in pins.entries.iter() {
             let Entry { path, content, reasons } = entry.clone();
             match content {
-                Content::File(entry::File { origin, blob, interpreters }) => {
+                Content::File(entry::File { origin, blob, traits: Traits { needs, marks } }) => {
                     let Blob { hash: sha256, executable, size } = blob;
                     let file =
-                        File { path, origin, sha256, size, executable, reasons, interpreters };
+                        File { path, origin, sha256, size, executable, marks, reasons, needs };
                     match entry.role() {
                         Role::Program => wire.programs.push(file),
                         Role::Library => wire.libraries.push(file),
@@ -150,9 +152,10 @@ impl TryFrom<Closure> for Pins {
             (wire.files, Role::Data),
         ];
         for (files, role) in sections {
-            for File { path, origin, sha256, size, executable, reasons, interpreters } in files {
+            for File { path, origin, sha256, size, executable, marks, reasons, needs } in files {
                 let blob = Blob { hash: sha256, executable, size };
-                let content = Content::File(entry::File { origin, blob, interpreters });
+                let content =
+                    Content::File(entry::File { origin, blob, traits: Traits { needs, marks } });
                 let entry = Entry { path, content, reasons };
                 if entry.role() != role {
                     return Err(format!("{} is in the wrong section for its reasons", entry.path));

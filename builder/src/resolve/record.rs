@@ -8,8 +8,7 @@ use rayon::prelude::*;
 use super::ResolveError;
 use crate::error::{Error, Result};
 use crate::layout::ClosurePath;
-use crate::lock::{Content, Entries, Entry, File, Origin, Reason, Rivals, Role};
-use crate::manifest::Name;
+use crate::lock::{Content, Entries, Entry, File, Origin, Reason, Rivals, Role, Traits};
 use crate::source::{Found, Source};
 use crate::store::{Intake, Opened, Session};
 
@@ -26,7 +25,7 @@ pub(crate) fn clash(rivals: &Rivals) -> Error {
 pub(super) struct Pending {
     origin: Origin,
     reasons: BTreeSet<Reason>,
-    pub(super) interpreters: BTreeMap<ClosurePath, Name>,
+    pub(super) traits: Traits,
 }
 
 pub(super) struct Record<'a> {
@@ -66,10 +65,10 @@ impl<'a> Record<'a> {
     ) -> Result<&mut Pending> {
         let on_disk =
             found.file().ok_or_else(|| ResolveError::NotAFile { path: found.path.clone() })?;
-        let (origin, reasons, interpreters) =
-            (source.origin(&found.path)?, BTreeSet::new(), BTreeMap::new());
+        let (origin, reasons, traits) =
+            (source.origin(&found.path)?, BTreeSet::new(), Traits::default());
         let pending = self.pending.entry((closure_path(at)?, on_disk.into()));
-        let pending = pending.or_insert(Pending { origin, reasons, interpreters });
+        let pending = pending.or_insert(Pending { origin, reasons, traits });
         pending.reasons.insert(reason.clone());
         Ok(pending)
     }
@@ -77,11 +76,11 @@ impl<'a> Record<'a> {
     pub(super) fn finish(mut self) -> Result<Entries> {
         let intake = Intake::Keep(self.session);
         let take = |((path, on_disk), pending): ((ClosurePath, PathBuf), Pending)| {
-            let Pending { origin, reasons, interpreters } = pending;
+            let Pending { origin, reasons, traits } = pending;
             // A checkout may have lost a script's bit, and a declared tool must start.
             let is_program = reasons.iter().any(|reason| reason.role() == Role::Program);
             let blob = intake.take(Opened::open(&on_disk)?, is_program.then_some(true))?;
-            Ok(Entry { path, content: Content::File(File { origin, blob, interpreters }), reasons })
+            Ok(Entry { path, content: Content::File(File { origin, blob, traits }), reasons })
         };
         for entry in self.pending.into_par_iter().map(take).collect::<Result<Vec<_>>>()? {
             self.entries.insert(entry).map_err(|rivals| clash(&rivals))?;

@@ -62,7 +62,11 @@ impl<'a> Resolver<'a> {
             Some(_) => return Err(ResolveError::NotAProgram { path: found.path.clone() }.into()),
             None => {
                 let interpreters = self.interpreters(source, found)?;
-                self.record.file(source, found, &found.path, reason)?.interpreters = interpreters;
+                self.record
+                    .file(source, found, &found.path, reason)?
+                    .traits
+                    .needs
+                    .extend(interpreters);
                 Process::empty(self.linker, source)?
             }
         };

@@ -9,6 +9,7 @@ use super::ResolveError;
 use super::elf::{self, Kind};
 use crate::closure::{Item, Listing};
 use crate::error::Result;
+use crate::progress::Progress;
 use crate::source::{Node, Source};
 use crate::store::{Intake, Opened};
 
@@ -45,10 +46,12 @@ pub(crate) fn scan(source: &Source, top: &Path, intake: Intake<'_>) -> Result<Sc
             return Err(ResolveError::TreeTooLarge { path: top.into(), most: MOST_FILES }.into());
         }
     }
+    let progress = Progress::start(format!("reading {}", super::error::shown(top)), files.len());
     let take = |(path, on_disk): (PathBuf, PathBuf)| {
         let opened = Opened::open(&on_disk)?;
         let kind = kind_of(&opened.file);
         let blob = (kind != Kind::Program).then(|| intake.take(opened, None)).transpose()?;
+        progress.step();
         Ok((path, kind, blob))
     };
     for (path, kind, blob) in files.into_par_iter().map(take).collect::<Result<Vec<_>>>()? {

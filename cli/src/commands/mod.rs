@@ -4,6 +4,7 @@ mod add;
 mod build;
 mod gc;
 mod init;
+mod learn;
 mod lock;
 mod ls;
 mod remove;
@@ -44,6 +45,7 @@ enum Command {
     Run(run::Run),
     Ls(ls::Ls),
     Why(why::Why),
+    Learn(learn::Learn),
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
@@ -76,6 +78,7 @@ impl Cli {
             Command::Build(build) => build.execute(choice),
             Command::Ls(ls) => ls.execute(choice),
             Command::Why(why) => why.execute(choice),
+            Command::Learn(learn) => learn.execute(choice),
             Command::Trust(trust) => trust.execute(choice),
             Command::Verify(verify) => verify.execute(choice),
             Command::Gc(gc) => gc.execute(choice),

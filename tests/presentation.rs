@@ -1,0 +1,1 @@
+//! What people read: progress, completions, man pages and the schema.

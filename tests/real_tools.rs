@@ -1,0 +1,1 @@
+//! Real work with real tools.
