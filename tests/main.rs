@@ -21,6 +21,7 @@ mod mounts;
 mod presentation;
 mod promises;
 mod real_tools;
+mod recipes;
 mod signals;
 mod stdio;
 mod store;

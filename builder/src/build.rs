@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use crate::bytecode;
 use crate::closure::{Item, Listing, assemble};
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
+use crate::layout::ClosurePath;
 use crate::lock::{
     self, Content, Entries, Entry, LockError, Need, Origin, Pins, Reason, Role, Tree,
 };
@@ -44,6 +46,7 @@ impl Supply {
         matches: impl Fn(&Source, &Found) -> Result<Option<T>>,
     ) -> Result<T> {
         let sources: Vec<_> = match origin {
+            Origin::Bytecode(_) => Vec::new(),
             Origin::Host(_) => vec![self.host.clone()],
             Origin::Project(_) => {
                 self.anchors.iter().map(|anchor| self.host.under(source::project(anchor))).collect()
@@ -70,8 +73,8 @@ impl Supply {
 
     fn fetch_tree(&self, pinned: &Tree, intake: Intake<'_>) -> Result<Listing> {
         self.fetch(&pinned.origin, |source, found| {
-            let scan =
-                (found.node == Node::Folder).then(|| tree::scan(source, &found.path, intake));
+            let scan = (found.node == Node::Folder)
+                .then(|| tree::scan(source, &found.path, &pinned.selection, intake));
             Ok(scan
                 .transpose()?
                 .map(|scan| scan.listing)
@@ -91,28 +94,94 @@ impl Supply {
     ) -> Vec<&'a Entry> {
         let differs = |entry: &&Entry| match &entry.content {
             Content::File(file) => self.fetch_file(file, Intake::HashOnly).is_err(),
-            Content::Tree(tree) => self.fetch_tree(tree, Intake::HashOnly).is_err(),
+            Content::Tree(tree) if tree.compiler().is_none() => {
+                self.fetch_tree(tree, Intake::HashOnly).is_err()
+            }
             _ => false,
         };
         entries.filter(differs).collect()
     }
 
     /// The contents of a tree; with `files`, all of them are in the store afterwards.
-    fn tree(&self, session: &Session, pinned: &Tree, files: bool) -> Result<Listing> {
+    fn tree(
+        &self,
+        session: &Session,
+        world: &Entries,
+        (top, pinned): (&ClosurePath, &Tree),
+        files: bool,
+    ) -> Result<Listing> {
         let is_whole = |listing: &Listing| {
             !files || listing.blobs().par_iter().all(|blob| session.store.has(blob))
         };
         if let Some(listing) = session.store.tree(pinned.hash)?.filter(is_whole) {
             return Ok(listing);
         }
-        let listing = self.fetch_tree(pinned, Intake::Keep(session))?;
-        session.put_tree(&listing)?;
+        let listing = match pinned.compiler() {
+            Some(python) => self.compile(session, world, python, (top, pinned))?,
+            None => self.fetch_tree(pinned, Intake::Keep(session))?,
+        };
+        if session.put_tree(&listing)? != pinned.hash {
+            return Err(LockError::SourceChanged { origin: pinned.origin.to_string() }.into());
+        }
         Ok(listing)
+    }
+
+    fn compile(
+        &self,
+        session: &Session,
+        world: &Entries,
+        python: &ClosurePath,
+        (top, bytecode): (&ClosurePath, &Tree),
+    ) -> Result<Listing> {
+        self.fetch_files(session, world)?;
+        let mut sources = Listing::default();
+        let assembly = assemble(world, Platform::CURRENT, |entry, tree| {
+            if tree.compiler().is_some() {
+                return Ok(Item::Folder(Listing::default()));
+            }
+            let listing = self.tree(session, world, (&entry.path, tree), true)?;
+            if entry.path == *top && tree.selection == bytecode.selection {
+                sources = listing.clone();
+            }
+            Ok(Item::Folder(listing))
+        })?;
+        assembly
+            .generated
+            .iter()
+            .try_for_each(|contents| session.put_bytes(contents, false).map(drop))?;
+        bytecode::compile(&assembly.listing, python, top, &sources, session)
+    }
+
+    /// Fills in a tree of bytecode, by compiling it in the closure of `world`.
+    pub(crate) fn compiled(
+        &self,
+        session: &Session,
+        world: &Entries,
+        mut entry: Entry,
+    ) -> Result<Entry> {
+        if let Content::Tree(tree) = &mut entry.content
+            && let Some(python) = tree.compiler()
+        {
+            let listing = self.compile(session, world, python, (&entry.path, tree))?;
+            (tree.hash, (tree.files, tree.size)) = (listing.hash(), listing.measure());
+        }
+        Ok(entry)
+    }
+
+    fn fetch_files(&self, session: &Session, entries: &Entries) -> Result<()> {
+        let missing: Vec<_> = entries
+            .files()
+            .map(|(_, file)| file)
+            .filter(|file| !session.store.has(&file.blob))
+            .collect();
+        missing.into_par_iter().try_for_each(|file| self.fetch_file(file, Intake::Keep(session)))
     }
 
     /// Completes resolved entries with their digest.
     pub(crate) fn seal(&self, session: &Session, mut entries: Entries) -> Result<Pins> {
-        let open = |tree: &Tree| self.tree(session, tree, false).map(Item::Folder);
+        let open = |entry: &Entry, tree: &Tree| {
+            self.tree(session, &entries, (&entry.path, tree), false).map(Item::Folder)
+        };
         let listing = assemble(&entries, Platform::CURRENT, open)?.listing;
         for (path, tree) in entries.trees_mut() {
             tree.merged =
@@ -134,8 +203,9 @@ impl Supply {
         let _turn = session.turn(pins.closure.0)?;
         let stored = session.store.closure(pins.closure)?;
         let mut sizes: HashMap<Hash, (u64, u64)> = HashMap::new();
-        let assembly = assemble(&pins.entries, Platform::CURRENT, |tree| {
-            let listing = self.tree(session, tree, stored.is_none())?;
+        let assembly = assemble(&pins.entries, Platform::CURRENT, |entry, tree| {
+            let listing =
+                self.tree(session, &pins.entries, (&entry.path, tree), stored.is_none())?;
             sizes.insert(tree.hash, listing.measure());
             Ok(Item::Folder(listing))
         })?;
@@ -147,11 +217,11 @@ impl Supply {
         {
             return Err(damaged(format!("it misstates the size of {}", entry.path)).into());
         }
+        if stored.is_none() {
+            self.fetch_files(session, &pins.entries)?;
+        }
         pins.entries.files().collect::<Vec<_>>().into_par_iter().try_for_each(
             |(entry, file)| {
-                if stored.is_none() && !session.store.has(&file.blob) {
-                    self.fetch_file(file, Intake::Keep(session))?;
-                }
                 let path = match &stored {
                     Some(closure) => closure.path().join(&entry.path.to_string()[1..]),
                     None => session.store.object(&file.blob),

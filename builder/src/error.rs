@@ -63,6 +63,13 @@ impl Error {
         matches!(self.0.kind, Kind::Lock(_))
     }
 
+    pub(crate) fn into_resolve_error(self) -> Option<ResolveError> {
+        match self.0.kind {
+            Kind::Resolve(error) => Some(error),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_stale_lock(&self) -> bool {
         matches!(self.0.kind, Kind::Lock(LockError::Stale { .. }))
     }

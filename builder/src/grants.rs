@@ -151,7 +151,8 @@ impl fmt::Display for Grant {
                     f,
                     "{kind:<10} {} from {}",
                     entry.key(),
-                    if from == "*" { "the base" } else { from }
+                    from.strip_prefix('*')
+                        .map_or(from.clone(), |details| format!("the base{details}"))
                 )
             }
             Self::Workspace { mode, .. } => {
@@ -240,6 +241,7 @@ impl Grants {
             Content::Tree(tree) => format!("the tree {} sha256:{}", tree.origin, tree.hash),
             Content::Link(target) => format!("a link to {target}"),
             Content::Folder => "a folder".into(),
+            Content::Variable(value) => format!("a variable with the value {value}"),
             Content::Cached(soname) => format!("loaded for {soname}"),
         };
         let mut grants = BTreeSet::new();

@@ -11,6 +11,9 @@ pub const TOOLS: &str = "/opt/toolcell/bin";
 /// Where project files lie.
 pub(crate) const PROJECT: &str = "/opt/toolcell/project";
 
+/// Where recipes' variables lie, a file each.
+pub(crate) const VARIABLES: &str = "/opt/toolcell/env";
+
 /// Top-level folders that are always links to their namesakes in `/usr`.
 pub(crate) const MERGED_INTO_USR: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 

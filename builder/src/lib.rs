@@ -9,6 +9,7 @@
 mod text_form;
 
 mod build;
+mod bytecode;
 mod closure;
 mod disk;
 mod error;
@@ -21,7 +22,11 @@ mod pin;
 mod platform;
 mod progress;
 mod project;
+mod recipe;
 mod resolve;
+mod sandbox;
+mod selection;
+mod smoke;
 mod source;
 mod store;
 mod suggest;
@@ -39,5 +44,7 @@ pub use manifest::{
 };
 pub use pin::Update;
 pub use project::{Builder, Pinned};
+pub use resolve::Miss;
+pub use sandbox::{Job, JobOutput, Sandbox};
 pub use store::{Closure, Collection, Damage, Fault, Kept, KeptBecause, Store, Verification};
 pub use suggest::nearest;

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::lock::{Entries, Lock, LockError, LockFiles, Pins, Rivals};
 use crate::manifest::{Manifest, Request};
 use crate::platform::Platform;
-use crate::resolve::{self, Sources};
+use crate::resolve::{self, Resolved, Sources};
 use crate::store::Session;
 
 /// Which pins may change.
@@ -131,7 +131,7 @@ pub(crate) struct Outcome {
     pub(crate) lock: Lock,
     pub(crate) previous: Option<Lock>,
     /// The entries that were found at their source just now, rather than copied from a lock.
-    pub(crate) fresh: Entries,
+    pub(crate) fresh: Resolved,
 }
 
 /// The manifest's lock, if it is sound and up to date.
@@ -154,7 +154,7 @@ pub(crate) fn pin(
     session: &Session,
 ) -> Result<Outcome> {
     let unchanged =
-        |lock: Lock| Outcome { previous: Some(lock.clone()), lock, fresh: Entries::default() };
+        |lock: Lock| Outcome { previous: Some(lock.clone()), lock, fresh: Resolved::default() };
     if matches!(update, Update::Forbidden | Update::Missing) {
         match check(manifest, files) {
             Err(error) if *update == Update::Missing && error.is_stale_lock() => {}
@@ -211,7 +211,7 @@ fn combine(
     seeds: &[Seed],
     sources: &Sources,
     session: &Session,
-) -> Result<Result<(Entries, Entries), Rivals>> {
+) -> Result<Result<(Entries, Resolved), Rivals>> {
     let mut copied = Entries::default();
     if let Err(rivals) = seeds.iter().try_for_each(|seed| copied.extend(&seed.entries)) {
         return Ok(Err(rivals));
@@ -219,7 +219,7 @@ fn combine(
     let is_new = |request: &Request| seeds.iter().all(|seed| !seed.requests.contains(request));
     let fresh = resolve::resolve(manifest, is_new, &copied, sources, session)?;
     let mut entries = copied;
-    Ok(entries.extend(&fresh).map(|()| (entries, fresh)))
+    Ok(entries.extend(&fresh.entries).map(|()| (entries, fresh)))
 }
 
 fn pinned_otherwise(rivals: &Rivals, in_parent: Option<PathBuf>) -> Error {

@@ -16,6 +16,7 @@ use crate::manifest::{Edit, Manifest, Request};
 use crate::pin::{self, Update};
 use crate::platform::Platform;
 use crate::resolve::{self, Sources};
+use crate::smoke;
 use crate::source;
 use crate::store::{Closure, Record, Session, Sharing, Store};
 
@@ -53,7 +54,11 @@ impl Builder {
         if previous.as_ref() != Some(&lock) {
             files.own.bytes = Some(lock.to_text().into());
         }
-        Ok(Pinned { lock, previous, fresh, files })
+        let pinned = Pinned { lock, previous, fresh: fresh.entries, files };
+        if !fresh.trials.is_empty() {
+            smoke::run(&fresh.trials, &self.closure(manifest, &pinned)?, &self.session)?;
+        }
+        Ok(pinned)
     }
 
     /// Looks at the source of an entry that may have been pinned before, and tells whether it
@@ -71,7 +76,8 @@ impl Builder {
             &self.sources,
             &self.session,
         );
-        now.is_ok_and(|now| Grants::of_pins(&now) == pins && pinned.fresh.extend(&now).is_ok())
+        now.map(|now| now.entries)
+            .is_ok_and(|now| Grants::of_pins(&now) == pins && pinned.fresh.extend(&now).is_ok())
     }
 
     /// Writes the lock if it has changed, and the manifest if there is an `edit`.
@@ -87,13 +93,16 @@ impl Builder {
 
     /// The closure, built if need be. From then on [`Store::ready`] finds it.
     pub fn build(&self, manifest: &Manifest, pinned: &Pinned) -> Result<Closure> {
+        let closure = self.closure(manifest, pinned)?;
+        self.session.mark_ready(pinned.key(manifest), closure.digest())?;
+        Ok(closure)
+    }
+
+    fn closure(&self, manifest: &Manifest, pinned: &Pinned) -> Result<Closure> {
         let supply = Supply::of_manifest(manifest);
         let anchors = supply.anchors.iter().map(Into::into).collect();
         let record = Record { lock: pinned.lock.to_text(), anchors };
-        let closure =
-            supply.build(&self.session, pinned.pins(), &record, &pinned.files.own.path)?;
-        self.session.mark_ready(pinned.key(manifest), closure.digest())?;
-        Ok(closure)
+        supply.build(&self.session, pinned.pins(), &record, &pinned.files.own.path)
     }
 }
 

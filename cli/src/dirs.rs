@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use toolcell_builder::{Hash, Store};
 
+use crate::cell::Cells;
 use crate::failure::{Cause, Failure};
 
 pub(crate) struct Dirs {
@@ -52,10 +53,10 @@ impl Dirs {
     }
 
     pub(crate) fn store(&self) -> Store {
-        Store::at(self.store.clone())
+        Store::at(self.store.clone(), Cells)
     }
 
-    /// Warns of something about this machine, the first time only.
+    /// Gives a warning the first time only: agents read every line that a command prints.
     pub(crate) fn warn_once(&self, warning: &str) {
         let mark = self.state.join(format!("warned-{}", Hash::of(warning)));
         if !mark.exists() {

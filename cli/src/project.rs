@@ -175,6 +175,7 @@ impl Project {
     pub(crate) fn lock(&self, builder: &Builder, update: &Update) -> Result<Pinned, Failure> {
         let pinned = builder.pin(&self.manifest, update)?;
         builder.save(&pinned, None)?;
+        self.advise(&pinned);
         self.ledger().amend(&pinned, |entry| update.names(entry), |trusted| trusted)?;
         Ok(pinned)
     }
@@ -195,7 +196,11 @@ impl Project {
         self.manifest = edit.manifest()?;
         let mut pinned = builder.pin(&self.manifest, &Update::Missing)?;
         builder.save(&pinned, Some(edit))?;
-        let asked_for = self.grants().filter(&own);
+        self.advise(&pinned);
+        // An agent may have left a recipe for the tool that the user would add next.
+        let is_plain =
+            |grant: &Grant| !grant.entry().is_some_and(|entry| self.manifest.has_own_recipe(entry));
+        let asked_for = self.grants().filter(&own).filter(is_plain);
         let named: Vec<_> = asked_for.iter().filter_map(Grant::entry).cloned().collect();
         self.confirm(builder, &mut pinned, &named);
         self.ledger().amend(

@@ -25,7 +25,7 @@ pub(crate) struct Assembly {
 pub(crate) fn assemble(
     entries: &Entries,
     platform: Platform,
-    mut tree_item: impl FnMut(&Tree) -> Result<Item>,
+    mut tree_item: impl FnMut(&Entry, &Tree) -> Result<Item>,
 ) -> Result<Assembly> {
     let mut assembly = Assembly { listing: Listing::default(), generated: Vec::new() };
     let mut cached = BTreeMap::new();
@@ -36,7 +36,11 @@ pub(crate) fn assemble(
             Content::File(file) => Item::File(file.blob),
             Content::Link(target) => Item::Link(target.into()),
             Content::Folder => Item::Folder(Listing::default()),
-            Content::Tree(tree) => tree_item(tree)?,
+            Content::Tree(tree) => tree_item(entry, tree)?,
+            Content::Variable(value) => {
+                assembly.generate(entry.path.as_path(), value.clone().into()).map_err(explain)?;
+                continue;
+            }
             Content::Cached(soname) => {
                 cached.entry(soname.as_str()).or_insert(entry.path.as_path());
                 continue;
@@ -48,18 +52,20 @@ pub(crate) fn assemble(
         return Err(explain(Clash(TOOLS.into())));
     }
     if !cached.is_empty() {
-        assembly.generate(ld_cache::PATH, ld_cache::write(&cached, platform)).map_err(explain)?;
+        assembly
+            .generate(ld_cache::PATH.as_ref(), ld_cache::write(&cached, platform))
+            .map_err(explain)?;
     }
     link_tools(&mut assembly.listing, entries).map_err(explain)?;
     Ok(assembly)
 }
 
 impl Assembly {
-    fn generate(&mut self, path: &str, contents: Vec<u8>) -> Result<(), Clash> {
+    fn generate(&mut self, path: &Path, contents: Vec<u8>) -> Result<(), Clash> {
         let blob =
             Blob { hash: Hash::of(&contents), executable: false, size: contents.len() as u64 };
         self.generated.push(contents);
-        self.listing.insert(path.as_ref(), Item::File(blob))
+        self.listing.insert(path, Item::File(blob))
     }
 }
 

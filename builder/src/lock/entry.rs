@@ -11,6 +11,7 @@ use crate::closure::Blob;
 use crate::hash::Hash;
 use crate::layout::ClosurePath;
 use crate::manifest::{Name, Request};
+use crate::selection::Selection;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -28,6 +29,8 @@ pub(crate) enum Content {
     Tree(Tree),
     /// The loader's cache leads this soname to the entry's path.
     Cached(String),
+    /// The value of the variable that the path's last name names.
+    Variable(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,12 +74,23 @@ impl fmt::Display for Mark {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Tree {
     pub(crate) origin: Origin,
+    pub(crate) selection: Selection,
     pub(crate) hash: Hash,
     pub(crate) files: u64,
     pub(crate) size: u64,
     /// The folder's hash in the closure, where other entries add to it. With this the digest
     /// follows from the lock alone.
     pub(crate) merged: Option<Hash>,
+}
+
+impl Tree {
+    /// The Python that compiles it, if it is bytecode.
+    pub(crate) fn compiler(&self) -> Option<&ClosurePath> {
+        match &self.origin {
+            Origin::Bytecode(python) => Some(python),
+            _ => None,
+        }
+    }
 }
 
 /// What a file is for.
@@ -90,7 +104,7 @@ pub(crate) enum Role {
 impl Reason {
     pub(crate) fn role(&self) -> Role {
         match (self.need, self.declaration()) {
-            (Need::Loader, _) | (_, Some(Request::Tool(_))) => Role::Program,
+            (Need::Loader | Need::Helper, _) | (_, Some(Request::Tool(_))) => Role::Program,
             (Need::Library | Need::RunTimeLibrary, _) | (_, Some(Request::Library(_))) => {
                 Role::Library
             }
@@ -122,9 +136,12 @@ impl Entry {
 
     fn slot(&self) -> Slot {
         let shape = match &self.content {
-            Content::Tree(_) => Shape::Tree,
+            Content::Tree(tree) => Shape::Tree {
+                is_bytecode: tree.compiler().is_some(),
+                selection: tree.selection.clone(),
+            },
             Content::Folder => Shape::Folder,
-            Content::File(_) | Content::Link(_) => Shape::Leaf,
+            Content::File(_) | Content::Link(_) | Content::Variable(_) => Shape::Leaf,
             Content::Cached(soname) => Shape::Cached(soname.clone()),
         };
         (self.path.clone(), shape)
@@ -150,7 +167,7 @@ impl Entry {
 /// Entries of different shapes can share a path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Shape {
-    Tree,
+    Tree { is_bytecode: bool, selection: Selection },
     Folder,
     Leaf,
     Cached(String),
@@ -268,7 +285,8 @@ impl Entries {
     }
 
     fn at(&self, path: &ClosurePath) -> impl Iterator<Item = &Entry> {
-        let from = self.0.range((path.clone(), Shape::Tree)..).map(|(_, entry)| entry);
+        let first = Shape::Tree { is_bytecode: false, selection: Selection::default() };
+        let from = self.0.range((path.clone(), first)..).map(|(_, entry)| entry);
         from.take_while(move |entry| entry.path == *path)
     }
 }

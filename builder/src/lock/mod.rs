@@ -14,11 +14,12 @@ pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Traits, Tree
 pub(crate) use error::LockError;
 pub(crate) use file::LockFile;
 pub use file::LockFiles;
-pub(crate) use reason::{Need, Origin, Reason};
+pub(crate) use reason::{Cause, Need, Origin, Reason};
 pub use view::{Contents, Explanation, Part, PartKind};
 
 use crate::closure::{Item, assemble};
 use crate::hash::Digest;
+use crate::layout::PROJECT;
 use crate::manifest::{Base, Request};
 use crate::platform::Platform;
 
@@ -65,6 +66,13 @@ impl Lock {
     /// Whether the entry comes from where the manifest says, as far as the words can tell.
     fn has_fitting_origin(&self, entry: &Entry) -> bool {
         let Some(origin) = entry.origin() else { return true };
+        if let Origin::Bytecode(python) = origin {
+            // Building runs nothing that a project supplies.
+            let is_declared = entry.reasons.iter().any(|reason| reason.declaration().is_some());
+            return matches!(entry.content, Content::Tree(_))
+                && !is_declared
+                && !python.as_path().starts_with(PROJECT);
+        }
         let is_in_place = origin.path() == entry.path.as_path();
         let mut is_moved_by_request = false;
         for request in entry.reasons.iter().filter_map(Reason::declaration) {
@@ -101,7 +109,7 @@ impl Lock {
         if let Some(request) = self.requests.keys().find(|request| !answered(request)) {
             return Err(format!("it does not pin exactly one thing for {request}"));
         }
-        let sealed = |tree: &Tree| Ok(Item::Sealed(tree.merged.unwrap_or(tree.hash)));
+        let sealed = |_: &Entry, tree: &Tree| Ok(Item::Sealed(tree.merged.unwrap_or(tree.hash)));
         let assembly = assemble(entries, platform, sealed).map_err(|error| error.to_string())?;
         if assembly.listing.hash() != closure.0 {
             return Err("its entries do not add up to its `closure` digest".into());

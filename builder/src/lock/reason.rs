@@ -21,15 +21,19 @@ pub(crate) enum Need {
     Loader,
     Library,
     RunTimeLibrary,
+    Helper,
     Data,
+    Setting,
 }
 
-const NEEDS: [(Need, &str); 5] = [
+const NEEDS: [(Need, &str); 7] = [
     (Need::Declared, "declared by "),
     (Need::Loader, "loader of "),
     (Need::Library, "library of "),
     (Need::RunTimeLibrary, "run-time library of "),
+    (Need::Helper, "helper of "),
     (Need::Data, "data of "),
+    (Need::Setting, "setting of "),
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,6 +92,8 @@ pub(crate) enum Origin {
     Host(String),
     /// A path below one of the manifest's project folders.
     Project(String),
+    /// What this Python of the closure compiles from the tree at the same path.
+    Bytecode(ClosurePath),
 }
 
 impl Origin {
@@ -96,6 +102,7 @@ impl Origin {
         match self {
             Self::Host(path) => path.into(),
             Self::Project(path) => Path::new(PROJECT).join(path),
+            Self::Bytecode(python) => python.as_path().into(),
         }
     }
 }
@@ -105,6 +112,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Host(path) => write!(f, "host:{path}"),
             Self::Project(path) => write!(f, "project:{path}"),
+            Self::Bytecode(python) => write!(f, "bytecode:{python}"),
         }
     }
 }
@@ -119,6 +127,7 @@ impl FromStr for Origin {
             Some(("project", path)) if !path.starts_with('/') && !climbs => {
                 Ok(Self::Project(path.into()))
             }
+            Some(("bytecode", python)) => python.parse().map(Self::Bytecode),
             _ => Err(format!("`{text}` is not an origin")),
         }
     }

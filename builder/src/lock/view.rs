@@ -103,7 +103,7 @@ impl Part {
             }
             Content::Tree(tree) => (PartKind::Tree, Some(tree.hash), tree.size, None),
             Content::Link(target) => (PartKind::Link, None, 0, Some(target.clone())),
-            Content::Folder | Content::Cached(_) => return None,
+            Content::Folder | Content::Cached(_) | Content::Variable(_) => return None,
         };
         let (path, origin) = (entry.path.clone(), entry.origin().map(ToString::to_string));
         let marks = match &entry.content {

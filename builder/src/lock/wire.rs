@@ -8,9 +8,10 @@ use super::entry::{self, Content, Entries, Entry, Mark, Role, Traits};
 use super::{Origin, Pins, Reason};
 use crate::closure::Blob;
 use crate::hash::{Digest, Hash};
-use crate::layout::ClosurePath;
-use crate::manifest::{Base, Name, Request};
+use crate::layout::{ClosurePath, VARIABLES};
+use crate::manifest::{Base, Name, Request, VariableName};
 use crate::platform::Platform;
+use crate::selection::Selection;
 
 pub(super) const VERSION: u32 = 1;
 
@@ -51,6 +52,8 @@ pub(super) struct Closure {
     folders: Vec<Folder>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     cached: Vec<Cached>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    variables: Vec<Variable>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,6 +77,10 @@ struct File {
 struct Tree {
     path: ClosurePath,
     origin: Origin,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    only: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    exclude: BTreeSet<String>,
     sha256: Hash,
     merged: Option<Hash>,
     files: u64,
@@ -104,6 +111,14 @@ struct Cached {
     reasons: BTreeSet<Reason>,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Variable {
+    name: String,
+    value: String,
+    reasons: BTreeSet<Reason>,
+}
+
 impl From<&Pins> for Closure {
     fn from(pins: &Pins) -> Self {
         let mut wire = Self {
@@ -115,6 +130,7 @@ impl From<&Pins> for Closure {
             links: Vec::new(),
             folders: Vec::new(),
             cached: Vec::new(),
+            variables: Vec::new(),
         };
         for entry in pins.entries.iter() {
             let Entry { path, content, reasons } = entry.clone();
@@ -129,11 +145,32 @@ impl From<&Pins> for Closure {
                         Role::Data => wire.files.push(file),
                     }
                 }
-                Content::Tree(entry::Tree { origin, hash: sha256, files, size, merged }) => {
-                    wire.trees.push(Tree { path, origin, sha256, merged, files, size, reasons });
+                Content::Tree(entry::Tree {
+                    origin,
+                    selection,
+                    hash: sha256,
+                    files,
+                    size,
+                    merged,
+                }) => {
+                    let Selection { only, exclude } = selection;
+                    wire.trees.push(Tree {
+                        path,
+                        origin,
+                        only,
+                        exclude,
+                        sha256,
+                        merged,
+                        files,
+                        size,
+                        reasons,
+                    });
                 }
                 Content::Link(target) => wire.links.push(Link { path, target, reasons }),
                 Content::Folder => wire.folders.push(Folder { path, reasons }),
+                Content::Variable(value) => {
+                    wire.variables.push(Variable { name: path.name().into(), value, reasons });
+                }
                 Content::Cached(soname) => wire.cached.push(Cached { soname, path, reasons }),
             }
         }
@@ -164,8 +201,16 @@ impl TryFrom<Closure> for Pins {
             }
         }
         let entry = |path, content, reasons| Entry { path, content, reasons };
-        for Tree { path, origin, sha256, merged, files, size, reasons } in wire.trees {
-            let tree = entry::Tree { origin, hash: sha256, files, size, merged };
+        for Tree { path, origin, only, exclude, sha256, merged, files, size, reasons } in wire.trees
+        {
+            let tree = entry::Tree {
+                origin,
+                selection: Selection { only, exclude },
+                hash: sha256,
+                files,
+                size,
+                merged,
+            };
             all.push(entry(path, Content::Tree(tree), reasons));
         }
         all.extend(
@@ -175,6 +220,10 @@ impl TryFrom<Closure> for Pins {
         all.extend(
             wire.cached.into_iter().map(|c| entry(c.path, Content::Cached(c.soname), c.reasons)),
         );
+        for Variable { name, value, reasons } in wire.variables {
+            let path = format!("{VARIABLES}/{}", name.parse::<VariableName>()?).parse()?;
+            all.push(entry(path, Content::Variable(value), reasons));
+        }
 
         let mut entries = Entries::default();
         for entry in all {

@@ -4,28 +4,30 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use toml_edit::{DocumentMut, Item, TableLike, Value};
+use toml_edit::{Array, DocumentMut, Item, TableLike, Value};
 
 use super::provider::WrittenProvider;
 use super::text::{BOM, Text};
-use super::{Manifest, ManifestError, Request, load};
+use super::{Manifest, ManifestError, Name, Request, load, preset};
 use crate::disk::Draft;
 use crate::error::{IoContext, Result};
 use crate::layout;
 use crate::suggest::nearest;
 
-/// An entry as a command line gives it: `jq`, `path:scripts/deploy`, `deploy=path:run.sh`,
-/// `libz.so.1` or `/usr/share/zoneinfo`.
+/// An entry as a command line gives it: `jq`, `git[https,ssh]`, `path:scripts/deploy`,
+/// `deploy=path:run.sh`, `libz.so.1`, `/usr/share/zoneinfo` or `preset:shell`.
 #[derive(Debug, Clone)]
 pub struct Addition {
-    request: Request,
+    /// `None` for a preset.
+    request: Option<Request>,
     from: String,
+    features: Vec<Name>,
 }
 
 impl Addition {
-    /// The entry that it makes.
-    pub fn request(&self) -> &Request {
-        &self.request
+    /// The entry that it makes; a preset makes none of its own.
+    pub fn request(&self) -> Option<&Request> {
+        self.request.as_ref()
     }
 }
 
@@ -33,6 +35,17 @@ impl FromStr for Addition {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(name) = text.strip_prefix(preset::PREFIX) {
+            preset::text(name)
+                .map_err(|error| format!("{error}; {}", error.hint().unwrap_or_default()))?;
+            return Ok(Self { request: None, from: text.into(), features: Vec::new() });
+        }
+        let (text, features) = match text.strip_suffix(']').and_then(|text| text.rsplit_once('[')) {
+            Some((text, list)) => {
+                (text, list.split(',').map(|name| name.trim().parse()).collect::<Result<_, _>>()?)
+            }
+            None => (text, Vec::new()),
+        };
         let (key, from) = match (text.split_once('='), text.split_once(':')) {
             (Some((key, from)), _) if !key.contains(':') => (key, from),
             (_, Some((_, path))) => (path.rsplit('/').next().unwrap_or(path), text),
@@ -46,7 +59,10 @@ impl FromStr for Addition {
                 why
             }
         })?;
-        Ok(Self { request, from: from.to_owned() })
+        if request.as_tool().is_none() && !features.is_empty() {
+            return Err("only a tool has features".into());
+        }
+        Ok(Self { request: Some(request), from: from.to_owned(), features })
     }
 }
 
@@ -98,6 +114,7 @@ impl Edit {
 
     /// Declares an entry. A relative path in it starts at `typed_in`, a real folder.
     pub fn add(&mut self, addition: &Addition, typed_in: &Path) {
+        let Some(request) = &addition.request else { return self.extend(&addition.from) };
         let from = match addition.from.strip_prefix("path:") {
             Some(path) if !path.starts_with(['/', '~']) => {
                 let folder = self.path.parent().unwrap_or(&self.path);
@@ -106,7 +123,25 @@ impl Edit {
             }
             _ => addition.from.clone(),
         };
-        self.set(&addition.request, from.into());
+        // Adding a tool again loses nothing that its entry says.
+        let old = self.document.get(request.table()).and_then(|table| table.get(request.key()));
+        let old = old.and_then(|old| old.clone().into_value().ok()?.as_inline_table().cloned());
+        let old = old.filter(|old| old.get("from").and_then(Value::as_str) == Some(&from));
+        if addition.features.is_empty() {
+            if old.is_none() {
+                self.set(request, from.into());
+            }
+            return;
+        }
+        let mut entry = old.unwrap_or_else(|| [("from", from)].into_iter().collect());
+        add_to_list(entry.entry("features").or_insert(Array::new().into()), &addition.features);
+        entry.fmt();
+        self.set(request, entry.into());
+    }
+
+    fn extend(&mut self, preset: &str) {
+        let list = self.document.entry("extends").or_insert(toml_edit::value(Array::new()));
+        list.as_value_mut().into_iter().for_each(|list| add_to_list(list, &[preset]));
     }
 
     /// Takes away the entry that `word` names: by deleting its line, and with `false` if an
@@ -200,6 +235,15 @@ impl Edit {
         } else {
             let old = self.document.trailing().as_str().unwrap_or_default();
             self.document.set_trailing(format!("{comment}{old}"));
+        }
+    }
+}
+
+fn add_to_list(list: &mut Value, items: &[impl AsRef<str>]) {
+    let Some(list) = list.as_array_mut() else { return };
+    for item in items.iter().map(AsRef::as_ref) {
+        if list.iter().all(|old| old.as_str() != Some(item)) {
+            list.push(item);
         }
     }
 }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use super::provider::{WrittenProvider, expand};
 use super::schema::{self, Table};
 use super::text::Text;
-use super::{Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Want};
+use super::{Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Want, preset};
 use crate::error::{Error, IoContext, Result};
-use crate::layout::{ClosurePath, TOOLS};
+use crate::layout::{ClosurePath, TOOLS, VARIABLES};
+use crate::recipe;
 use crate::suggest::nearest;
 
 pub(super) const MOST_FILES: usize = 256;
@@ -28,6 +29,12 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
         if let Ok(real) = fs::canonicalize(&mount.from) {
             mount.from = real;
         }
+    }
+    let recipes =
+        recipe::read_folder(&recipe::folder_for(text.path.parent().unwrap_or(&text.path)))?;
+    for (request, want) in &mut merged.wants {
+        let program = request.as_tool().map(|tool| want.program.as_ref().unwrap_or(tool));
+        want.recipe = program.and_then(|program| recipe::serving(&recipes, program.as_ref()));
     }
     Ok(Manifest {
         base: merged.base.ok_or_else(|| ManifestError::NoBase { path: text.path.clone() })?,
@@ -58,7 +65,8 @@ impl Merged {
     /// `seek_locks` is false below a locked file, whose lock covers all that it extends.
     fn apply(&mut self, text: &Arc<Text>, seek_locks: bool) -> Result<()> {
         let file: schema::File = text.parse()?;
-        self.parts.push(text.path.clone());
+        // A preset is no file.
+        self.parts.extend(Some(text.path.clone()).filter(|path| path.is_absolute()));
         self.open.push(text.path.clone());
         for parent in &file.extends {
             let place = Place::new(text, parent.span().start);
@@ -69,6 +77,9 @@ impl Merged {
     }
 
     fn extend(&mut self, written: &str, place: &Place, seek_locks: bool) -> Result<()> {
+        if let Some(name) = written.strip_prefix(preset::PREFIX) {
+            return self.apply(&preset::text(name)?, false);
+        }
         let path = expand(written, folder_of(place))?;
         let path = fs::canonicalize(&path).doing("read", &path)?;
         if let Some(start) = self.open.iter().position(|open| *open == path) {
@@ -99,7 +110,8 @@ impl Merged {
 
         let mut tables = Tables { text, removed: &mut self.removed };
         tables.merge(&mut self.wants, file.tools, Request::Tool, |request, tool, place| {
-            let want = Want { program: tool.program, ..want(tool.from, place)? };
+            let want =
+                Want { program: tool.program, features: tool.features, ..want(tool.from, place)? };
             if want.program.is_some() && want.from != Provider::Base {
                 return Err(ManifestError::NeedlessProgram { request: request.clone() });
             }
@@ -155,7 +167,13 @@ impl Tables<'_> {
 }
 
 fn want(from: WrittenProvider, place: &Place) -> Result<Want, ManifestError> {
-    Ok(Want { from: from.anchored(folder_of(place))?, program: None, place: place.clone() })
+    Ok(Want {
+        from: from.anchored(folder_of(place))?,
+        program: None,
+        features: BTreeSet::new(),
+        recipe: None,
+        place: place.clone(),
+    })
 }
 
 fn folder_of(place: &Place) -> &Path {
@@ -163,7 +181,7 @@ fn folder_of(place: &Place) -> &Path {
 }
 
 fn refuse_reserved(path: &Path) -> Result<(), ManifestError> {
-    if [TOOLS, "/proc", "/dev"].iter().any(|reserved| path.starts_with(reserved)) {
+    if [TOOLS, VARIABLES, "/proc", "/dev"].iter().any(|reserved| path.starts_with(reserved)) {
         return Err(ManifestError::Reserved { path: path.display().to_string() });
     }
     Ok(())

@@ -2,24 +2,30 @@
 
 mod edit;
 mod error;
+mod json_schema;
 mod load;
 mod names;
 mod policy;
+mod preset;
 mod provider;
 mod schema;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use edit::{Addition, Edit};
 pub(crate) use error::ManifestError;
 pub use names::{Name, Request, VariableName, VariablePattern};
 pub use policy::{Env, Mount, MountMode, Policy, Workspace, WorkspaceMode};
 pub(crate) use provider::{Base, ProjectPath, Provider};
+pub(crate) use schema::{Entry, Value};
 pub use text::Place;
+pub(crate) use text::Text;
 
 use crate::error::Result;
+use crate::recipe::{self, Known};
 
 /// An effective manifest: one file with all that it extends.
 #[derive(Debug, Clone)]
@@ -40,21 +46,34 @@ pub(crate) struct Want {
     pub(crate) from: Provider,
     /// A tool's name at its source, where that is another.
     pub(crate) program: Option<Name>,
+    pub(crate) features: BTreeSet<Name>,
+    /// The project's own recipe for a tool.
+    pub(crate) recipe: Option<Arc<Known>>,
     pub(crate) place: Place,
 }
 
 impl Want {
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        (&self.from, &self.program) == (&other.from, &other.program)
+        self.from == other.from && self.details() == other.details()
     }
 
     /// One line that changes whenever the pins must, the same in every checkout.
     pub(crate) fn describe(&self, manifest_folder: &Path) -> String {
         let from = self.from.describe(manifest_folder);
-        match &self.program {
-            Some(program) => format!("{from} (program {program})"),
-            None => from,
-        }
+        self.details().into_iter().fold(from, |text, detail| format!("{text} ({detail})"))
+    }
+
+    fn details(&self) -> Vec<String> {
+        let features: Vec<_> = self.features.iter().map(Name::as_ref).collect();
+        let features = (!features.is_empty()).then(|| format!("features {}", features.join(", ")));
+        let recipe = self
+            .recipe
+            .as_ref()
+            .map(|known| format!("the project's recipe {} {:.32}", known.name, known.hash));
+        [self.program.as_ref().map(|program| format!("program {program}")), features, recipe]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 
@@ -89,10 +108,24 @@ impl Manifest {
         self.wants.keys().filter_map(Request::as_tool)
     }
 
+    /// The features that a declared tool's recipe offers.
+    pub fn features_of(&self, tool: &Name) -> Vec<Name> {
+        let Some(want) = self.wants.get(&Request::Tool(tool.clone())) else { return Vec::new() };
+        let program = want.program.as_ref().unwrap_or(tool).as_ref();
+        let known = want.recipe.clone().or_else(|| recipe::built_in(program, program));
+        known.map(|known| known.recipe.features.keys().cloned().collect()).unwrap_or_default()
+    }
+
+    /// Whether a recipe of the project's decides what `entry` brings.
+    pub fn has_own_recipe(&self, entry: &Request) -> bool {
+        self.wants.get(entry).is_some_and(|want| want.recipe.is_some())
+    }
+
     /// The files that decide what a cell holds: manifests, their locks and pinned project files.
     pub fn inputs(&self) -> Vec<PathBuf> {
         let manifests = self.parts.iter().flat_map(|part| [part.clone(), lock_beside(part)]);
-        manifests.chain(self.project_paths().map(ProjectPath::on_disk)).collect()
+        let project_files = self.project_paths().map(ProjectPath::on_disk);
+        manifests.chain(project_files).chain([recipe::folder_for(self.folder())]).collect()
     }
 
     pub(crate) fn folder(&self) -> &Path {

@@ -56,8 +56,8 @@ checked_text!(
     /// The name of an environment variable.
     VariableName,
     "a variable's name",
-    "use up to 255 visible ASCII characters other than `=` and `*`",
-    |text| text.chars().all(|c| c.is_ascii_graphic() && !"=*".contains(c))
+    "use up to 255 visible ASCII characters other than `=`, `*` and `/`",
+    |text| text.chars().all(|c| c.is_ascii_graphic() && !"=*/".contains(c)) && !text.starts_with('.')
 );
 
 checked_text!(

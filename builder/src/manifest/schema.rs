@@ -1,9 +1,10 @@
 //! One manifest file, as written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::marker::PhantomData;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
@@ -15,38 +16,60 @@ use crate::layout::ClosurePath;
 
 pub(super) type Table<K, V> = BTreeMap<Spanned<K>, Entry<V>>;
 
-#[derive(Debug, Default, Deserialize)]
+/// The programs that an agent may have, and what it may do with them.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "toolcell manifest")]
 pub(super) struct File {
+    /// A line for people.
     pub(super) description: Option<String>,
+    /// What supplies libc and every "*". This file or one that it extends must have it.
     pub(super) base: Option<Base>,
+    /// Files and `preset:NAME`s to apply first, in order.
+    #[schemars(with = "Vec<String>")]
     pub(super) extends: Vec<Spanned<String>>,
+    /// One line, one program on PATH.
+    #[schemars(with = "BTreeMap<String, Entry<Tool>>")]
     pub(super) tools: Table<Name, Tool>,
+    /// Libraries that code loads at run time, by soname.
+    #[schemars(with = "BTreeMap<String, Entry<WrittenProvider>>")]
     pub(super) libraries: Table<Name, WrittenProvider>,
+    /// Data, pinned in the closure, by its path in the cell.
+    #[schemars(with = "BTreeMap<String, Entry<WrittenProvider>>")]
     pub(super) files: Table<ClosurePath, WrittenProvider>,
+    /// How the cell sees the workspace.
     pub(super) workspace: Workspace,
+    /// Host files and folders, by their paths in the cell.
+    #[schemars(with = "BTreeMap<String, Entry<Mount>>")]
     pub(super) mounts: Table<ClosurePath, Mount>,
+    /// The variables that the cell gets beyond its own.
     pub(super) env: Env,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Tool {
     #[serde(deserialize_with = "crate::text_form::parse")]
     pub(super) from: WrittenProvider,
+    /// The program's name at its source, where that is another.
     pub(super) program: Option<Name>,
+    /// Optional parts of the tool's recipe.
+    #[serde(default)]
+    pub(super) features: BTreeSet<Name>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Workspace {
     pub(super) mode: Option<WorkspaceMode>,
+    /// Lets files in the workspace, /tmp and HOME run: for agents that compile.
     pub(super) exec: Option<bool>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Mount {
+    /// Its path on the host; a relative one starts at this file.
     pub(super) from: String,
     #[serde(default)]
     pub(super) mode: MountMode,
@@ -54,20 +77,26 @@ pub(super) struct Mount {
     pub(super) exec: bool,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Env {
+    /// Names to take from the caller, with `*` as a wildcard.
+    #[schemars(with = "Vec<String>")]
     pub(super) pass: Vec<VariablePattern>,
+    /// Fixed values, which win over passed ones.
+    #[schemars(with = "BTreeMap<String, Entry<String>>")]
     pub(super) set: Table<VariableName, String>,
 }
 
 /// A table's entry; `None` for `false`, which takes away what `extends` brought.
 #[derive(Debug)]
-pub(super) struct Entry<T>(pub(super) Option<T>);
+pub(crate) struct Entry<T>(pub(crate) Option<T>);
 
 /// The ways to write a value of a table.
-pub(super) trait Value: Sized {
+pub(crate) trait Value: Sized {
     const EXPECTED: &str;
+    /// Whether a source alone may stand for its table.
+    const HAS_SHORT_FORM: bool = false;
 
     fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
         Err(E::invalid_type(de::Unexpected::Str(text), &Self::EXPECTED))
@@ -80,9 +109,10 @@ pub(super) trait Value: Sized {
 
 impl Value for Tool {
     const EXPECTED: &str = r#"a source such as "*", a table with `from`, or false"#;
+    const HAS_SHORT_FORM: bool = true;
 
     fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
-        Ok(Self { from: Value::from_text(text)?, program: None })
+        Ok(Self { from: Value::from_text(text)?, program: None, features: BTreeSet::new() })
     }
 
     fn from_table<'de, A: MapAccess<'de>>(table: A) -> Result<Self, A::Error> {

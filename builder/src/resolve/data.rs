@@ -1,5 +1,6 @@
 //! Data files and trees.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -12,10 +13,27 @@ use crate::error::Result;
 use crate::layout::{ClosurePath, PROJECT};
 use crate::lock::{Content, Need, Reason, Tree};
 use crate::manifest::{Request, Want};
+use crate::selection::Selection;
 use crate::source::{Found, Node, Source};
 use crate::store::{Intake, Opened};
 
-impl Resolver<'_> {
+/// Where data goes, and how much of it.
+pub(super) struct Placement<'a, 'linker> {
+    pub(super) at: &'a Path,
+    pub(super) selection: &'a Selection,
+    /// The program that loads a tree's plug-ins, where that is known.
+    pub(super) loaded_by: Option<&'a Process<'linker>>,
+}
+
+static EVERYTHING: Selection = Selection { only: BTreeSet::new(), exclude: BTreeSet::new() };
+
+impl<'a> Placement<'a, '_> {
+    fn whole(at: &'a Path) -> Self {
+        Self { at, selection: &EVERYTHING, loaded_by: None }
+    }
+}
+
+impl<'linker> Resolver<'linker> {
     pub(super) fn declared_data(
         &mut self,
         request: &Request,
@@ -26,37 +44,50 @@ impl Resolver<'_> {
         let at = at.as_path();
         match self.sources.of(want) {
             (source, None) => self.data(&source, &existing(&source, at.into())?, &reason),
-            (source, Some(path)) => self.place(&source, &existing(&source, path)?, at, &reason),
+            (source, Some(path)) => {
+                self.place(&source, &existing(&source, path)?, &Placement::whole(at), &reason)
+            }
         }
     }
 
     /// Records a file or tree at its own path, with the links that lead to it.
     pub(super) fn data(&mut self, source: &Source, found: &Found, reason: &Reason) -> Result<()> {
         self.record.way(found, reason)?;
-        self.place(source, found, &found.path, reason)
+        self.place(source, found, &Placement::whole(&found.path), reason)
     }
 
-    fn place(&mut self, source: &Source, found: &Found, at: &Path, reason: &Reason) -> Result<()> {
+    pub(super) fn place(
+        &mut self,
+        source: &Source,
+        found: &Found,
+        placement: &Placement<'_, 'linker>,
+        reason: &Reason,
+    ) -> Result<()> {
         if found.node == Node::Folder {
-            return self.tree(source, &found.path, at, reason);
+            return self.tree(source, &found.path, placement, reason);
         }
         if is_program(found)? {
             return Err(ResolveError::ProgramAsData { path: found.path.clone() }.into());
         }
-        self.record.file(source, found, at, reason).map(drop)
+        self.record.file(source, found, placement.at, reason)
     }
 
-    fn tree(&mut self, source: &Source, top: &Path, at: &Path, reason: &Reason) -> Result<()> {
+    fn tree(
+        &mut self,
+        source: &Source,
+        top: &Path,
+        placement: &Placement<'_, 'linker>,
+        reason: &Reason,
+    ) -> Result<()> {
+        let Placement { at, selection, loaded_by } = *placement;
         let (origin, path) = (source.origin(top)?, closure_path(at)?);
-        let known = self
-            .record
-            .entries
-            .trees()
-            .find(|(entry, tree)| entry.path == path && tree.origin == origin);
+        let known = self.record.entries.trees().find(|(entry, tree)| {
+            entry.path == path && tree.origin == origin && tree.selection == *selection
+        });
         if let Some((_, tree)) = known {
             return self.record.entry(at, Content::Tree(tree.clone()), reason);
         }
-        let scan = tree::scan(source, top, Intake::Keep(self.record.session))?;
+        let scan = tree::scan(source, top, selection, Intake::Keep(self.record.session))?;
         if let (Some(first), Some(request)) = (scan.programs.first(), reason.declaration()) {
             let count = scan.programs.len();
             tracing::warn!(
@@ -68,7 +99,14 @@ impl Resolver<'_> {
         let (files, size) = scan.listing.measure();
         self.record.entry(
             at,
-            Content::Tree(Tree { origin, hash, files, size, merged: None }),
+            Content::Tree(Tree {
+                origin,
+                selection: selection.clone(),
+                hash,
+                files,
+                size,
+                merged: None,
+            }),
             reason,
         )?;
 
@@ -76,7 +114,7 @@ impl Resolver<'_> {
             self.link_targets(source, at, &scan)?;
         }
         let source = if top == at { source.clone() } else { source.with_moved(top, at) };
-        self.tree_libraries(&source, at, &scan)
+        self.tree_libraries(&source, at, &scan, loaded_by)
     }
 
     /// Records the files outside a tree that its links lead to, as `/etc/ssl/certs` needs.
@@ -111,11 +149,18 @@ impl Resolver<'_> {
     }
 
     /// Records what the tree's plug-ins link to.
-    fn tree_libraries(&mut self, source: &Source, top: &Path, scan: &Scan) -> Result<()> {
+    fn tree_libraries(
+        &mut self,
+        source: &Source,
+        top: &Path,
+        scan: &Scan,
+        loaded_by: Option<&Process<'linker>>,
+    ) -> Result<()> {
         if scan.libraries.is_empty() {
             return Ok(());
         }
-        let mut host = Process::empty(self.linker, source)?;
+        let mut host =
+            loaded_by.cloned().map_or_else(|| Process::empty(self.linker, source), Ok)?;
         let names =
             scan.libraries.iter().chain(&scan.links).filter_map(|path| path.file_name()?.to_str());
         host.preloaded = names.map(str::to_owned).collect();

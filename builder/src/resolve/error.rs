@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::layout::PROJECT;
-use crate::manifest::Name;
+use crate::layout::{ClosurePath, PROJECT};
+use crate::manifest::{Name, Request};
 use crate::platform::Platform;
+use crate::suggest::nearest;
 
 /// A path of a source as the user knows it: a project's file without the closure's prefix.
 pub(crate) fn shown(path: &std::path::Path) -> std::path::Display<'_> {
@@ -41,6 +42,22 @@ pub(crate) enum ResolveError {
     LinkLoop { path: PathBuf },
     #[error("the project's link {} leads out of the project, to {}", link.display(), target.display())]
     LeavesProject { link: PathBuf, target: PathBuf },
+    #[error("{request} needs `{name}`, which is not declared and is too general to be a helper")]
+    UndeclaredNeed { request: Request, name: Name },
+    #[error("the tool has no feature `{feature}`")]
+    NoFeature { feature: Name, known: Vec<Name> },
+    #[error("there is no built-in recipe `{name}` for `uses`")]
+    NoRecipe { name: Name },
+    #[error("a recipe's path `{pattern}` is not absolute, or holds an unknown variable")]
+    RecipePath { pattern: String },
+    #[error("the tool's recipe needs {}, which the source lacks", patterns.join(" or "))]
+    RecipeMiss { patterns: Vec<String> },
+    #[error("the smoke test `{command}` should print `{expected}`, but said: {said}")]
+    Smoke { command: String, expected: String, said: String },
+    #[error("cannot compile bytecode with {python} in a cell: {why}")]
+    Bytecode { python: ClosurePath, why: String },
+    #[error("{} is a shim, and {manager} has no installed version chosen for it", path.display())]
+    Shim { path: PathBuf, manager: &'static str },
     #[error("{0}")]
     BadPath(String),
     #[error("the tree {} holds more than {most} files", shown(path))]
@@ -80,12 +97,23 @@ impl ResolveError {
             Self::WrongPlatform { platform, .. } => format!("use its 64-bit build for {platform}"),
             Self::DamagedElf { .. } => "build or install it again".into(),
             Self::Shebang { fault, .. } => fault.hint().into(),
-            Self::UndeclaredInterpreter { name, .. } => {
+            Self::UndeclaredInterpreter { name, .. } | Self::UndeclaredNeed { name, .. } => {
                 format!(
                     "to grant it, add `{} = \"*\"` to [tools], or run `toolcell add {name}`",
                     name.as_key()
                 )
             }
+            Self::NoFeature { feature, known } => match nearest(feature.as_ref(), known) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None if known.is_empty() => "it has none; delete `features`".into(),
+                None => format!("it has {}", known.iter().map(Name::as_ref).collect::<Vec<_>>().join(", ")),
+            },
+            Self::NoRecipe { .. } => "name one by its file, such as `certificates` or `zoneinfo`".into(),
+            Self::RecipePath { .. } => "start it with `/`, `{prefix}` or `{bin}`; `{version}` and `{arch}` may follow".into(),
+            Self::RecipeMiss { .. } => "install it, or write a recipe for this layout in toolsets/recipes".into(),
+            Self::Smoke { .. } => "if the tool works outside, `toolcell learn` shows what it lacks; a recipe in toolsets/recipes replaces the built-in one".into(),
+            Self::Bytecode { .. } => "this needs Python 3.7 or later, and a machine on which `toolcell run` works".into(),
+            Self::Shim { manager, .. } => format!("choose a version with {manager}, or name the program with \"path:…\""),
             Self::LinkLoop { .. } => "break the loop of links".into(),
             Self::LeavesProject { .. } => "to grant that file, name it with \"path:/…\"".into(),
             Self::BadPath(_) => "rename it, or put its folder in [files]".into(),

@@ -7,8 +7,11 @@ use rayon::prelude::*;
 
 use super::ResolveError;
 use crate::error::{Error, Result};
-use crate::layout::ClosurePath;
-use crate::lock::{Content, Entries, Entry, File, Origin, Reason, Rivals, Role, Traits};
+use crate::hash::Hash;
+use crate::layout::{ClosurePath, PROJECT};
+use crate::lock::{Content, Entries, Entry, File, Origin, Reason, Rivals, Role, Traits, Tree};
+use crate::progress::Progress;
+use crate::selection::Selection;
 use crate::source::{Found, Source};
 use crate::store::{Intake, Opened, Session};
 
@@ -22,10 +25,10 @@ pub(crate) fn clash(rivals: &Rivals) -> Error {
 }
 
 /// A file that is yet to be hashed.
-pub(super) struct Pending {
+struct Pending {
     origin: Origin,
     reasons: BTreeSet<Reason>,
-    pub(super) traits: Traits,
+    traits: Traits,
 }
 
 pub(super) struct Record<'a> {
@@ -33,11 +36,18 @@ pub(super) struct Record<'a> {
     pub(super) entries: Entries,
     /// By path in the closure and on disk.
     pending: BTreeMap<(ClosurePath, PathBuf), Pending>,
+    /// Trees of bytecode, which have no contents until all else is in the store.
+    pub(super) uncompiled: Vec<Entry>,
 }
 
 impl<'a> Record<'a> {
     pub(super) fn new(session: &'a Session) -> Self {
-        Self { session, entries: Entries::default(), pending: BTreeMap::new() }
+        Self {
+            session,
+            entries: Entries::default(),
+            pending: BTreeMap::new(),
+            uncompiled: Vec::new(),
+        }
     }
 
     pub(super) fn entry(&mut self, path: &Path, content: Content, reason: &Reason) -> Result<()> {
@@ -62,7 +72,7 @@ impl<'a> Record<'a> {
         found: &Found,
         at: &Path,
         reason: &Reason,
-    ) -> Result<&mut Pending> {
+    ) -> Result<()> {
         let on_disk =
             found.file().ok_or_else(|| ResolveError::NotAFile { path: found.path.clone() })?;
         let (origin, reasons, traits) =
@@ -70,16 +80,56 @@ impl<'a> Record<'a> {
         let pending = self.pending.entry((closure_path(at)?, on_disk.into()));
         let pending = pending.or_insert(Pending { origin, reasons, traits });
         pending.reasons.insert(reason.clone());
-        Ok(pending)
+        Ok(())
+    }
+
+    /// The traits of a program that has been recorded at its own path.
+    pub(super) fn traits(&mut self, found: &Found) -> Result<&mut Traits> {
+        let key = (closure_path(&found.path)?, found.file().unwrap_or(&found.path).into());
+        let pending = self
+            .pending
+            .get_mut(&key)
+            .ok_or_else(|| ResolveError::NotAFile { path: found.path.clone() })?;
+        Ok(&mut pending.traits)
+    }
+
+    /// Asks for the bytecode of a tree that has been recorded.
+    pub(super) fn bytecode(
+        &mut self,
+        top: &Path,
+        selection: &Selection,
+        python: &Path,
+        reason: &Reason,
+    ) -> Result<()> {
+        let origin = Origin::Bytecode(closure_path(python)?);
+        let tree = Tree {
+            origin,
+            selection: selection.clone(),
+            hash: Hash::of([]),
+            files: 0,
+            size: 0,
+            merged: None,
+        };
+        // Building runs nothing that a project supplies.
+        if !python.starts_with(PROJECT) {
+            self.uncompiled.push(Entry::new(
+                closure_path(top)?,
+                Content::Tree(tree),
+                reason.clone(),
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn finish(mut self) -> Result<Entries> {
         let intake = Intake::Keep(self.session);
+        let progress = Progress::start("reading programs and libraries", self.pending.len());
         let take = |((path, on_disk), pending): ((ClosurePath, PathBuf), Pending)| {
             let Pending { origin, reasons, traits } = pending;
             // A checkout may have lost a script's bit, and a declared tool must start.
             let is_program = reasons.iter().any(|reason| reason.role() == Role::Program);
             let blob = intake.take(Opened::open(&on_disk)?, is_program.then_some(true))?;
+            progress.step();
             Ok(Entry { path, content: Content::File(File { origin, blob, traits }), reasons })
         };
         for entry in self.pending.into_par_iter().map(take).collect::<Result<Vec<_>>>()? {

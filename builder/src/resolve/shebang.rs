@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 /// How much of a file the kernel looks at.
-pub(super) const HEAD_SIZE: usize = 256;
+pub(super) const HEAD_SIZE: u64 = 256;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Fault {

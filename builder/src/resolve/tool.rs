@@ -5,16 +5,20 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::cook::{Dish, file_name};
 use super::elf::Kind;
 use super::process::{Dependency, Object, Process};
 use super::record::closure_path;
+use super::shim::{self, Shim};
 use super::{ResolveError, Resolver, existing, shebang};
 use crate::closure::Listing;
 use crate::disk;
 use crate::error::{IoContext, Result};
-use crate::layout::ClosurePath;
-use crate::lock::{Content, Need, Reason};
+use crate::layout::{ClosurePath, PROJECT};
+use crate::lock::{Content, Mark, Need, Reason};
 use crate::manifest::{Name, Request, Want};
+use crate::recipe::{self, Smoke};
+use crate::smoke::Trial;
 use crate::source::{Found, Source};
 use crate::suggest::nearest;
 
@@ -25,35 +29,105 @@ impl<'a> Resolver<'a> {
     /// Finds a tool's file.
     pub(super) fn locate(&self, name: &Name, want: &Want) -> Result<(Source, Found)> {
         let (source, path) = self.sources.of(want);
-        if let Some(path) = path {
-            return Ok((source.clone(), existing(&source, path)?));
-        }
-        let name = want.program.as_ref().unwrap_or(name);
+        let found = match path {
+            None => self.search(&source, want.program.as_ref().unwrap_or(name), None)?,
+            Some(path) if path.starts_with(PROJECT) => existing(&source, path)?,
+            Some(path) => {
+                let found = existing(&source, path.clone())?;
+                self.behind_shim(&source, &path, found)?.ok_or(ResolveError::NoFile { path })?
+            }
+        };
+        Ok((source, found))
+    }
+
+    /// Finds a program by its name, in `first` and then where the base keeps programs.
+    pub(super) fn search(
+        &self,
+        source: &Source,
+        name: &Name,
+        first: Option<&Path>,
+    ) -> Result<Found> {
         let is_executable =
             |on_disk: &Path| on_disk.metadata().is_ok_and(|m| m.permissions().mode() & 0o111 != 0);
-        for folder in &self.sources.search_path {
-            let found = source.find(&folder.join(name.as_ref()))?;
-            if let Some(found) = found.filter(|found| found.file().is_some_and(is_executable)) {
-                return Ok((source, found));
+        let folders =
+            || first.into_iter().chain(self.sources.search_path.iter().map(PathBuf::as_path));
+        for path in folders().map(|folder| folder.join(name.as_ref())) {
+            if let Some(found) =
+                source.find(&path)?.filter(|found| found.file().is_some_and(is_executable))
+                && let Some(found) = self.behind_shim(source, &path, found)?
+            {
+                return Ok(found);
             }
         }
-        let all = self
-            .sources
-            .search_path
-            .iter()
-            .filter_map(|folder| source.matching(&folder.join("*")).ok());
-        let names = all.flatten().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
-        Err(ResolveError::NoProgram { name: name.clone(), nearest: nearest(name.as_ref(), names) }
-            .into())
+        let all =
+            folders().filter_map(|folder| source.children(&source.find(folder).ok()??.path).ok());
+        let names = all.flat_map(BTreeMap::into_keys).filter_map(|other| other.into_string().ok());
+        let nearest = nearest(name.as_ref(), names.filter(|other| other != name.as_ref()));
+        Err(ResolveError::NoProgram { name: name.clone(), nearest }.into())
+    }
+
+    /// `found` itself, or the program that it is a shim for; `None` if it passes the choice on.
+    fn behind_shim(&self, source: &Source, path: &Path, found: Found) -> Result<Option<Found>> {
+        let context =
+            shim::Context { folder: self.manifest.folder(), variable: &shim::process_variable };
+        match found.file().and_then(|real| shim::inspect(path, real, &context)) {
+            None => Ok(Some(found)),
+            Some(Shim::Passes) => Ok(None),
+            Some(Shim::Starts(program)) => source.find_file(&program),
+            Some(Shim::Undecided(manager)) => {
+                Err(ResolveError::Shim { path: path.into(), manager }.into())
+            }
+        }
     }
 
     /// The links that led to a tool are left behind: they are names that nobody declared.
-    pub(super) fn tool(&mut self, request: &Request, source: &Source, found: &Found) -> Result<()> {
-        self.program(source, found, &Reason::declared(request)).map(drop)
+    pub(super) fn tool(
+        &mut self,
+        name: &Name,
+        want: &Want,
+        source: &Source,
+        program: &Found,
+    ) -> Result<()> {
+        let request = &Request::Tool(name.clone());
+        let process = self.program(source, program, &Reason::declared(request))?;
+        let (asked, real) =
+            (want.program.as_ref().unwrap_or(name).as_ref(), file_name(&program.path));
+        let is_multi_call = is_multi_call(program)?;
+        // A project's `git` or a multi-call `awk` is not the one that a built-in recipe describes.
+        let is_usual = !is_multi_call && !program.path.starts_with(PROJECT);
+        let known =
+            want.recipe.clone().or_else(|| recipe::built_in(asked, real).filter(|_| is_usual));
+        let marks = known.iter().flat_map(|known| known.recipe.marks.iter().copied());
+        self.record
+            .traits(program)?
+            .marks
+            .extend(marks.chain(is_multi_call.then_some(Mark::MultiCall)));
+        let Some(known) = known else {
+            let unknown = |feature: &Name| ResolveError::NoFeature {
+                feature: feature.clone(),
+                known: Vec::new(),
+            };
+            return want.features.first().map_or(Ok(()), |feature| Err(unknown(feature).into()));
+        };
+        let mut dish = Dish { request, source, program, process, open: Vec::new() };
+        let parts = self.cook(&mut dish, &known, &want.features)?;
+        let applies = |step: &Smoke| {
+            step.only.is_empty() || step.only.iter().any(|only| only.as_ref() == asked)
+        };
+        let steps: Vec<_> = parts.into_iter().flat_map(|part| part.smoke).filter(applies).collect();
+        if !steps.is_empty() {
+            self.trials.push(Trial { tool: name.clone(), place: want.place.clone(), steps });
+        }
+        Ok(())
     }
 
     /// Records a program with all that it needs to start, and returns its process.
-    fn program(&mut self, source: &Source, found: &Found, reason: &Reason) -> Result<Process<'a>> {
+    pub(super) fn program(
+        &mut self,
+        source: &Source,
+        found: &Found,
+        reason: &Reason,
+    ) -> Result<Process<'a>> {
         self.record.file(source, found, &found.path, reason)?;
         let mut process = match self.linker.elf(found)? {
             Some(elf) if elf.kind == Kind::Program => {
@@ -62,11 +136,7 @@ impl<'a> Resolver<'a> {
             Some(_) => return Err(ResolveError::NotAProgram { path: found.path.clone() }.into()),
             None => {
                 let interpreters = self.interpreters(source, found)?;
-                self.record
-                    .file(source, found, &found.path, reason)?
-                    .traits
-                    .needs
-                    .extend(interpreters);
+                self.record.traits(found)?.needs.extend(interpreters);
                 Process::empty(self.linker, source)?
             }
         };
@@ -77,16 +147,6 @@ impl<'a> Resolver<'a> {
     /// The declared tools that start a script. None is ever granted for its sake.
     fn interpreters(&self, source: &Source, script: &Found) -> Result<BTreeMap<ClosurePath, Name>> {
         let path = || script.path.clone();
-        let on_disk = script.file().unwrap_or(&script.path);
-        let mut head = Vec::new();
-        let read = |(file, _): (std::fs::File, _)| {
-            file.take(shebang::HEAD_SIZE as u64).read_to_end(&mut head)
-        };
-        disk::open_exactly(on_disk).and_then(read).doing("read", on_disk)?;
-        let paths = shebang::interpreters(&head)
-            .map_err(|fault| ResolveError::Shebang { path: path(), fault })?;
-        let paths = paths.ok_or_else(|| ResolveError::NotAProgram { path: path() })?;
-
         let tool_at = |at: PathBuf| {
             let sought = closure_path(&at)?;
             let name: Name = sought.name().parse().map_err(ResolveError::BadPath)?;
@@ -100,7 +160,7 @@ impl<'a> Resolver<'a> {
                 None => Err(ResolveError::UndeclaredInterpreter { script: path(), name }.into()),
             }
         };
-        paths.into_iter().map(tool_at).collect()
+        shebang_of(script)?.into_iter().map(tool_at).collect()
     }
 
     pub(super) fn library(&mut self, request: &Request, name: &Name, want: &Want) -> Result<()> {
@@ -140,7 +200,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn record_object(&mut self, object: &Object, reason: &Reason) -> Result<()> {
+    pub(super) fn record_object(&mut self, object: &Object, reason: &Reason) -> Result<()> {
         let Object { source, found, .. } = object;
         self.record.way(found, reason)?;
         self.record.file(source, found, &found.path, reason)?;
@@ -161,4 +221,34 @@ impl<'a> Resolver<'a> {
         }
         Ok(())
     }
+}
+
+fn head_of(found: &Found, length: u64) -> Result<Vec<u8>> {
+    let (on_disk, mut head) = (found.file().unwrap_or(&found.path), Vec::new());
+    let (file, _) = disk::open_exactly(on_disk).doing("read", on_disk)?;
+    file.take(length).read_to_end(&mut head).doing("read", on_disk).map(|_| head)
+}
+
+/// The programs that a script's `#!` line names.
+pub(super) fn shebang_of(script: &Found) -> Result<Vec<PathBuf>> {
+    let path = || script.path.clone();
+    let paths = shebang::interpreters(&head_of(script, shebang::HEAD_SIZE)?);
+    let paths = paths.map_err(|fault| ResolveError::Shebang { path: path(), fault })?;
+    Ok(paths.ok_or_else(|| ResolveError::NotAProgram { path: path() })?)
+}
+
+/// Judged by its usage text, since its applets are often hard links under their own names.
+pub(super) fn is_multi_call(program: &Found) -> Result<bool> {
+    const LARGEST: u64 = 16 << 20;
+    let fits = program
+        .file()
+        .and_then(|on_disk| on_disk.metadata().ok())
+        .is_some_and(|m| m.len() <= LARGEST);
+    let bytes = if fits { head_of(program, LARGEST)? } else { Vec::new() };
+    // In two pieces, or toolcell's own binary would hold them.
+    let signs = [["multi-call", " binary"], ["--coreutils", "-prog="], ["Toybox", " multicall"]];
+    Ok(bytes.starts_with(&super::elf::MAGIC)
+        && signs
+            .iter()
+            .any(|sign| memchr::memmem::find(&bytes, sign.concat().as_bytes()).is_some()))
 }

@@ -10,6 +10,7 @@ use super::elf::{self, Kind};
 use crate::closure::{Item, Listing};
 use crate::error::Result;
 use crate::progress::Progress;
+use crate::selection::Selection;
 use crate::source::{Node, Source};
 use crate::store::{Intake, Opened};
 
@@ -26,13 +27,19 @@ pub(crate) struct Scan {
 }
 
 /// Empty folders are left out, since a checkout would not keep them.
-pub(crate) fn scan(source: &Source, top: &Path, intake: Intake<'_>) -> Result<Scan> {
+pub(crate) fn scan(
+    source: &Source,
+    top: &Path,
+    selection: &Selection,
+    intake: Intake<'_>,
+) -> Result<Scan> {
     let (mut scan, mut items, mut files) = (Scan::default(), Vec::new(), Vec::new());
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
         for (name, node) in source.children(&top.iter().chain(&folder).collect::<PathBuf>())? {
             let path = folder.join(name);
             match node {
+                _ if !selection.admits(&path, node == Node::Folder) => {}
                 Node::Folder => folders.push(path),
                 Node::File(on_disk) => files.push((path, on_disk)),
                 Node::Link(target) => {

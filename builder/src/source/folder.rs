@@ -29,11 +29,20 @@ pub(crate) fn host(root: &Path) -> Source {
     source.under(FolderTree { on_disk: root.into(), shown_at: "/".into() })
 }
 
+/// The real folder `root`, as it is.
+pub(crate) fn folder(root: &Path) -> Source {
+    Source::default().under(FolderTree::new(root, "/".as_ref()))
+}
+
 pub(crate) fn project(anchor: &Path) -> FolderTree {
     FolderTree { on_disk: anchor.into(), shown_at: PROJECT.into() }
 }
 
 impl FolderTree {
+    pub(crate) fn new(on_disk: &Path, shown_at: &Path) -> Self {
+        Self { on_disk: on_disk.into(), shown_at: shown_at.into() }
+    }
+
     fn locate(&self, path: &Path) -> Option<PathBuf> {
         super::rebased(path, &self.shown_at, &self.on_disk)
     }

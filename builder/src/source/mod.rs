@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use folder::{host, project};
+pub(crate) use folder::{FolderTree, folder, host, project};
 pub(crate) use walk::Found;
 
 use crate::error::Result;

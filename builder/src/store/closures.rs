@@ -17,7 +17,7 @@ use crate::closure::{Blob, Item, Listing};
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::{Digest, Hash};
-use crate::layout::PROJECT;
+use crate::layout::{PROJECT, VARIABLES};
 use crate::lock::{LockFile, Pins};
 use crate::manifest::Manifest;
 use crate::platform::Platform;
@@ -39,6 +39,15 @@ impl Closure {
     /// The folder that is a cell's root.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The variables that its tools' recipes set.
+    pub fn environment(&self) -> Result<Vec<(String, String)>> {
+        let read = |path: PathBuf| {
+            let value = fs::read_to_string(&path).doing("read", &path)?;
+            Ok((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), value))
+        };
+        disk::entries(&self.path.join(&VARIABLES[1..]))?.into_iter().map(read).collect()
     }
 
     /// Where the project has the programs and libraries that this closure pins. They include
@@ -100,7 +109,7 @@ impl Store {
         serde_json::from_slice(&fs::read(self.path("records", digest.0)).ok()?).ok()
     }
 
-    fn lay_out(&self, folder: &Path, listing: &Listing) -> io::Result<()> {
+    pub(super) fn lay_out(&self, folder: &Path, listing: &Listing) -> io::Result<()> {
         fs::create_dir(folder)?;
         let handle = File::open(folder)?;
         // Left writable, so that `rm -r` works on a store; a cell sees it through a read-only mount.

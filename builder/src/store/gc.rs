@@ -160,6 +160,11 @@ impl Store {
                 disk::remove(&self.path(folder, hash))?;
             }
         }
+        for key in self.hashes("derived")? {
+            if self.derived(key)?.is_none() {
+                disk::remove(&self.path("derived", key))?;
+            }
+        }
         // A mark also stands for its lock's being known, which may no longer be so.
         for mark in disk::entries(&self.root.join("ready"))? {
             disk::remove(&mark)?;

@@ -4,6 +4,7 @@
 //! v1                   empty; its name is the layout's version, and it is the store's lock
 //! objects/H/HASH[-x]   a file's contents, read-only; H is the first digit, -x the executable bit
 //! trees/HASH           what a data tree holds; never a program
+//! derived/KEY          link to the tree that was compiled from the inputs with that hash
 //! listings/HASH        what a closure holds
 //! closures/HASH/       a closure's root
 //! records/HASH         the lock that a closure was built from
@@ -28,6 +29,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use closures::Closure;
@@ -40,6 +42,7 @@ use crate::closure::Listing;
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::{Digest, Hash};
+use crate::sandbox::Sandbox;
 use crate::workers;
 
 const LOCK: &str = "v1";
@@ -65,6 +68,7 @@ impl StoreError {
 #[derive(Debug, Clone)]
 pub struct Store {
     root: PathBuf,
+    sandbox: Arc<dyn Sandbox>,
 }
 
 /// The right to write to a store, which keeps `gc` out.
@@ -81,9 +85,9 @@ pub(crate) enum Sharing {
 }
 
 impl Store {
-    /// The store in the folder `root`.
-    pub fn at(root: PathBuf) -> Self {
-        Self { root }
+    /// The store in the real folder `root`. What must be run to fill it runs in `sandbox`.
+    pub fn at(root: PathBuf, sandbox: impl Sandbox + 'static) -> Self {
+        Self { root, sandbox: Arc::new(sandbox) }
     }
 
     fn path(&self, folder: &str, hash: Hash) -> PathBuf {
@@ -102,7 +106,9 @@ impl Store {
         let make = |folder: &Path| {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).doing("create", folder)
         };
-        for folder in ["trees", "listings", "closures", "records", "ready", "locks", "tmp"] {
+        for folder in
+            ["trees", "derived", "listings", "closures", "records", "ready", "locks", "tmp"]
+        {
             make(&self.root.join(folder))?;
         }
         (0..16).try_for_each(|digit| make(&self.root.join(format!("objects/{digit:x}"))))?;
@@ -122,6 +128,15 @@ impl Store {
     /// closure's programs as data.
     pub(crate) fn tree(&self, hash: Hash) -> Result<Option<Listing>> {
         self.read_listing("trees", hash)
+    }
+
+    /// The tree that was made from the inputs with this hash, if all of it is here.
+    pub(crate) fn derived(&self, key: Hash) -> Result<Option<Listing>> {
+        let hash = fs::read_link(self.path("derived", key))
+            .ok()
+            .and_then(|hash| hash.to_str()?.parse().ok());
+        let listing = hash.map(|hash| self.tree(hash)).transpose()?.flatten();
+        Ok(listing.filter(|listing| listing.blobs().iter().all(|blob| self.has(blob))))
     }
 
     fn listing(&self, closure: Digest) -> Result<Option<Listing>> {
@@ -155,7 +170,13 @@ fn unique_name() -> String {
 }
 
 /// Something half made, which goes away unless it has been renamed.
-struct Scratch(PathBuf);
+pub(crate) struct Scratch(PathBuf);
+
+impl Scratch {
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+}
 
 impl Drop for Scratch {
     fn drop(&mut self) {
@@ -167,6 +188,26 @@ impl Drop for Scratch {
 impl Session {
     fn scratch(&self) -> Scratch {
         Scratch(self.store.root.join("tmp").join(unique_name()))
+    }
+
+    pub(crate) fn sandbox(&self) -> &dyn Sandbox {
+        &*self.store.sandbox
+    }
+
+    pub(crate) fn scratch_folder(&self) -> Result<Scratch> {
+        let scratch = self.scratch();
+        fs::create_dir(&scratch.0).doing("create", &scratch.0).map(|()| scratch)
+    }
+
+    /// A closure for the moment, which nothing else knows of.
+    pub(crate) fn scratch_root(&self, listing: &Listing) -> Result<Scratch> {
+        let scratch = self.scratch();
+        self.store.lay_out(&scratch.0, listing).doing("create", &scratch.0).map(|()| scratch)
+    }
+
+    pub(crate) fn put_derived(&self, key: Hash, listing: &Listing) -> Result<()> {
+        let hash = self.put_tree(listing)?;
+        self.put(&self.store.path("derived", key), |scratch| symlink(hash.to_string(), scratch))
     }
 
     /// Waits until no other process works on the thing with this hash.

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use toolcell_builder::{Digest, WorkspaceMode};
-use toolcell_executor::{Outcome, Plan};
+use toolcell_executor::{Error, Outcome, Plan};
 
 use crate::failure::{Exit, Failure};
 use crate::output::Format;
@@ -102,6 +102,14 @@ impl Run {
         for gap in plan.gaps() {
             project.site.dirs.warn_once(&gap.to_string());
         }
-        plan.run().map_err(|error| project.explain(error, &spec))
+        project.warn_of_hooks();
+        let result = plan.run();
+        // 127 is what the loader and `env` exit with when they miss something.
+        if matches!(result, Ok(Outcome::Exited(127)) | Err(Error::Exec { .. }))
+            && let Some(miss) = project.explain_miss(&closure, &spec)
+        {
+            return Err(miss);
+        }
+        result.map_err(|error| project.explain(error, &spec))
     }
 }

@@ -41,6 +41,7 @@ impl Project {
         if check == Check::Skipped {
             let pinned = builder.pin(&self.manifest, update)?;
             builder.save(&pinned, None)?;
+            self.advise(&pinned);
             return Ok(builder.build(&self.manifest, &pinned)?);
         }
         let pinned = self.lock(&builder, update)?;

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::git_config::{GitConfig, expand};
@@ -52,6 +53,26 @@ impl Repository {
         }
         (work_tree(&own, &GitConfig::read(&own.join("config")))? == workspace)
             .then_some(Self { common: own })
+    }
+
+    /// The hooks that git would run.
+    pub(crate) fn hooks(&self, workspace: &Path) -> Vec<PathBuf> {
+        let chosen = GitConfig::read(&self.common.join("config"))
+            .all("core.hookspath")
+            .last()
+            .map(|path| expand(path, workspace));
+        let hooks = fs::read_dir(chosen.unwrap_or_else(|| self.common.join("hooks")))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let is_executable = |hook: &PathBuf| {
+            hook.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+        };
+        hooks
+            .map(|hook| hook.path())
+            .filter(|hook| hook.extension().is_none())
+            .filter(is_executable)
+            .collect()
     }
 
     /// The paths whose contents make the host's git run something.

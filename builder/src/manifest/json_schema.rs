@@ -1,0 +1,55 @@
+//! The manifest's JSON Schema, for editors. Most of it is derived from the types that parse it.
+
+use std::borrow::Cow;
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use super::provider::WrittenProvider;
+use super::schema::{Entry, File, Value};
+use super::{Manifest, Name};
+
+impl Manifest {
+    /// A JSON Schema of one manifest file, in draft 7, which TOML editors read.
+    pub fn json_schema() -> serde_json::Value {
+        SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().into()
+    }
+}
+
+impl<T: Value + JsonSchema> JsonSchema for Entry<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("{}OrFalse", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let removal =
+            json_schema!({ "const": false, "description": "Takes away what `extends` brought." });
+        let mut forms = vec![generator.subschema_for::<T>(), removal];
+        forms.extend(T::HAS_SHORT_FORM.then(|| generator.subschema_for::<WrittenProvider>()));
+        json_schema!({ "anyOf": forms })
+    }
+}
+
+impl JsonSchema for WrittenProvider {
+    fn schema_name() -> Cow<'static, str> {
+        "Source".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "`*` for the base, or `path:FILE`.",
+            "type": "string",
+            "pattern": r"^(\*|path:.+)$",
+        })
+    }
+}
+
+impl JsonSchema for Name {
+    fn schema_name() -> Cow<'static, str> {
+        "Name".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "pattern": r"^[^-./\s][^/\s]*$" })
+    }
+}

@@ -1,0 +1,139 @@
+//! Recipes: what a tool needs beyond its ELF dependencies, as data.
+
+mod schema;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+pub(crate) use schema::{Data, Helper, Needs, Recipe, Smoke};
+
+use crate::disk;
+use crate::error::Result;
+use crate::hash::Hash;
+use crate::lock::Mark;
+use crate::manifest::{Name, Text};
+
+/// Every file of `recipes/`, by its name.
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
+
+static PARSED: LazyLock<Vec<Arc<Known>>> = LazyLock::new(|| {
+    let parse = |(name, text): &(&str, &str)| {
+        Known::parse(&Text::new(name.as_ref(), text)).expect("a test parses every built-in recipe")
+    };
+    BUILT_IN.iter().map(parse).collect()
+});
+
+/// A recipe and the file that it is.
+#[derive(Debug)]
+pub(crate) struct Known {
+    /// The file's name without its ending.
+    pub(crate) name: String,
+    pub(crate) hash: Hash,
+    pub(crate) recipe: Recipe,
+}
+
+impl Known {
+    fn parse(text: &Arc<Text>) -> Result<Arc<Self>> {
+        let name = text.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Arc::new(Self {
+            name,
+            hash: Hash::of(text.body.replace("\r\n", "\n")),
+            recipe: text.parse()?,
+        }))
+    }
+
+    fn serves(&self, program: &str) -> bool {
+        self.recipe.tools.iter().any(|tool| tool.as_ref() == program)
+    }
+}
+
+/// The folder of a project's own recipes, for a manifest in `folder`.
+pub(crate) fn folder_for(folder: &Path) -> PathBuf {
+    if folder.ends_with("toolsets") {
+        folder.join("recipes")
+    } else {
+        folder.join("toolsets/recipes")
+    }
+}
+
+pub(crate) fn read_folder(folder: &Path) -> Result<Vec<Arc<Known>>> {
+    let files = disk::entries(folder)?
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|e| e == "toml"));
+    files.map(|path| Known::parse(&Text::read(&path)?)).collect()
+}
+
+/// The recipe among `recipes` that names `program`.
+pub(crate) fn serving(recipes: &[Arc<Known>], program: &str) -> Option<Arc<Known>> {
+    recipes.iter().find(|known| known.serves(program)).cloned()
+}
+
+/// The built-in recipe for a program that was asked for as `name` and whose file is `real_name`.
+/// The file decides: `cc` may be gcc or clang, and `ls` may be busybox.
+pub(crate) fn built_in(name: &str, real_name: &str) -> Option<Arc<Known>> {
+    let plain = |name| split_name(name).0;
+    [real_name, plain(real_name), name, plain(name)]
+        .into_iter()
+        .find_map(|program| serving(&PARSED, program))
+}
+
+/// A built-in recipe that others list in `uses`.
+pub(crate) fn shared(name: &Name) -> Option<Arc<Known>> {
+    PARSED.iter().find(|known| known.name == name.as_ref()).cloned()
+}
+
+/// A program's plain name and its version: `x86_64-linux-gnu-gcc-12` is `gcc` and `12`.
+pub(crate) fn split_name(name: &str) -> (&str, &str) {
+    let name = name
+        .split_once("-linux-gnu-")
+        .or_else(|| name.split_once("-redhat-linux-"))
+        .map_or(name, |(_, rest)| rest);
+    let plain = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    (plain.trim_end_matches('-'), &name[plain.len()..])
+}
+
+/// Whether a program would give an agent far more than one tool's help.
+pub(crate) fn is_general_purpose(name: &str, real_name: &str) -> bool {
+    built_in(name, real_name).is_some_and(|known| {
+        known.recipe.general_purpose
+            || known.recipe.marks.iter().any(|mark| *mark != Mark::Compiler)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_recipes_parse_and_fit_together() {
+        let mut served = std::collections::BTreeSet::new();
+        for (name, text) in BUILT_IN {
+            let known = Known::parse(&Text::new(name.as_ref(), text))
+                .unwrap_or_else(|error| panic!("{name}: {error}"));
+            let recipe = &known.recipe;
+            assert!(
+                recipe.tools.iter().all(|tool| served.insert(tool.clone())),
+                "{name} serves another's tool"
+            );
+            for needs in recipe.features.values().chain([&recipe.always()]) {
+                assert!(
+                    needs.uses.iter().all(|used| shared(used).is_some()),
+                    "{name} uses an unknown recipe"
+                );
+            }
+        }
+        assert!(served.len() > 100);
+    }
+
+    #[test]
+    fn the_file_decides_the_recipe() {
+        let recipe = |name, real| built_in(name, real).map(|known| known.name.clone());
+        assert_eq!(recipe("cc", "x86_64-linux-gnu-gcc-12").as_deref(), Some("gcc"));
+        assert_eq!(recipe("python3", "python3.11").as_deref(), Some("python"));
+        assert_eq!(recipe("ls", "busybox").as_deref(), Some("multi-call"));
+        assert_eq!(recipe("npm", "npm-cli.js").as_deref(), Some("npm"));
+        assert_eq!(recipe("cc", "clang-14"), None);
+        assert!(is_general_purpose("sh", "dash") && is_general_purpose("env", "env"));
+        assert!(!is_general_purpose("basename", "basename") && !is_general_purpose("cc", "gcc"));
+    }
+}

@@ -1,0 +1,78 @@
+//! Runs a recipe's smoke tests when a tool is pinned. The same lock gives the same bytes, so
+//! building it elsewhere need not.
+
+use std::fs;
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::error::{Error, IoContext, Result};
+use crate::layout::TOOLS;
+use crate::manifest::{Name, Place};
+use crate::progress::Progress;
+use crate::recipe::Smoke;
+use crate::resolve::ResolveError;
+use crate::sandbox::Job;
+use crate::store::{Closure, Session};
+use crate::wildcard;
+
+/// One tool's tests, which run in order in one folder.
+pub(crate) struct Trial {
+    pub(crate) tool: Name,
+    pub(crate) place: Place,
+    pub(crate) steps: Vec<Smoke>,
+}
+
+pub(crate) fn run(trials: &[Trial], closure: &Closure, session: &Session) -> Result<()> {
+    let progress = Progress::start("trying the tools", trials.len());
+    let outcomes: Vec<_> = trials
+        .par_iter()
+        .map(|trial| trial.run(closure, session).inspect(|_| progress.step()))
+        .collect();
+    // CI that only locks and builds may well have no user namespaces.
+    if let Some(why) =
+        outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().next()
+    {
+        tracing::warn!("the tools were pinned without their smoke tests, which need a cell: {why}");
+    }
+    Ok(())
+}
+
+impl Trial {
+    /// Returns why no cell could be made, if none could.
+    fn run(&self, closure: &Closure, session: &Session) -> Result<Option<String>> {
+        let folder = session.scratch_folder()?;
+        let tool = Path::new(TOOLS).join(self.tool.as_ref()).display().to_string();
+        for step in &self.steps {
+            for (name, contents) in &step.files {
+                // An earlier step may have left a link by this name.
+                let path = folder.path().join(name.as_ref());
+                crate::disk::remove(&path)?;
+                fs::write(&path, contents).doing("write", &path)?;
+            }
+            let mut env = closure.environment()?;
+            env.extend(step.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
+            let argv = step.run.iter().map(|word| word.replace("{tool}", &tool)).collect();
+            let output =
+                match session.sandbox().run(&Job::new(closure.path(), folder.path(), argv, env)) {
+                    Ok(output) => output,
+                    Err(why) => return Ok(Some(why)),
+                };
+            if !output.succeeded
+                || !wildcard::matches(
+                    step.output.trim_end().as_bytes(),
+                    output.stdout.trim_end().as_bytes(),
+                )
+            {
+                let command = step.run.join(" ").replace("{tool}", self.tool.as_ref());
+                let failure = ResolveError::Smoke {
+                    command,
+                    expected: step.output.clone(),
+                    said: output.last_words(),
+                };
+                return Err(Error::from(failure).at(&self.place));
+            }
+        }
+        Ok(None)
+    }
+}
