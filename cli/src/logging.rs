@@ -1,4 +1,4 @@
-//! Shows the libraries' warnings, and with `TOOLCELL_DEBUG` set, their steps.
+//! Shows the libraries' warnings and progress, and with `TOOLCELL_DEBUG` set, their steps.
 //!
 //! `tracing-subscriber` would do, but its registry is set up on every start, and a warm `run`
 //! logs nothing.
@@ -9,7 +9,7 @@ use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
-use crate::output;
+use crate::{output, progress};
 
 struct Stderr(LevelFilter);
 
@@ -22,16 +22,23 @@ pub(crate) fn start() {
 
 impl Subscriber for Stderr {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        if metadata.target() == progress::TARGET {
+            // Asked once for each place that reports, and only when it first does.
+            return progress::is_wanted();
+        }
         metadata.is_event()
             && *metadata.level() <= self.0
             && metadata.target().starts_with("toolcell")
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.0)
+        Some(self.0.max(LevelFilter::INFO))
     }
 
     fn event(&self, event: &Event<'_>) {
+        if event.metadata().target() == progress::TARGET {
+            return progress::report(event);
+        }
         let mut line = String::from(if *event.metadata().level() <= Level::WARN {
             "warning:"
         } else {

@@ -2,11 +2,15 @@
 //! output and every exit code.
 
 mod cell;
+mod changes;
 mod commands;
+mod costs;
 mod dirs;
 mod failure;
+mod history;
 mod logging;
 mod output;
+mod progress;
 mod project;
 mod status;
 mod trust;

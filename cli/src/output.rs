@@ -1,12 +1,15 @@
 //! Writing to the user. Names and values come from manifests, locks and files that an agent may
 //! have written, so no line reaches a terminal without passing through [`printable`].
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
 use serde::Serialize;
+use toolcell_builder::Mark;
 
 use crate::failure::Failure;
+use crate::progress;
 
 /// Whether a terminal would obey or hide `c` rather than show it.
 fn is_unprintable(c: char) -> bool {
@@ -30,7 +33,8 @@ fn joined(lines: impl IntoIterator<Item = impl Display>) -> String {
 
 /// Writes to standard error, which has nowhere to report its own failure.
 pub(crate) fn say(lines: impl IntoIterator<Item = impl Display>) {
-    let _ = io::stderr().write_all(joined(lines).as_bytes());
+    let text = joined(lines);
+    let _ = progress::cleared(|| io::stderr().write_all(text.as_bytes()));
 }
 
 /// Writes a result to standard output.
@@ -40,7 +44,7 @@ pub(crate) fn print(lines: impl IntoIterator<Item = impl Display>) -> Result<(),
 
 pub(crate) fn print_bytes(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    match progress::cleared(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
         // `head` has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.map_err(Failure::io("write to", "standard output")),
@@ -88,6 +92,29 @@ pub(crate) fn size(bytes: u64) -> String {
     }
 }
 
+/// Adds up sizes, which a lock may claim to be anything.
+pub(crate) fn sum(sizes: impl IntoIterator<Item = u64>) -> u64 {
+    sizes.into_iter().fold(0, u64::saturating_add)
+}
+
+/// `bash [interpreter]`.
+pub(crate) fn marked(name: &str, marks: &BTreeSet<Mark>) -> String {
+    let marks = Vec::from_iter(marks.iter().map(Mark::to_string));
+    if marks.is_empty() { name.into() } else { format!("{name} [{}]", marks.join(", ")) }
+}
+
+/// `a, b, c`, or of a long list `a, b, c, d and 9 more`.
+pub(crate) fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    const SHOWN: usize = 4;
+    let names = Vec::from_iter(names);
+    match names.split_at_checked(SHOWN) {
+        Some((first, rest)) if rest.len() > 1 => {
+            format!("{} and {} more", first.join(", "), rest.len())
+        }
+        _ => names.join(", "),
+    }
+}
+
 /// `1 tool`, `2 tools`, `2 libraries`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     match noun.strip_suffix('y') {
@@ -97,10 +124,13 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// Rows with their columns aligned.
+/// Rows with their columns aligned. A very wide cell pushes aside the rest of its own row only.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    const WIDEST: usize = 60;
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(printable)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].chars().count()).filter(|width| *width <= WIDEST).max()
+    };
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));

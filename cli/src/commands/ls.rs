@@ -1,15 +1,23 @@
+use serde_json::json;
 use toolcell_builder::{Contents, Part, PartKind};
 
+use crate::costs;
 use crate::failure::Failure;
 use crate::output::{self, Format};
 use crate::project::{Choice, Locking};
 
 /// List the closure's programs, with their origins and reasons
+///
+/// A program that grants more than its name says is marked: an interpreter runs any script that it
+/// can read, a multi-call binary holds all its applets, and a compiler makes new programs.
 #[derive(Debug, clap::Args)]
 pub(super) struct Ls {
     /// List libraries, data and links too
     #[arg(short, long)]
     all: bool,
+    /// Show the size of what each entry alone needs, and of what entries share
+    #[arg(long, conflicts_with = "all")]
+    tree: bool,
     #[command(flatten)]
     locking: Locking,
     #[command(flatten)]
@@ -18,17 +26,24 @@ pub(super) struct Ls {
 
 impl Ls {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
-        let contents = choice.open()?.pinned(self.locking)?.contents();
+        let project = choice.open()?;
+        let pinned = project.pinned(self.locking)?;
+        let contents = pinned.contents();
+        if self.tree {
+            let needs = costs::needs(&contents, &pinned, &project.site.dirs.store());
+            let mut report = json!(contents);
+            report["parts"] = json!(needs);
+            return self.format.report(&report, || costs::tree(&needs));
+        }
         self.format.report(&contents, || {
             let mut parts: Vec<_> = contents
                 .parts
                 .iter()
                 .filter(|part| self.all || part.kind == PartKind::Program)
+                .map(|part| (names(&contents, part), part))
                 .collect();
-            parts.sort_by_key(|part| {
-                (part.kind, names(&contents, part).is_empty(), names(&contents, part))
-            });
-            output::table(parts.into_iter().map(|part| row(&contents, part)))
+            parts.sort_by_key(|(names, part)| (part.kind, names.is_empty(), names.clone()));
+            output::table(parts.into_iter().map(|(names, part)| row(&names, part)))
         })
     }
 }
@@ -39,8 +54,7 @@ fn names(contents: &Contents, part: &Part) -> String {
     tools.map(|(name, _)| name.as_ref()).collect::<Vec<_>>().join(", ")
 }
 
-fn row(contents: &Contents, part: &Part) -> [String; 4] {
-    let names = names(contents, part);
+fn row(names: &str, part: &Part) -> [String; 4] {
     let place = match (&part.target, &part.origin) {
         (Some(target), _) => format!("{} -> {target}", part.path),
         (_, Some(origin)) if origin.ends_with(&part.path.to_string()) => origin.clone(),
@@ -56,5 +70,6 @@ fn row(contents: &Contents, part: &Part) -> [String; 4] {
     } else {
         format!("{:>10}", output::size(part.size))
     };
-    [if names.is_empty() { format!("({})", part.kind) } else { names }, size, place, reason]
+    let name = if names.is_empty() { format!("({})", part.kind) } else { names.into() };
+    [output::marked(&name, &part.marks), size, place, reason]
 }

@@ -2,11 +2,14 @@
 
 mod add;
 mod build;
+mod completions;
+mod diff;
 mod gc;
 mod init;
 mod learn;
 mod lock;
 mod ls;
+mod man;
 mod remove;
 mod run;
 mod trust;
@@ -45,10 +48,13 @@ enum Command {
     Run(run::Run),
     Ls(ls::Ls),
     Why(why::Why),
+    Diff(diff::Diff),
     Learn(learn::Learn),
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
+    Completions(completions::Completions),
+    Man(man::Man),
 }
 
 impl Cli {
@@ -71,6 +77,7 @@ impl Cli {
         let choice = &self.choice;
         let done = match self.command {
             Command::Run(run) => return run.execute(choice),
+            Command::Diff(diff) => return diff.execute(choice).unwrap_or_else(|it| failed(&it)),
             Command::Init(init) => init.execute(choice),
             Command::Add(add) => add.execute(choice),
             Command::Remove(remove) => remove.execute(choice),
@@ -82,9 +89,16 @@ impl Cli {
             Command::Trust(trust) => trust.execute(choice),
             Command::Verify(verify) => verify.execute(choice),
             Command::Gc(gc) => gc.execute(choice),
+            Command::Completions(completions) => completions.execute(),
+            Command::Man(man) => man.execute(),
         };
-        done.inspect_err(Failure::show).map_or_else(|failure| failure.exit(), |()| Exit::SUCCESS)
+        done.map_or_else(|failure| failed(&failure), |()| Exit::SUCCESS)
     }
+}
+
+fn failed(failure: &Failure) -> Exit {
+    failure.show();
+    failure.exit()
 }
 
 /// Shows help, or what is wrong with the command line.
@@ -113,7 +127,7 @@ fn report_lock(project: &Project, pinned: &Pinned, format: Format) -> Result<(),
         count(contents.tools.len(), "tool"),
         count(number(PartKind::Program), "program"),
         count(number(PartKind::Library), "library"),
-        output::size(contents.parts.iter().map(|part| part.size).sum()),
+        output::size(output::sum(contents.parts.iter().map(|part| part.size))),
     )]);
     let report = json!({ "lock": lock.display().to_string(), "changed": pinned.is_changed(), "closure": pinned.digest() });
     format.report(&report, Vec::<String>::new)

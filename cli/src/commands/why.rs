@@ -1,7 +1,9 @@
+use std::collections::BTreeMap;
+
 use toolcell_builder::{Explanation, nearest};
 
 use crate::failure::{Cause, Failure};
-use crate::output::Format;
+use crate::output::{self, Format};
 use crate::project::{Choice, Locking};
 
 /// Show the chain of reasons that brings a file into the closure
@@ -41,6 +43,36 @@ fn lines(Explanation { part, chains, .. }: &Explanation) -> Vec<String> {
     let source = part.origin.iter().map(|origin| format!(" from {origin}"));
     let source: String =
         source.chain(part.target.iter().map(|target| format!(" to {target}"))).collect();
-    let chains = chains.values().map(|chain| format!("  {}", chain.join(", ")));
-    [format!("{} ({}{source})", part.path, part.kind)].into_iter().chain(chains).collect()
+    let title = output::marked(&format!("{} ({}{source})", part.path, part.kind), &part.marks);
+    // Half a toolset may need one library by way of another; that is told once.
+    let mut steps = Steps::default();
+    for chain in chains.values() {
+        steps.add(chain);
+    }
+    let mut lines = vec![title];
+    steps.write(1, &mut lines);
+    lines
+}
+
+/// Chains of reasons, merged where they start alike.
+#[derive(Default)]
+struct Steps<'a>(BTreeMap<&'a str, Steps<'a>>);
+
+impl<'a> Steps<'a> {
+    fn add(&mut self, chain: &'a [String]) {
+        chain.iter().fold(self, |steps, reason| steps.0.entry(reason).or_default());
+    }
+
+    /// A chain stays on one line until it forks.
+    fn write(&self, depth: usize, lines: &mut Vec<String>) {
+        for (reason, mut rest) in &self.0 {
+            let mut line = format!("{}{reason}", "  ".repeat(depth));
+            while let (1, Some((reason, next))) = (rest.0.len(), rest.0.first_key_value()) {
+                line.extend([", ", reason]);
+                rest = next;
+            }
+            lines.push(line);
+            rest.write(depth + 1, lines);
+        }
+    }
 }

@@ -1,0 +1,82 @@
+//! What each entry of a manifest costs in the closure, and what the entries share.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use toolcell_builder::{Contents, Part, PartKind, Pinned, Request, Store};
+
+use crate::output::{self, count, marked, size};
+
+/// A part, with the manifest's entries that need it.
+#[derive(Serialize)]
+pub(crate) struct Needed<'a> {
+    #[serde(flatten)]
+    part: &'a Part,
+    needed_by: BTreeSet<Request>,
+}
+
+/// Every part that has bytes, which links do not.
+pub(crate) fn needs<'a>(contents: &'a Contents, pinned: &Pinned, store: &Store) -> Vec<Needed<'a>> {
+    let needed = |part: &'a Part| {
+        let found = pinned.explain(&part.path.to_string(), store).into_iter();
+        let needed_by = found.filter(|it| it.part == *part).flat_map(|it| it.chains.into_keys());
+        Needed { part, needed_by: needed_by.collect() }
+    };
+    contents.parts.iter().filter(|part| part.kind != PartKind::Link).map(needed).collect()
+}
+
+fn bytes<'a>(parts: impl IntoIterator<Item = &'a Part>) -> u64 {
+    output::sum(parts.into_iter().map(|part| part.size))
+}
+
+/// Each part once, under the entry that alone needs it or the entries that share it. So the sizes
+/// add up, and an entry's is what removing it would save.
+pub(crate) fn tree(needs: &[Needed]) -> Vec<String> {
+    let entries: BTreeSet<_> = needs.iter().flat_map(|it| &it.needed_by).collect();
+    let mut groups: BTreeMap<BTreeSet<&Request>, Vec<&Part>> =
+        entries.iter().map(|entry| ([*entry].into(), Vec::new())).collect();
+    for Needed { part, needed_by } in needs {
+        groups.entry(needed_by.iter().collect()).or_default().push(part);
+    }
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(users, parts)| (users.len() != 1, Reverse(bytes(parts.iter().copied()))));
+
+    let row = |bytes, text: String| format!("{:>10}  {text}", size(bytes));
+    let mut lines = Vec::new();
+    for (users, mut parts) in groups {
+        let own = bytes(parts.iter().copied());
+        let title = match Vec::from_iter(&users)[..] {
+            [entry] => {
+                let all = needs.iter().filter(|it| it.needed_by.contains(entry));
+                match bytes(all.map(|it| it.part)) {
+                    all if all == own => entry.key(),
+                    all => format!("{} ({} with what it shares)", entry.key(), size(all)),
+                }
+            }
+            _ => format!("shared by {}", sharers(&users, &entries)),
+        };
+        lines.push(row(own, title));
+        parts.sort_by_key(|part| Reverse(part.size));
+        for (index, part) in parts.iter().enumerate() {
+            let branch = if index + 1 == parts.len() { "└─" } else { "├─" };
+            let slash = if part.kind == PartKind::Tree { "/" } else { "" };
+            let name = marked(&format!("{}{slash}", part.path), &part.marks);
+            lines.push(row(part.size, format!("{branch} {name}")));
+        }
+    }
+    let programs = needs.iter().filter(|it| it.part.kind == PartKind::Program).count();
+    let all = bytes(needs.iter().map(|it| it.part));
+    lines.push(row(all, format!("in all, with {}", count(programs, "program"))));
+    lines
+}
+
+fn sharers(users: &BTreeSet<&Request>, entries: &BTreeSet<&Request>) -> String {
+    let names = |entries: &BTreeSet<&Request>| output::some_of(entries.iter().map(|it| it.key()));
+    let others = entries - users;
+    match others.len() {
+        0 if users.len() > 2 => "all".into(),
+        1..=3 if users.len() > 6 => format!("all but {}", names(&others)),
+        _ => names(users),
+    }
+}
