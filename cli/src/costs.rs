@@ -56,19 +56,27 @@ pub(crate) fn tree(needs: &[Needed]) -> Vec<String> {
             }
             _ => format!("shared by {}", sharers(&users, &entries)),
         };
+        // Most tools need nothing of their own but their program, and take one line.
+        if let (1, [only]) = (users.len(), &parts[..]) {
+            lines.push(row(own, format!("{title}: {}", name(only))));
+            continue;
+        }
         lines.push(row(own, title));
         parts.sort_by_key(|part| Reverse(part.size));
         for (index, part) in parts.iter().enumerate() {
             let branch = if index + 1 == parts.len() { "└─" } else { "├─" };
-            let slash = if part.kind == PartKind::Tree { "/" } else { "" };
-            let name = marked(&format!("{}{slash}", part.path), &part.marks);
-            lines.push(row(part.size, format!("{branch} {name}")));
+            lines.push(row(part.size, format!("{branch} {}", name(part))));
         }
     }
     let programs = needs.iter().filter(|it| it.part.kind == PartKind::Program).count();
     let all = bytes(needs.iter().map(|it| it.part));
     lines.push(row(all, format!("in all, with {}", count(programs, "program"))));
     lines
+}
+
+fn name(part: &Part) -> String {
+    let slash = if part.kind == PartKind::Tree { "/" } else { "" };
+    marked(&format!("{}{slash}", part.path), &part.marks)
 }
 
 fn sharers(users: &BTreeSet<&Request>, entries: &BTreeSet<&Request>) -> String {

@@ -99,7 +99,7 @@ pub(crate) fn sum(sizes: impl IntoIterator<Item = u64>) -> u64 {
 
 /// `bash [interpreter]`.
 pub(crate) fn marked(name: &str, marks: &BTreeSet<Mark>) -> String {
-    let marks = Vec::from_iter(marks.iter().map(Mark::to_string));
+    let marks: Vec<_> = marks.iter().map(Mark::to_string).collect();
     if marks.is_empty() { name.into() } else { format!("{name} [{}]", marks.join(", ")) }
 }
 

@@ -195,7 +195,7 @@ mod tests {
         let (mut board, now) = (Board::new(), Instant::now());
         let mut after = |task, done| {
             board.update(report(task, done), now);
-            Vec::from_iter(board.tasks.iter().map(|task| task.latest.done))
+            board.tasks.iter().map(|task| task.latest.done).collect::<Vec<_>>()
         };
         assert_eq!(after("outer", 0), [0]);
         assert_eq!(after("inner", 0), [0, 0]);

@@ -108,7 +108,7 @@ fn whole(group: Group, action: Action, part: &Part) -> Change {
 
 /// A part at the same path. Other reasons alone are no change: they grant nothing.
 fn altered(old: &Part, new: &Part) -> Option<Change> {
-    let marks = |part: &Part| match Vec::from_iter(part.marks.iter().map(ToString::to_string)) {
+    let marks = |part: &Part| match part.marks.iter().map(ToString::to_string).collect::<Vec<_>>() {
         marks if marks.is_empty() => "unmarked".into(),
         marks => marks.join(" and "),
     };

@@ -91,7 +91,7 @@ fn grants(
     workspace: &Path,
     real_path: impl Fn(&Path) -> Result<PathBuf, Failure>,
 ) -> Result<Grants, Failure> {
-    let mut grants = Vec::from_iter(Grants::of_manifest(manifest, workspace).iter().cloned());
+    let mut grants: Vec<_> = Grants::of_manifest(manifest, workspace).iter().cloned().collect();
     for grant in &mut grants {
         if let Grant::Mount { at, from, .. } = grant
             && let Some(mount) = manifest.policy().mounts.get(at)

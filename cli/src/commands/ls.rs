@@ -54,6 +54,14 @@ fn names(contents: &Contents, part: &Part) -> String {
     tools.map(|(name, _)| name.as_ref()).collect::<Vec<_>>().join(", ")
 }
 
+/// `library of libcurl.so.4`: `why` has the whole path.
+fn brief(reason: &str) -> String {
+    match reason.split_once(" /") {
+        Some((need, path)) => format!("{need} {}", path.rsplit('/').next().unwrap_or(path)),
+        None => reason.into(),
+    }
+}
+
 fn row(names: &str, part: &Part) -> [String; 4] {
     let place = match (&part.target, &part.origin) {
         (Some(target), _) => format!("{} -> {target}", part.path),
@@ -62,8 +70,9 @@ fn row(names: &str, part: &Part) -> [String; 4] {
     };
     let reason = match &part.reasons[..] {
         _ if !names.is_empty() => String::new(),
-        [first, others @ ..] if !others.is_empty() => format!("{first} and {} more", others.len()),
-        reasons => reasons.concat(),
+        [] => String::new(),
+        [only] => brief(only),
+        [first, others @ ..] => format!("{} and {} more", brief(first), others.len()),
     };
     let size = if part.target.is_some() {
         String::new()
