@@ -1,6 +1,7 @@
 //! What people read: listings, progress, completions, man pages and the schema.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
 
@@ -135,4 +136,59 @@ fn every_command_has_a_page_that_man_finds_and_accepts() {
     project.toolcell("man diff").succeeds().prints(&project.read("pages/man1/toolcell-diff.1"));
     project.toolcell("man dif").exits(2).says("did you mean `diff`?");
     project.toolcell("man --dir pages/man1/toolcell.1").exits(3).says("hint: ");
+}
+
+/// Prints `true` or `false` for each manifest, by the schema on standard input.
+const VALIDATE: &str = "
+import json, jsonschema, sys, tomllib
+schema = json.load(sys.stdin)
+validator = jsonschema.validators.validator_for(schema)
+validator.check_schema(schema)
+for path in sys.argv[1:]:
+    print(json.dumps(validator(schema).is_valid(tomllib.load(open(path, 'rb')))))
+";
+
+#[track_caller]
+fn is_valid(project: &Project, manifest: &Path) -> bool {
+    let schema = project.toolcell("schema");
+    let mut python = project.program("/usr/bin/python3");
+    let mut python = python.args(["-c", VALIDATE]).arg(manifest).start();
+    python.send(&schema.succeeds().stdout).finish().succeeds().json() == true
+}
+
+#[test]
+fn the_schema_accepts_the_ready_toolsets() {
+    let project = Project::new();
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../toolsets")).unwrap();
+    let files = files.map(|entry| entry.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|end| end == "toml")) {
+        assert!(is_valid(&project, &file), "{}", file.display());
+    }
+}
+
+#[test]
+fn the_schema_and_the_loader_agree() {
+    let project = Project::new();
+    project.write("common.toml", "tools.tar = '*'");
+    let everything = "description = 'All'\nextends = ['common.toml']\n\
+        tools = { tar = false, own = 'path:own', awk = { from = '*', program = 'mawk' } }\n\
+        libraries.'libz.so.1' = '*'\nfiles.'/data' = 'path:data'\n\
+        workspace = { mode = 'read', exec = true }\nmounts.'/m' = { from = '~', mode = 'write' }\n\
+        env = { pass = ['LC_*'], set.A = '1' }";
+    for (text, is_good) in [
+        (everything, true),
+        ("tool.jq = '*'", false),
+        ("tools.jq = true", false),
+        ("tools.jq = 'latest'", false),
+        ("tools.jq = { from = '*', programme = 'x' }", false),
+        ("extends = 'common.toml'", false),
+        ("workspace.mode = 'readonly'", false),
+        ("mounts.'/m' = { mode = 'read' }", false),
+        ("env.set.A = 1", false),
+    ] {
+        project.write("toolcell.toml", format!("base = 'host'\n{text}"));
+        assert_eq!(is_valid(&project, "toolcell.toml".as_ref()), is_good, "{text}");
+        // This loads the manifest, and looks for none of its tools.
+        project.toolcell("diff toolcell.toml toolcell.toml").exits(if is_good { 0 } else { 3 });
+    }
 }

@@ -12,6 +12,7 @@ mod ls;
 mod man;
 mod remove;
 mod run;
+mod schema;
 mod trust;
 mod verify;
 mod why;
@@ -55,6 +56,7 @@ enum Command {
     Gc(gc::Gc),
     Completions(completions::Completions),
     Man(man::Man),
+    Schema(schema::Schema),
 }
 
 impl Cli {
@@ -91,6 +93,7 @@ impl Cli {
             Command::Gc(gc) => gc.execute(choice),
             Command::Completions(completions) => completions.execute(),
             Command::Man(man) => man.execute(),
+            Command::Schema(schema::Schema {}) => schema::Schema::execute(),
         };
         done.map_or_else(|failure| failed(&failure), |()| Exit::SUCCESS)
     }
