@@ -62,19 +62,28 @@ fn the_widest_change_comes_first() {
 
 #[test]
 fn marked_programs_lead_and_are_marked_in_every_listing() {
-    let project = Project::with_tools("cat tac");
+    let project = Project::with_tools("ls");
     project.toolcell("lock").succeeds();
     commit(&project);
-    let (lock, line) = (project.read("toolcell.lock"), "path = \"/usr/bin/tac\"\n");
-    project.write("toolcell.lock", lock.replace(line, &format!("{line}marks = ['interpreter']\n")));
-    assert_eq!(since_head(&project), ["programs changed program /usr/bin/tac"]);
-    for words in ["ls", "ls --tree", "why tac"] {
-        project.toolcell(words).succeeds().shows(" [interpreter]");
+    project.declare("cat ls sh busybox", "");
+    project.toolcell("lock").succeeds();
+    let expected = ["busybox", "sh", "cat"].map(|tool| format!("programs added tool {tool}"));
+    assert_eq!(since_head(&project)[..3], expected);
+    for words in ["diff --since HEAD", "ls", "ls --tree"] {
+        project.toolcell(words).shows("sh [interpreter]").shows("multi-call");
     }
-    project.write("empty.toml", manifest("", ""));
-    project.toolcell("lock -m empty.toml").succeeds();
-    let diff = project.toolcell("diff empty.toml toolcell.toml");
-    diff.exits(1).shows("New programs:\n  + tool     tac [interpreter]");
+    project.toolcell("why sh").succeeds().shows(" [interpreter]");
+}
+
+#[test]
+fn presets_and_the_projects_recipes_count() {
+    let project = Project::new();
+    project.write("toolcell.toml", "base = 'host'\nextends = ['preset:shell']\ntools.tac = '*'");
+    project.write("toolsets/recipes/own.toml", "tools = ['tac']");
+    commit(&project);
+    project.toolcell("diff --since HEAD").succeeds();
+    project.write("toolsets/recipes/own.toml", "tools = ['tac']\nmarks = ['interpreter']");
+    assert_eq!(since_head(&project), ["programs changed tool tac"]);
 }
 
 #[test]

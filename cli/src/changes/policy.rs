@@ -37,8 +37,10 @@ fn words(grant: &Grant) -> (String, String, String) {
     let text = grant.to_string();
     let (kind, rest) = text.split_once(' ').unwrap_or((&text, ""));
     match grant {
-        Grant::Entry { entry, from } if from == "*" => (kind.into(), entry.key(), FROM_BASE.into()),
-        Grant::Entry { entry, from } => (kind.into(), entry.key(), format!("from {from}")),
+        Grant::Entry { entry, from } => {
+            let of_base = from.strip_prefix('*').map(|details| format!("{FROM_BASE}{details}"));
+            (kind.into(), entry.key(), of_base.unwrap_or_else(|| format!("from {from}")))
+        }
         _ => (kind.into(), rest.trim_start().into(), String::new()),
     }
 }
