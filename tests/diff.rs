@@ -87,6 +87,19 @@ fn presets_and_the_projects_recipes_count() {
 }
 
 #[test]
+fn trees_that_share_a_path_are_told_apart() {
+    let project = Project::with_tools("python3");
+    project.write("empty.toml", manifest("", ""));
+    project.toolcell("lock -m empty.toml").succeeds();
+    let parts = project.toolcell("ls --json").succeeds().json()["parts"].clone();
+    let trees = parts.as_array().unwrap().iter().filter(|part| part["kind"] == "tree").count();
+    let removed = changes(&project.toolcell("diff toolcell.toml empty.toml --json"));
+    assert_eq!(removed.iter().filter(|line| line.contains("removed tree")).count(), trees);
+    project.toolcell("diff toolcell.toml toolcell.toml").succeeds();
+    project.toolcell("ls --tree").shows("/ (bytecode)");
+}
+
+#[test]
 fn a_narrower_policy_is_told_from_a_wider_one() {
     let project = Project::new();
     project.write("wide.toml", manifest("", "[workspace]\nexec = true"));

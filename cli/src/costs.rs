@@ -75,8 +75,13 @@ pub(crate) fn tree(needs: &[Needed]) -> Vec<String> {
 }
 
 fn name(part: &Part) -> String {
-    let slash = if part.kind == PartKind::Tree { "/" } else { "" };
-    marked(&format!("{}{slash}", part.path), &part.marks)
+    let ending = match &part.origin {
+        // It lies at the same path as its sources.
+        Some(origin) if origin.starts_with("bytecode:") => "/ (bytecode)",
+        _ if part.kind == PartKind::Tree => "/",
+        _ => "",
+    };
+    marked(&format!("{}{ending}", part.path), &part.marks)
 }
 
 fn sharers(users: &BTreeSet<&Request>, entries: &BTreeSet<&Request>) -> String {

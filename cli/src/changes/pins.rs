@@ -11,17 +11,16 @@ use crate::output::size;
 #[derive(Default)]
 struct Index<'a> {
     tools: BTreeMap<&'a Name, &'a Part>,
-    /// A tree can share its path with a file or link.
-    parts: BTreeMap<(&'a ClosurePath, bool), &'a Part>,
+    parts: &'a [Part],
 }
 
 impl<'a> Index<'a> {
     fn of(contents: &'a Contents) -> Self {
-        let slot = |part: &'a Part| ((&part.path, part.kind == PartKind::Tree), part);
-        let parts: BTreeMap<_, _> = contents.parts.iter().map(slot).collect();
+        let programs = contents.parts.iter().filter(|part| part.kind == PartKind::Program);
+        let programs: BTreeMap<_, _> = programs.map(|part| (&part.path, part)).collect();
         let tools = contents.tools.iter();
-        let tools = tools.filter_map(|(name, path)| Some((name, *parts.get(&(path, false))?)));
-        Self { tools: tools.collect(), parts }
+        let tools = tools.filter_map(|(name, path)| Some((name, *programs.get(path)?)));
+        Self { tools: tools.collect(), parts: &contents.parts }
     }
 
     fn is_tool(&self, part: &Part) -> bool {
@@ -29,12 +28,38 @@ impl<'a> Index<'a> {
     }
 }
 
+/// For each new part the old one that it continues, and the old ones that are left over.
+///
+/// Several trees can share a path, as Python's sources and bytecode do, so the likest pair first.
+fn pair<'a>(old: &'a [Part], new: &'a [Part]) -> (Vec<Option<&'a Part>>, Vec<&'a Part>) {
+    let likenesses: [fn(&Part, &Part) -> bool; 3] = [
+        |old, new| (&old.origin, old.sha256) == (&new.origin, new.sha256),
+        |old, new| old.origin == new.origin,
+        |old, new| (old.kind == PartKind::Tree) == (new.kind == PartKind::Tree),
+    ];
+    let mut left: BTreeMap<&ClosurePath, Vec<&Part>> = BTreeMap::new();
+    for part in old {
+        left.entry(&part.path).or_default().push(part);
+    }
+    let mut earlier = vec![None; new.len()];
+    for is_like in likenesses {
+        for (part, earlier) in new.iter().zip(&mut earlier).filter(|(_, it)| it.is_none()) {
+            if let Some(rivals) = left.get_mut(&part.path) {
+                let index = rivals.iter().position(|old| is_like(old, part));
+                *earlier = index.map(|index| rivals.remove(index));
+            }
+        }
+    }
+    (earlier, left.into_values().flatten().collect())
+}
+
 pub(super) fn compare(old: Option<&Contents>, new: &Contents) -> Vec<Change> {
     let (before, after) = (old.map(Index::of).unwrap_or_default(), Index::of(new));
     let mut changes = tools(&before, &after);
+    let (earlier, gone) = pair(before.parts, after.parts);
     let mut of_parts = Vec::new();
-    for (slot, part) in &after.parts {
-        let change = match before.parts.get(slot) {
+    for (part, earlier) in after.parts.iter().zip(earlier) {
+        let change = match earlier {
             Some(old) => altered(old, part),
             // The tool's own line has told of it.
             None if after.is_tool(part) => None,
@@ -45,10 +70,8 @@ pub(super) fn compare(old: Option<&Contents>, new: &Contents) -> Vec<Change> {
         };
         of_parts.extend(change.map(|change| (part.kind, change)));
     }
-    for (slot, part) in &before.parts {
-        if !after.parts.contains_key(slot) && !before.is_tool(part) {
-            of_parts.push((part.kind, whole(Group::Narrower, Action::Removed, part)));
-        }
+    for part in gone.into_iter().filter(|part| !before.is_tool(part)) {
+        of_parts.push((part.kind, whole(Group::Narrower, Action::Removed, part)));
     }
     of_parts.sort_by_key(|(kind, _)| *kind);
     changes.extend(of_parts.into_iter().map(|(_, change)| change));
