@@ -152,6 +152,10 @@ fn step_hint(stage: Stage, errno: Errno) -> Option<String> {
         }
         (Stage::Files, Errno::ELOOP) => "the path goes through a symbolic link: name the real one",
         (Stage::Files, Errno::ENOSPC) => "there are too many mounts: see the sysctl fs.mount-max",
+        (Stage::Trace, Errno::EBUSY) => {
+            "a process can have one seccomp listener, and a container manager or WSL's mirrored \
+             networking has taken it: trace outside that"
+        }
         (Stage::WorkingFolder, Errno::ENOENT) => "start in a folder that the cell has",
         _ => return None,
     };

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -36,17 +36,16 @@ impl Plan {
     /// from a terminal, and `TERM`, `USR1` and `USR2` to the command. That needs the caller's other
     /// threads, if it has any, to block them.
     pub fn run(&self) -> Result<Outcome, Error> {
-        check_streams()?;
-        let signals = Signals::intercept().map_err(Error::supervise("intercept signals"))?;
+        check_streams([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
+        let signals = Signals::intercept()?;
         let cell = Running::start(self, None)?;
         loop {
-            let [reported, signaled] =
-                ready([cell.report(), signals.fd.as_fd()], PollTimeout::NONE)?;
+            let [reported, signaled] = ready([cell.report(), signals.as_fd()], PollTimeout::NONE)?;
             if reported {
                 return cell.finish();
             }
             if signaled {
-                signals.forward_to(cell.init.0).map_err(Error::supervise("forward a signal"))?;
+                signals.forward_to(&cell)?;
             }
         }
     }
@@ -62,7 +61,16 @@ pub(crate) struct Running<'a> {
 impl<'a> Running<'a> {
     /// Starts a cell on `streams`, or else on the caller's own.
     pub(crate) fn start(plan: &'a Plan, streams: Option<Streams>) -> Result<Self, Error> {
-        let (report, sender) = pipe2(OFlag::O_CLOEXEC).map_err(Error::supervise("make a pipe"))?;
+        let pipe = pipe2(OFlag::O_CLOEXEC).map_err(Error::supervise("make a pipe"))?;
+        Self::start_reporting(plan, streams, pipe)
+    }
+
+    /// The same, with the two ends of the report's channel given.
+    pub(crate) fn start_reporting(
+        plan: &'a Plan,
+        streams: Option<Streams>,
+        (report, sender): (OwnedFd, OwnedFd),
+    ) -> Result<Self, Error> {
         let command =
             sys::Program::new(plan.exec.program.as_c_str(), &plan.exec.argv, &plan.exec.env);
         let pid = sys::clone_init(|init| {
@@ -71,6 +79,11 @@ impl<'a> Running<'a> {
         .map_err(|errno| Error::Clone { source: errno.into() })?;
         tracing::debug!(%pid, steps = plan.steps.len(), "cloned the cell's PID 1");
         Ok(Self { plan, init: Init(pid), report: report.into() })
+    }
+
+    /// The host's number of its PID 1.
+    pub(crate) fn init(&self) -> Pid {
+        self.init.0
     }
 
     /// Becomes readable when the cell has ended.
@@ -132,13 +145,17 @@ impl Drop for Init {
 }
 
 /// Holds back the forwarded signals from this thread, until it is dropped.
-struct Signals {
+pub(crate) struct Signals {
     fd: SignalFd,
     previous_mask: SigSet,
 }
 
 impl Signals {
-    fn intercept() -> nix::Result<Self> {
+    pub(crate) fn intercept() -> Result<Self, Error> {
+        Self::block().map_err(Error::supervise("intercept signals"))
+    }
+
+    fn block() -> nix::Result<Self> {
         let mut set: SigSet = FORWARDED.iter().map(|(signal, _)| *signal).collect();
         // Under `nohup` the command is meant to outlive the terminal.
         if sys::is_ignored(Signal::SIGHUP)? {
@@ -148,11 +165,20 @@ impl Signals {
         Ok(Self { fd, previous_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
     }
 
-    fn forward_to(&self, init: Pid) -> nix::Result<()> {
-        while let Some(info) = self.fd.read_signal()? {
-            kill(init, Signal::try_from(info.ssi_signo.cast_signed())?)?;
-        }
-        Ok(())
+    pub(crate) fn forward_to(&self, cell: &Running) -> Result<(), Error> {
+        let forward = || {
+            while let Some(info) = self.fd.read_signal()? {
+                kill(cell.init(), Signal::try_from(info.ssi_signo.cast_signed())?)?;
+            }
+            nix::Result::Ok(())
+        };
+        forward().map_err(Error::supervise("forward a signal"))
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 
@@ -177,10 +203,9 @@ pub(crate) fn ready<const N: usize>(
 }
 
 /// A folder's descriptor is a way out of any root: `openat` climbs from it with `..`.
-fn check_streams() -> Result<(), Error> {
+pub(crate) fn check_streams(streams: Streams) -> Result<(), Error> {
     let names = ["standard input", "standard output", "standard error"];
-    let modes = [fstat(io::stdin()), fstat(io::stdout()), fstat(io::stderr())];
-    for (stream, stat) in names.into_iter().zip(modes) {
+    for (stream, stat) in names.into_iter().zip(streams.map(fstat)) {
         let stat = stat.map_err(Error::supervise("look at the standard streams"))?;
         if stat.st_mode & libc::S_IFMT == libc::S_IFDIR {
             return Err(Error::FolderAsStream { stream });

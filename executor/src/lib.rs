@@ -9,6 +9,8 @@
 //!     ▲                 │
 //!     └──── report ─────┘    a failed step and its errno, or the command's wait status
 //! ```
+//!
+//! [`Plan::traced`] adds one step, after which the launcher hears of every path that the cell names.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("cells need Linux on x86-64 or aarch64");
@@ -27,14 +29,16 @@ mod spec;
 mod step;
 #[allow(unsafe_code)]
 mod sys;
+mod trace;
 mod trail;
 
 pub use error::Error;
 pub use gap::Gap;
 pub use launch::Outcome;
-pub use plan::Plan;
+pub use plan::{Plan, fixture_paths};
 pub use spec::{Access, Command, Mount, Spec};
 pub use step::Stage;
+pub use trace::{Act, Event, Found, Traced, View};
 
 /// The home folder of the cell's user.
 pub const HOME: &str = "/home/cell";

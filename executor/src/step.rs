@@ -79,6 +79,8 @@ pub(crate) enum Step {
     },
     Landlock(Ruleset),
     Seccomp(Filter),
+    /// Hands the launcher the filter's listener. It must come last: PID 1's own calls wait too.
+    Trace(Filter),
 }
 
 /// The part of the set-up that a step belongs to, which decides the advice when it fails.
@@ -97,6 +99,8 @@ pub enum Stage {
     Proc,
     /// Entering the command's folder.
     WorkingFolder,
+    /// Starting to trace.
+    Trace,
 }
 
 impl Step {
@@ -114,6 +118,7 @@ impl Step {
             Self::StartNetwork | Self::JoinNetwork => Stage::Network,
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
+            Self::Trace(_) => Stage::Trace,
             _ => Stage::Files,
         }
     }
@@ -160,6 +165,7 @@ impl fmt::Display for Step {
             Self::ChangeFolder { path } => write!(f, "change to the folder {path}"),
             Self::Landlock(_) => write!(f, "confine files and sockets with Landlock"),
             Self::Seccomp(_) => write!(f, "filter system calls with seccomp"),
+            Self::Trace(_) => write!(f, "trace the calls that name a file"),
         }
     }
 }

@@ -95,6 +95,7 @@ impl<'a> Setup<'a> {
             Step::ChangeFolder { path } => chdir(path.as_c_str()),
             Step::Landlock(ruleset) => confine::landlock(self.init, *ruleset),
             Step::Seccomp(filter) => sys::install_filter(filter),
+            Step::Trace(filter) => confine::trace(filter, self.launcher),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The steps that take rights away. PID 1 takes them itself, and the command inherits the result.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use nix::Result;
 use nix::errno::Errno;
@@ -10,7 +10,8 @@ use nix::sys::stat::{Mode, fstat, makedev};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use crate::landlock::Ruleset;
-use crate::sys::{self, Init, Landlock};
+use crate::seccomp::Filter;
+use crate::sys::{self, Init, Landlock, Listener};
 
 /// Root owns the host's `/dev/null`, and could change its mode through an inherited descriptor.
 pub(super) fn reopen_null(init: &Init) -> Result<()> {
@@ -55,4 +56,11 @@ pub(super) fn landlock(init: &Init, ruleset: Ruleset) -> Result<()> {
         }
     }
     landlock.enforce()
+}
+
+/// The root goes along, because the launcher may not look into a process that is not dumpable.
+pub(super) fn trace(filter: &Filter, launcher: BorrowedFd) -> Result<()> {
+    let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+    let listener = Listener::install(filter)?;
+    sys::send_pair(launcher, [listener.as_fd(), root.as_fd()])
 }

@@ -32,7 +32,7 @@ impl Plan {
     pub fn new(spec: &Spec) -> Result<Self, Error> {
         let spec = normalize(spec)?;
         let targets = spec.mounts.iter().map(|mount| mount.target.as_path());
-        let facts = Facts::gather(&spec, fixtures::paths().map(Path::new).chain(targets))?;
+        let facts = Facts::gather(&spec, fixture_paths().chain(targets))?;
         Self::from_facts(&spec, &facts)
     }
 
@@ -98,6 +98,11 @@ impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.describe()).finish()
     }
+}
+
+/// The paths that a cell supplies by itself: devices, scratch folders and the generated `/etc`.
+pub fn fixture_paths<'a>() -> impl Iterator<Item = &'a Path> {
+    fixtures::paths().map(Path::new)
 }
 
 /// Spells each path in one way, and puts every mount after those that it lies in.

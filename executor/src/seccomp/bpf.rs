@@ -43,16 +43,21 @@ pub(super) enum Check {
     NoneOf(u32, &'static [u32]),
 }
 
-/// Answers with `errno` when all `checks` hold.
+/// Gives its `action` when all `checks` hold.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Rule {
     checks: Vec<Check>,
-    errno: Errno,
+    action: u32,
 }
 
 impl Rule {
     pub(super) fn new(checks: &[Check], errno: Errno) -> Self {
-        Self { checks: checks.to_vec(), errno }
+        Self { checks: checks.to_vec(), action: libc::SECCOMP_RET_ERRNO | errno as u32 }
+    }
+
+    /// Makes the call wait for the filter's listener.
+    pub(super) fn notify(checks: &[Check]) -> Self {
+        Self { checks: checks.to_vec(), action: libc::SECCOMP_RET_USER_NOTIF }
     }
 }
 
@@ -110,8 +115,8 @@ impl<'a> Program<'a> {
             [] => self.push(RETURN, libc::SECCOMP_RET_ALLOW),
             [rule, rest @ ..] => {
                 let otherwise = self.verdict(rest);
-                let refusal = self.push(RETURN, libc::SECCOMP_RET_ERRNO | rule.errno as u32);
-                rule.checks.iter().rfold(refusal, |next, &check| self.check(check, next, otherwise))
+                let action = self.push(RETURN, rule.action);
+                rule.checks.iter().rfold(action, |next, &check| self.check(check, next, otherwise))
             }
         };
         self.verdicts.push((rules, label));

@@ -143,4 +143,12 @@ impl Filter {
         }
         Self(bpf::compile(rules, LAST_REVIEWED, absent))
     }
+
+    /// A second filter, which reports `calls`, and `mmap` where it maps code. The kernel ranks a
+    /// refusal above a notification, so this one allows nothing that the first forbids.
+    pub(crate) fn notifying(calls: impl Iterator<Item = c_long>) -> Self {
+        let mut rules: Vec<_> = calls.map(|call| (call, Rule::notify(&[]))).collect();
+        rules.push((libc::SYS_mmap, Rule::notify(&[Check::AnyBit(2, libc::PROT_EXEC as u32)])));
+        Self(bpf::compile(rules, LAST_REVIEWED, Rule::new(&[], Errno::ENOSYS)))
+    }
 }

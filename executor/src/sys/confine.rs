@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
-use libc::{c_uint, c_ulong, syscall};
+use libc::{c_long, c_uint, c_ulong, syscall};
 use nix::Result;
 use nix::errno::Errno;
 
@@ -73,14 +73,19 @@ impl Landlock {
     }
 }
 
-pub(crate) fn install_filter(Filter(instructions): &Filter) -> Result<()> {
+pub(crate) fn install_filter(filter: &Filter) -> Result<()> {
+    set_filter(filter, 0).map(drop)
+}
+
+/// What it returns depends on `flags`.
+pub(super) fn set_filter(Filter(instructions): &Filter, flags: c_ulong) -> Result<c_long> {
     let program = libc::sock_fprog {
         len: instructions.len().try_into().map_err(|_| Errno::E2BIG)?,
         filter: instructions.as_ptr().cast_mut().cast(),
     };
     // SAFETY: `Instruction` has the layout of `sock_filter`. The kernel copies `len` of them, and
     // never writes through the pointer, whatever its type says.
-    let result =
-        unsafe { syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) };
-    Errno::result(result).map(drop)
+    Errno::result(unsafe {
+        syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })
 }

@@ -5,7 +5,9 @@
 mod confine;
 mod mount;
 mod net;
+mod notify;
 mod process;
+mod rights;
 mod teardown;
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
@@ -15,7 +17,9 @@ use nix::errno::Errno;
 pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
 pub(crate) use self::mount::{Depth, attach, clone_tree, new_filesystem, set_attributes};
 pub(crate) use self::net::Network;
+pub(crate) use self::notify::{Listener, Notification};
 pub(crate) use self::process::{Init, Program, clone_init, is_ignored, reap, wait_for};
+pub(crate) use self::rights::{peek_pair, send_pair};
 pub(crate) use self::teardown::hold_past_exit;
 
 /// Takes ownership of the descriptor that a system call returned.

@@ -6,17 +6,12 @@
 //! socket together with that socket itself. When PID 1 has gone, only the kernel's collector of
 //! such cycles can free the two, and it does so at once, in a worker.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 
 use nix::Result;
 use nix::errno::Errno;
 
-/// One `SCM_RIGHTS` message. On 64-bit targets this needs no padding.
-#[repr(C)]
-struct Rights {
-    header: libc::cmsghdr,
-    fds: [RawFd; 2],
-}
+use super::send_pair;
 
 /// Keeps `held` open until some time after both returned sockets are closed.
 pub(crate) fn hold_past_exit(held: &OwnedFd) -> Result<[OwnedFd; 2]> {
@@ -26,18 +21,6 @@ pub(crate) fn hold_past_exit(held: &OwnedFd) -> Result<[OwnedFd; 2]> {
     // SAFETY: both are new, so nothing else will close them.
     let [sender, receiver] = pair.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
 
-    // SAFETY: both hold only integers and raw pointers, for which zero is valid.
-    let (mut rights, mut message): (Rights, libc::msghdr) = unsafe { std::mem::zeroed() };
-    // The type of these lengths depends on the C library.
-    #[allow(clippy::cast_possible_truncation, reason = "it is 24")]
-    let length = size_of::<Rights>() as u8;
-    rights.header.cmsg_len = length.into();
-    rights.header.cmsg_level = libc::SOL_SOCKET;
-    rights.header.cmsg_type = libc::SCM_RIGHTS;
-    rights.fds = [held.as_raw_fd(), receiver.as_raw_fd()];
-    message.msg_control = (&raw mut rights).cast();
-    message.msg_controllen = length.into();
-    // SAFETY: the message has no address and no data, and its control part is all of `rights`.
-    Errno::result(unsafe { libc::sendmsg(sender.as_raw_fd(), &raw const message, 0) })?;
+    send_pair(sender.as_fd(), [held.as_fd(), receiver.as_fd()])?;
     Ok([sender, receiver])
 }

@@ -7,3 +7,4 @@ mod layout;
 mod lifecycle;
 mod protection;
 mod scene;
+mod tracing;

@@ -98,6 +98,10 @@ int main(int argc, char **argv) {
         must(readlink(a, target, sizeof target - 1));
         puts(target);
     }
+    ON("open-in") must(openat(must(open(a, O_RDONLY | O_DIRECTORY)), b, O_RDONLY));
+    ON("open-nowhere") must(open((char *)8, O_RDONLY));
+    ON("exec") must(execv(a, argv + 2));
+    ON("exec-open") must(fexecve(must(open(a, O_PATH)), argv + 2, environ));
     ON("rename") must(rename(a, b));
     ON("link") must(link(a, b));
     ON("remove") must(remove(a));

@@ -1,0 +1,101 @@
+//! seccomp's user notification: calls that wait until a listener lets them go on.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use libc::{c_long, c_ulong, syscall};
+use nix::Result;
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::confine::set_filter;
+use super::new_fd;
+use crate::seccomp::Filter;
+
+const NEW_LISTENER: c_ulong = 1 << 3;
+/// Since Linux 5.19: once the listener has a call, only a fatal signal interrupts it.
+const WAIT_KILLABLE_RECV: c_ulong = 1 << 5;
+
+// `libc` lacks these requests on some targets. Both architectures encode them alike.
+const RECEIVE: c_ulong = 0xC050_2100;
+const SEND: c_ulong = 0xC018_2101;
+const ID_VALID: c_ulong = 0x4008_2102;
+const SET_FLAGS: c_ulong = 0x4008_2104;
+const SYNC_WAKE_UP: c_ulong = 1;
+const CONTINUE: u32 = 1;
+
+/// A call that is waiting.
+pub(crate) struct Notification {
+    id: u64,
+    /// The calling thread, as the listener's namespace numbers it.
+    pub(crate) thread: Pid,
+    pub(crate) number: c_long,
+    pub(crate) arguments: [u64; 6],
+}
+
+pub(crate) struct Listener(OwnedFd);
+
+impl Listener {
+    /// Installs `filter` on this process.
+    pub(crate) fn install(filter: &Filter) -> Result<Self> {
+        let result = match set_filter(filter, NEW_LISTENER | WAIT_KILLABLE_RECV) {
+            Err(Errno::EINVAL) => set_filter(filter, NEW_LISTENER),
+            result => result,
+        };
+        // SAFETY: with `NEW_LISTENER`, the call returns a new descriptor.
+        unsafe { new_fd(result?) }.map(Self)
+    }
+
+    /// Takes over what another process has installed.
+    pub(crate) fn adopt(fd: OwnedFd) -> Self {
+        // Since Linux 6.6 the two sides can take turns on one processor. It only saves time.
+        // SAFETY: this request takes a number, and touches no memory.
+        unsafe { syscall(libc::SYS_ioctl, fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    /// Waits for a call. `None` if a signal has taken it back.
+    pub(crate) fn receive(&self) -> Result<Option<Notification>> {
+        // SAFETY: it holds only integers, and the kernel insists that they are zero.
+        let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: the request's number states the size of `call`, which is all that it writes.
+        let result =
+            unsafe { syscall(libc::SYS_ioctl, self.0.as_raw_fd(), RECEIVE, &raw mut call) };
+        match Errno::result(result) {
+            Err(Errno::ENOENT | Errno::EINTR) => Ok(None),
+            Err(errno) => Err(errno),
+            Ok(_) => Ok(Some(Notification {
+                id: call.id,
+                thread: Pid::from_raw(call.pid.cast_signed()),
+                number: call.data.nr.into(),
+                arguments: call.data.args,
+            })),
+        }
+    }
+
+    /// Whether `call` still waits, so that its thread's number has not passed to another.
+    pub(crate) fn is_waiting(&self, call: &Notification) -> bool {
+        // SAFETY: the kernel reads the eight bytes of the id.
+        unsafe { syscall(libc::SYS_ioctl, self.0.as_raw_fd(), ID_VALID, &raw const call.id) == 0 }
+    }
+
+    /// Lets the kernel carry out `call`, if it still waits.
+    pub(crate) fn resume(&self, call: &Notification) -> Result<()> {
+        let answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: CONTINUE };
+        loop {
+            // SAFETY: the request's number states the size of `answer`, which it only reads.
+            let result =
+                unsafe { syscall(libc::SYS_ioctl, self.0.as_raw_fd(), SEND, &raw const answer) };
+            match Errno::result(result) {
+                Err(Errno::EINTR) => {}
+                Ok(_) | Err(Errno::ENOENT) => return Ok(()),
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,68 @@
+//! Looks up paths as a cell does.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+
+/// A root, out of which neither a link nor `..` leads.
+#[derive(Debug)]
+pub struct View {
+    root: OwnedFd,
+    /// How the kernel spells the root to this process.
+    spelling: PathBuf,
+}
+
+/// What a path leads to.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Found {
+    /// Its path from the view's root, free of links.
+    pub path: PathBuf,
+    /// What it is.
+    pub metadata: Metadata,
+    handle: File,
+}
+
+impl View {
+    /// What a cell would see of the host folder `root` if that were its own.
+    pub fn of(root: &Path) -> io::Result<Self> {
+        let root = File::open(root)?;
+        Ok(Self { spelling: fs::read_link(own(&root))?, root: root.into() })
+    }
+
+    pub(super) fn from_root(root: OwnedFd) -> Self {
+        Self { root, spelling: "/".into() }
+    }
+
+    /// Follows `path`, and opens no device or FIFO on the way. The links of `/proc` lead nowhere.
+    pub fn find(&self, path: &Path) -> Option<Found> {
+        /// With `..` in the path, any rename on the machine makes the kernel give up.
+        const ATTEMPTS: usize = 64;
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        let mut attempts = (0..ATTEMPTS).map(|_| openat2(&self.root, path, how));
+        let handle = File::from(attempts.find(|fd| !matches!(fd, Err(Errno::EAGAIN)))?.ok()?);
+        let spelled = fs::read_link(own(&handle)).ok()?;
+        let path = Path::new("/").join(spelled.strip_prefix(&self.spelling).ok()?);
+        Some(Found { path, metadata: handle.metadata().ok()?, handle })
+    }
+}
+
+impl Found {
+    /// Opens it for reading, if it is a regular file.
+    pub fn open(&self) -> io::Result<File> {
+        if !self.metadata.is_file() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        File::open(own(&self.handle))
+    }
+}
+
+fn own(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

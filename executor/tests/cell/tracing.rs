@@ -1,0 +1,93 @@
+//! What the launcher hears of a traced cell.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use nix::errno::Errno;
+use toolcell_executor::{Act, Error, Event, Outcome, View};
+
+use crate::scene::Scene;
+
+fn run(
+    scene: &Scene,
+    request: &str,
+    observe: impl FnMut(&Event, &View) -> ControlFlow<()>,
+) -> Result<Outcome, Error> {
+    let null = File::options().read(true).write(true).open("/dev/null").unwrap();
+    scene.plan(request).traced().run([null.as_fd(); 3], observe)
+}
+
+/// The outcome, and each event in words. libc's own look at `/proc` is left out.
+fn trace(scene: &Scene, request: &str) -> (Outcome, Vec<String>) {
+    let mut events = Vec::new();
+    let outcome = run(scene, request, |event, _| {
+        events.push(format!("{:?} {}", event.act, event.path.as_ref().unwrap().display()));
+        ControlFlow::Continue(())
+    });
+    events.retain(|event| !event.contains("/proc/"));
+    (outcome.unwrap(), events)
+}
+
+#[test]
+fn calls_are_reported_with_absolute_paths_and_go_on() {
+    let scene = Scene::new(&["ws/sub/file"]);
+    let long = format!("/{}file", "a/".repeat(1500));
+    let missing = Errno::ENOENT as u8;
+    for (request, code, expected) in [
+        ("print sub/file", 0, &["Read /work/sub/file"][..]),
+        ("write new", 0, &["Write /work/new"]),
+        ("writable /absent", missing, &["Probe /absent"]),
+        ("readlink /bin", 0, &["Probe /bin"]),
+        ("open-in sub file", 0, &["Read /work/sub", "Read /work/sub/file"]),
+        ("map sub/file", Errno::EPERM as u8, &["Write /work/sub/file", "Load /work/sub/file"]),
+        ("exec ../bin/probe exit 7", 7, &["Execute /work/../bin/probe"]),
+        ("exec-open /bin/probe exit 7", 7, &["Probe /bin/probe", "Execute /usr/bin/probe"]),
+        ("open-nowhere", Errno::EFAULT as u8, &[]),
+        (&format!("print {long}"), missing, &[&format!("Read {long}")]),
+    ] {
+        let (outcome, events) = trace(&scene, request);
+        assert_eq!(outcome, Outcome::Exited(code), "{request}");
+        assert_eq!(events[0], "Execute /bin/probe");
+        assert_eq!(events[1..], *expected, "{request}");
+    }
+}
+
+#[test]
+fn the_view_is_the_cells_own() {
+    let scene = Scene::new(&["ws/link -> /bin/probe"]);
+    let mut seen = None;
+    let outcome = run(&scene, "print link", |event, view| {
+        if event.act == Act::Read {
+            assert!(view.find(&scene.path("ws")).is_none());
+            let found = view.find(event.path.as_ref().unwrap()).unwrap();
+            seen = Some([found.path, event.caller.clone().unwrap()]);
+        }
+        ControlFlow::Continue(())
+    });
+    assert_eq!(outcome.unwrap(), Outcome::Exited(0));
+    assert_eq!(seen.unwrap(), [Path::new("/usr/bin/probe"); 2]);
+}
+
+#[test]
+fn an_observer_can_end_the_cell_before_the_call() {
+    let scene = Scene::new(&[]);
+    let outcome = run(&scene, "write new", |event, _| match event.act {
+        Act::Write => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    assert_eq!(outcome.unwrap(), Outcome::Signaled(libc::SIGKILL));
+    assert!(!scene.path("ws/new").exists());
+    trace(&scene, "write new");
+    assert!(scene.path("ws/new").exists());
+}
+
+#[test]
+fn refusals_and_failed_steps_stay_as_they_are() {
+    let mut scene = Scene::new(&["ws/file"]);
+    assert_eq!(trace(&scene, "chmod file 4755").0, Outcome::Exited(Errno::EPERM as u8));
+    scene.spec.command.cwd = "/absent".into();
+    let outcome = run(&scene, "exit 0", |_, _| panic!("the command has started"));
+    assert!(matches!(outcome, Err(Error::Step { .. })), "{outcome:?}");
+}
