@@ -1,12 +1,176 @@
-use crate::failure::{Cause, Failure};
-use crate::project::Choice;
+mod candidate;
+mod layout;
+mod line;
+mod programs;
+mod record;
+mod search;
+mod system;
+mod work;
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use toolcell_builder::{Closure, Edit, Update, WorkspaceMode};
+use toolcell_executor::Outcome;
+
+use self::candidate::Workshop;
+use self::search::Proposal;
+use self::work::Trace;
+use crate::failure::{Cause, Failure, near};
+use crate::output::{self, Format, count};
+use crate::project::{Choice, Project};
+use crate::status::Status;
+use crate::trust::Check;
 
 /// Trace real work, and propose the manifest lines that it needs
+///
+/// The work runs in a cell that has the host's programs and their public files, read-only, and no
+/// network or home. Its output goes to standard error. If it fails, `learn` still proposes what it
+/// used, and exits with 1.
 #[derive(Debug, clap::Args)]
-pub(super) struct Learn {}
+pub(super) struct Learn {
+    /// Add the lines to the manifest, or to a new one, and lock it; this does not trust them
+    #[arg(long)]
+    write: bool,
+    /// Skip the trust check of the present manifest this once, and record nothing
+    #[arg(long)]
+    trust: bool,
+    #[command(flatten)]
+    format: Format,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    argv: Vec<OsString>,
+}
+
+/// A manifest that does not exist yet. A folder that was made for it goes again if it stays empty.
+struct Unwritten {
+    path: PathBuf,
+    new_folder: Option<PathBuf>,
+}
+
+impl Drop for Unwritten {
+    fn drop(&mut self) {
+        let _ = self.new_folder.as_ref().map(fs::remove_dir);
+    }
+}
 
 impl Learn {
-    pub(super) fn execute(self, _choice: &Choice) -> Result<(), Failure> {
-        Err(Failure::new(Cause::Usage, "`learn` is not available yet"))
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let (mut project, unwritten) = open(choice)?;
+        if project.manifest.policy().workspace.mode != WorkspaceMode::None {
+            project.site.workspace.refuse_if_too_wide()?;
+        }
+        let closure = self.closure(&project, unwritten.is_some())?;
+        let new_folder = unwritten.as_ref().and_then(|manifest| manifest.new_folder.as_deref());
+        let mut absent = project.manifest.inputs();
+        absent.retain(|input| input.symlink_metadata().is_err());
+        let trace = work::trace(&project, &closure, &self.argv, new_folder)?;
+        refuse_planted(&absent)?;
+
+        let (builder, edit) = match &unwritten {
+            Some(manifest) => (project.builder()?, Edit::create(&manifest.path)?),
+            None => project.edit()?,
+        };
+        let store = project.site.dirs.store();
+        let proposal =
+            search::propose(&Workshop { builder: &builder, store, edit, trace: &trace })?;
+        let writes = self.write && (unwritten.is_some() || !proposal.lines.is_empty());
+        if writes {
+            // The work chose these lines, and it may be a script that nobody has read.
+            project.save_edit(&builder, &proposal.edit, |_| false)?;
+        }
+        self.report(&project, &trace, &proposal, writes)?;
+        match trace.outcome {
+            Outcome::Exited(0) => Ok(()),
+            outcome => Err(failed(outcome, &trace)),
+        }
     }
+
+    /// What the manifest gives so far. Its policy shapes the learning cell, so it needs trust.
+    fn closure(&self, project: &Project, is_new: bool) -> Result<Closure, Failure> {
+        if is_new {
+            let builder = project.builder()?;
+            let pinned = builder.pin(&project.manifest, &Update::Missing)?;
+            return Ok(builder.build(&project.manifest, &pinned)?);
+        }
+        let check = if self.trust { Check::Skipped } else { Check::Required };
+        project.trusted_closure(&Update::Missing, check)
+    }
+
+    fn report(
+        &self,
+        project: &Project,
+        trace: &Trace,
+        proposal: &Proposal,
+        is_written: bool,
+    ) -> Result<(), Failure> {
+        let notes: Vec<_> = proposal.notes.iter().cloned().chain(trace.record.notes()).collect();
+        let report = json!({
+            "work": Status::new(&Ok(trace.outcome), None),
+            "lines": proposal.lines,
+            "notes": notes,
+            "written": is_written,
+        });
+        self.format.report(&report, || line::toml(&proposal.lines))?;
+        let (lines, manifest) =
+            (count(proposal.lines.len(), "line"), near(project.manifest.path()));
+        let summary = if is_written {
+            let trust = project.command("trust");
+            format!("wrote {lines} to {manifest}; to review and trust the change, run {trust}")
+        } else if proposal.lines.is_empty() {
+            format!("there is nothing to add to {manifest}")
+        } else {
+            format!("to add {lines} to {manifest}, run this again with `--write`")
+        };
+        output::say(notes.iter().map(|note| format!("note: {note}")).chain([summary]));
+        Ok(())
+    }
+}
+
+/// The project, with an empty manifest where `init` would write one if there is none.
+fn open(choice: &Choice) -> Result<(Project, Option<Unwritten>), Failure> {
+    let site = choice.site()?;
+    let (name, is_sought) = choice.relative_path();
+    let has_it = |folder: &Path| folder.join(&name).symlink_metadata().is_ok();
+    let above = || site.here.ancestors().chain([site.workspace.root.as_path()]);
+    if has_it(&site.here) || (is_sought && above().any(has_it)) {
+        return Ok((choice.open()?, None));
+    }
+    let path = if is_sought { &site.workspace.start } else { &site.here }.join(name);
+    let new_folder = Some(path.with_file_name("")).filter(|folder| !folder.exists());
+    if let Some(folder) = &new_folder {
+        fs::create_dir(folder).map_err(Failure::io("create", folder))?;
+    }
+    let unwritten = Unwritten { path, new_folder };
+    let manifest = Edit::create(&unwritten.path)?.manifest()?;
+    Ok((choice.project(site, manifest), Some(unwritten)))
+}
+
+/// A cell protects only what exists. A recipe from the work could have any host file pinned.
+fn refuse_planted(were_absent: &[PathBuf]) -> Result<(), Failure> {
+    let Some(planted) = were_absent.iter().find(|input| input.symlink_metadata().is_ok()) else {
+        return Ok(());
+    };
+    let message =
+        format!("{} appeared during the work, and decides what cells hold", near(planted));
+    Err(Failure::new(Cause::Fault, message).hint("read or delete it, then learn again"))
+}
+
+fn failed(outcome: Outcome, trace: &Trace) -> Failure {
+    let how = match outcome {
+        Outcome::Exited(code) => format!("exited with {code}"),
+        Outcome::Signaled(signal) => format!("was ended by signal {signal}"),
+        Outcome::TimedOut => "ran out of time".into(),
+    };
+    let withheld = trace.record.withheld().map(|path| {
+        format!(
+            "  it looked for {}, which is private or outside the system's folders",
+            path.display()
+        )
+    });
+    Failure::new(Cause::Finding, format!("the work {how}, so the proposal may be incomplete"))
+        .details(withheld)
+        .hint("the learning cell has no network and no home; `[mounts]` and `[env]` apply to it")
 }

@@ -1,0 +1,115 @@
+//! Runs the work in the learning cell.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use toolcell_builder::{Closure, Contents, TOOLS, Update};
+use toolcell_executor::{Error, Outcome, Plan, Spec};
+
+use super::programs::Programs;
+use super::record::Record;
+use super::system::System;
+use crate::failure::{Cause, Failure};
+use crate::project::Project;
+
+/// What the work did, and where.
+pub(super) struct Trace {
+    pub(super) outcome: Outcome,
+    pub(super) record: Record,
+    pub(super) system: System,
+    pub(super) programs: Programs,
+}
+
+/// Runs `argv` under the manifest's policy, with the host's system around `closure`.
+pub(super) fn trace(
+    project: &Project,
+    closure: &Closure,
+    argv: &[OsString],
+    protected: Option<&Path>,
+) -> Result<Trace, Failure> {
+    // A word with a slash passes the check that the program is a declared one.
+    let mut spec = project.spec(closure, vec![TOOLS.into()])?;
+    spec.protected.extend(protected.map(PathBuf::from));
+    let contents = project.builder()?.pin(&project.manifest, &Update::Missing)?.contents();
+    let mut programs = Programs::of(project, &contents, &argv[0]);
+    let system = survey(project, &spec, &contents, &programs.folders);
+    programs.folders.retain(|folder| system.names(folder));
+
+    let state = &project.site.dirs.state;
+    let root = tempfile::Builder::new().prefix("learn-").tempdir_in(state);
+    let root = root.map_err(Failure::io("make a folder in", state))?;
+    system.lay_out(root.path(), closure.path()).map_err(Failure::io("fill", root.path()))?;
+    spec.root = root.path().into();
+
+    let mut record = Record::new(&spec);
+    widen_path(&mut spec, &programs.folders);
+    spec.mounts.extend(system.mounts());
+    spec.command.program = program(project, closure, &argv[0], &programs)?;
+    spec.command.argv = argv.into();
+    let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+    for gap in plan.gaps() {
+        project.site.dirs.warn_once(&gap.to_string());
+    }
+    let (input, errors) = (io::stdin(), io::stderr());
+    let outcome =
+        plan.traced().run([input.as_fd(), errors.as_fd(), errors.as_fd()], |event, view| {
+            record.observe(event, view, &system);
+            ControlFlow::Continue(())
+        });
+    let outcome = outcome.map_err(|error| match error {
+        // `explain` would blame the toolset, which this cell does not depend on.
+        Error::Exec { ref source, .. } if source.kind() == io::ErrorKind::NotFound => error.into(),
+        error => project.explain(error, &spec),
+    })?;
+    record.finish();
+    Ok(Trace { outcome, record, system, programs })
+}
+
+fn survey(project: &Project, spec: &Spec, contents: &Contents, search_path: &[PathBuf]) -> System {
+    let workspace = &project.site.workspace;
+    let mut excluded: BTreeSet<_> = spec.concealed.iter().cloned().collect();
+    excluded.extend(spec.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]).cloned());
+    // Under `mode = "none"` it is no mount, and may still lie in `/usr/src`.
+    excluded.extend(workspace.exposes(&workspace.root).then(|| workspace.root.clone()));
+    // The closure supplies its tools' links, and what the manifest has put in another place.
+    excluded.extend(Path::new(TOOLS).parent().map(PathBuf::from));
+    let moved = contents.parts.iter().filter(|part| {
+        part.origin.as_ref().is_some_and(|origin| *origin != format!("host:{}", part.path))
+    });
+    excluded.extend(moved.map(|part| part.path.as_path().into()));
+    let folders = contents.tools.values().filter_map(|program| program.as_path().parent());
+    System::survey(search_path.iter().map(PathBuf::as_path).chain(folders), excluded)
+}
+
+/// Puts the host's folders last on the cell's `PATH`.
+fn widen_path(spec: &mut Spec, search_path: &[PathBuf]) {
+    if let Some((_, path)) = spec.command.env.iter_mut().find(|(name, _)| name == "PATH") {
+        path.extend(search_path.iter().flat_map(|folder| [":".as_ref(), folder.as_os_str()]));
+    }
+}
+
+/// The file that the command's first word means: the manifest's, or else the host's.
+fn program(
+    project: &Project,
+    closure: &Closure,
+    word: &OsStr,
+    programs: &Programs,
+) -> Result<PathBuf, Failure> {
+    if let Ok(spec) = project.spec(closure, vec![word.into()]) {
+        return Ok(spec.command.program);
+    }
+    programs.find(word).ok_or_else(|| {
+        let hint = if word.as_bytes().contains(&b' ') {
+            "give a program and its arguments as separate words, or use `bash -c`"
+        } else {
+            "install it, or put its `bin` folder on PATH"
+        };
+        let message = format!("the host has no program `{}` to learn from", word.display());
+        Failure::new(Cause::Fault, message).hint(hint)
+    })
+}
