@@ -4,16 +4,26 @@
 //! of their medians is the figure to quote: the times themselves describe the machine.
 
 mod build;
+mod dpkg;
+#[path = "../tests/support/elf.rs"]
+mod elf;
+mod python;
 mod race;
 mod site;
 mod start;
+mod toolsets;
 
 use std::process::ExitCode;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Benchmark = fn() -> Result;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("start", start::run), ("build", build::run)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("start", start::run),
+    ("build", build::run),
+    ("toolsets", toolsets::run),
+    ("python", python::run),
+];
 
 fn main() -> ExitCode {
     // Cargo adds `--bench`.

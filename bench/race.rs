@@ -50,7 +50,6 @@ impl Race<'_> {
             );
         }
         let ratio = quartiles[0][1] / quartiles[1][1];
-        let verdict = |met| if met { "met" } else { "MISSED" };
         println!(
             "  ratio {ratio:.2}, goal {:.2}: {}; memory goal {} MiB: {}\n",
             self.ratio_goal,
@@ -73,7 +72,11 @@ fn milliseconds(mut command: Command) -> Result<f64> {
     Ok(elapsed.as_secs_f64() * 1000.0)
 }
 
-fn quartiles(mut times: Vec<f64>) -> [f64; 3] {
+pub(crate) fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
+pub(crate) fn quartiles(mut times: Vec<f64>) -> [f64; 3] {
     times.sort_by(f64::total_cmp);
     [1, 2, 3].map(|quarter| times[times.len() * quarter / 4])
 }

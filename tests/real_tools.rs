@@ -1,1 +1,13 @@
-//! Real work with real tools.
+//! Real work with real tools: each job runs in a cell and outside, and must print the same.
+//!
+//! [`workshop`] is the harness, which also has [`audit`] scan each closure. The longer jobs are
+//! small projects under `real_tools/work`.
+
+mod audit;
+mod workshop;
+
+mod git;
+mod languages;
+mod python;
+mod shipped;
+mod utilities;

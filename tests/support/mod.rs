@@ -7,6 +7,7 @@
 //! project.toolcell("lock --check").succeeds();
 //! ```
 
+pub(crate) mod elf;
 mod outcome;
 mod process;
 mod project;

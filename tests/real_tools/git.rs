@@ -1,0 +1,87 @@
+//! git and its features, in Debian's build and in the caller's.
+
+use std::fs;
+
+use super::workshop::{Builds, Workshop};
+
+fn everyday_work(builds: Builds) {
+    let workshop = Workshop::with_tools(builds, "bash git", "");
+    workshop
+        .compare_job("git", ". ./identity.sh; . ./everyday.sh")
+        .shows("rebased: topic main first")
+        .shows("unstashed: draft")
+        .shows("worktree: side")
+        .shows("pushed: topic");
+
+    let helpers = workshop.audit().helpers;
+    assert!(!helpers.iter().any(|name| name.contains("http") || name == "ssh"), "{helpers:?}");
+    assert!(helpers.len() <= 8, "{helpers:?}");
+}
+
+#[test]
+fn debians_git_commits_rebases_stashes_and_adds_worktrees() {
+    everyday_work(Builds::Debian);
+}
+
+#[test]
+fn the_callers_git_commits_rebases_stashes_and_adds_worktrees() {
+    everyday_work(Builds::Callers);
+}
+
+#[test]
+fn git_commits_to_the_workspaces_own_repository() {
+    let workshop = Workshop::with_tools(Builds::Debian, "bash git", "");
+    workshop.project.git_init();
+    let commit = ". ./identity.sh; git add .; git commit -qm inside; git rev-parse HEAD";
+    let id = workshop.inside(Some("git"), commit).succeeds().text();
+    let check = "git fsck --strict; git log --format='%H %s'";
+    workshop.outside(None, check).succeeds().prints(&format!("{id} inside\n"));
+}
+
+#[test]
+fn git_adds_and_updates_submodules() {
+    for builds in [Builds::Debian, Builds::Callers] {
+        let git = "git = { from = '*', features = ['submodule'] }";
+        let outcome = Workshop::with_tools(builds, "bash sh sed basename uname", git)
+            .compare_job("git", ". ./identity.sh; . ./submodule.sh");
+        outcome.shows("checked out: one").shows("updated: two").omits("not found");
+    }
+}
+
+#[test]
+fn git_clones_and_pushes_over_http_and_https() {
+    for builds in [Builds::Debian, Builds::Callers] {
+        let rest = "git = { from = '*', features = ['https'] }\nserve = 'path:bin/serve'";
+        let workshop = Workshop::with_tools(builds, "bash", rest).with_server();
+        let script = r#". ./identity.sh; serve bash -ec '
+            . ./clone.sh "$HTTP/origin.git" plain
+            git ls-remote "$HTTPS/origin.git" || echo "an unknown CA is refused"
+            export GIT_SSL_CAINFO=$CA
+            . ./clone.sh "$HTTPS/origin.git" secure'"#;
+        workshop
+            .compare_job("git", script)
+            .shows("origin has: plain first")
+            .shows("an unknown CA is refused")
+            .shows("origin has: secure plain first");
+
+        // No server of a test can have a public CA's certificate.
+        let bundle = "/etc/ssl/certs/ca-certificates.crt";
+        let inside = workshop.inside(None, &format!("echo \"$(<{bundle})\""));
+        inside.succeeds().prints(&fs::read_to_string(bundle).unwrap());
+    }
+}
+
+/// Outside, an SSH server would log in to the real account. So the clone there is a local one.
+#[test]
+fn git_clones_and_pushes_over_ssh() {
+    let rest = "git = { from = '*', features = ['ssh'] }\ndropbear = 'path:/usr/sbin/dropbear'";
+    let tools = "bash sh mkdir ssh ssh-keygen dropbearkey";
+    let workshop = Workshop::with_tools(Builds::Debian, tools, rest);
+    workshop.audit();
+
+    let outside = workshop.outside(Some("git"), ". ./identity.sh; . ./clone.sh origin.git copy");
+    let script = ". ./identity.sh; . ./sshd.sh; . ./clone.sh \"server:$PWD/origin.git\" copy";
+    let inside = workshop.inside(Some("git"), script);
+    inside.succeeds().shows("origin has: copy first");
+    assert_eq!(inside.text(), outside.succeeds().text());
+}

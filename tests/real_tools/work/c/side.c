@@ -1,0 +1,3 @@
+#include <math.h>
+
+double side(double a, double b) { return hypot(a, b); }

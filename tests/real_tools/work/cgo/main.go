@@ -1,0 +1,9 @@
+package main
+
+// #include <stdlib.h>
+import "C"
+import "fmt"
+
+func main() {
+	fmt.Println(C.abs(-42))
+}
