@@ -15,7 +15,6 @@ const GENERAL_PURPOSE: &[&str] = &[
 
 /// A closure that has passed.
 pub(super) struct Audit {
-    pub(super) root: PathBuf,
     /// The names on `PATH`.
     pub(super) tools: BTreeSet<String>,
     /// The file names of the other programs, the loader among them.
@@ -26,8 +25,8 @@ impl Audit {
     /// Asserts that the lock lists every program, that only the declared ones can be called by
     /// name, and that no helper is a general-purpose program.
     #[track_caller]
-    pub(super) fn of(root: PathBuf, lock: &str) -> Self {
-        let (found, listed) = (programs_in(&root), listed_programs(lock));
+    pub(super) fn of(root: &Path, lock: &str) -> Self {
+        let (found, listed) = (programs_in(root), listed_programs(lock));
         assert!(!found.is_empty(), "the scan found no program in {}", root.display());
         let unlisted: Vec<_> = found.difference(&listed).collect();
         assert!(unlisted.is_empty(), "the lock does not list {unlisted:?}");
@@ -45,7 +44,7 @@ impl Audit {
             let unversioned = helper.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
             assert!(!GENERAL_PURPOSE.contains(&unversioned), "{helper} came as a helper");
         }
-        Self { root, tools, helpers }
+        Self { tools, helpers }
     }
 }
 
@@ -99,5 +98,5 @@ fn the_audit_finds_a_program_that_the_lock_omits() {
     let project = Project::with_tools("cat ls");
     let closure = project.closure();
     let lock = project.read("toolcell.lock");
-    Audit::of(closure, &lock.replace("path = \"/usr/bin/cat\"", "path = \"/usr/bin/other\""));
+    Audit::of(&closure, &lock.replace("path = \"/usr/bin/cat\"", "path = \"/usr/bin/other\""));
 }

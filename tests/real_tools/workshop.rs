@@ -88,7 +88,7 @@ impl Workshop {
     #[track_caller]
     pub(super) fn audit(&self) -> Audit {
         let closure = self.toolcell("build --path").outcome().succeeds().text();
-        Audit::of(closure.into(), &self.project.read("toolcell.lock"))
+        Audit::of(Path::new(&closure), &self.project.read("toolcell.lock"))
     }
 
     /// Runs `script` outside and in a cell, each time in an empty folder. Both must succeed and
