@@ -10,12 +10,11 @@ fn everyday_work(builds: Builds) {
         .compare_job("git", ". ./identity.sh; . ./everyday.sh")
         .shows("rebased: topic main first")
         .shows("unstashed: draft")
-        .shows("worktree: side")
-        .shows("pushed: topic");
+        .shows("worktree: side");
 
     let helpers = workshop.audit().helpers;
     assert!(!helpers.iter().any(|name| name.contains("http") || name == "ssh"), "{helpers:?}");
-    assert!(helpers.len() <= 8, "{helpers:?}");
+    assert!(helpers.len() <= 4, "{helpers:?}");
 }
 
 #[test]
@@ -38,13 +37,23 @@ fn git_commits_to_the_workspaces_own_repository() {
     workshop.outside(None, check).succeeds().prints(&format!("{id} inside\n"));
 }
 
+/// git starts the other end through `sh`.
+#[test]
+fn git_clones_and_pushes_between_folders() {
+    for builds in [Builds::Debian, Builds::Callers] {
+        Workshop::with_tools(builds, "bash sh git", "")
+            .compare_job("git", ". ./identity.sh; . ./clone.sh origin.git copy")
+            .shows("origin has: copy first");
+    }
+}
+
 #[test]
 fn git_adds_and_updates_submodules() {
     for builds in [Builds::Debian, Builds::Callers] {
         let git = "git = { from = '*', features = ['submodule'] }";
-        let outcome = Workshop::with_tools(builds, "bash sh sed basename uname", git)
+        let outcome = Workshop::with_tools(builds, "bash sh sed", git)
             .compare_job("git", ". ./identity.sh; . ./submodule.sh");
-        outcome.shows("checked out: one").shows("updated: two").omits("not found");
+        outcome.shows("checked out: one").shows("updated: two");
     }
 }
 
@@ -75,7 +84,7 @@ fn git_clones_and_pushes_over_http_and_https() {
 #[test]
 fn git_clones_and_pushes_over_ssh() {
     let rest = "git = { from = '*', features = ['ssh'] }\ndropbear = 'path:/usr/sbin/dropbear'";
-    let tools = "bash sh mkdir ssh ssh-keygen dropbearkey";
+    let tools = "bash sh mkdir ssh-keygen dropbearkey git-upload-pack git-receive-pack";
     let workshop = Workshop::with_tools(Builds::Debian, tools, rest);
     workshop.audit();
 

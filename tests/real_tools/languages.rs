@@ -39,6 +39,17 @@ fn gcc_alone_compiles_and_links() {
 }
 
 #[test]
+fn gcc_and_gpp_link_statically_and_optimise_at_link_time() {
+    let with_features = "{ from = '*', features = ['static', 'lto'] }";
+    let rest = format!("gcc = {with_features}\n'g++' = {with_features}\n[workspace]\nexec = true");
+    let script = "gcc -O2 -flto -static main.c side.c -lm; ./a.out; g++ -static words.cc; ./a.out";
+    Workshop::with_tools(Builds::Debian, "bash", &rest)
+        .compare_job("c", script)
+        .shows("c: 5.0 from a thread")
+        .shows("c++: caught 3 words");
+}
+
+#[test]
 fn cargo_tests_a_crate_with_a_build_script_and_a_macro() {
     let script = "cargo test --offline -- --test-threads 1 | sed -e 's/; finished in.*//' -e '/doctests ran in/d'";
     preset(Builds::Callers, "rust")
@@ -53,7 +64,7 @@ fn go_vets_and_tests_a_module() {
     let script = "go vet; go test -v -cover | sed -E 's/[0-9.]+s//'";
     preset(Builds::Debian, "go")
         .compare_job("go", script)
-        .shows("--- PASS: TestHandler")
+        .shows("--- PASS: TestIsLocal")
         .shows("--- PASS: TestHourInTokyo");
 }
 

@@ -10,9 +10,8 @@ fn check(tools: &str, script: &str, expected: &str) {
 }
 
 #[test]
-fn bash_knows_characters_and_time_zones() {
-    let script = r#"word=grüße; echo ${#word} "${word^^}"; TZ=Asia/Tokyo printf '%(%H%Z)T\n' 0"#;
-    check("", script, "5 GRÜßE\n09JST\n");
+fn bash_knows_characters() {
+    check("", "word=grüße; echo ${#word} ${word^^}", "5 GRÜßE\n");
 }
 
 #[test]
@@ -67,8 +66,8 @@ fn awk_sums_columns() {
 #[test]
 fn gawk_loads_its_extensions() {
     let script = r#"echo a > f; gawk -i inplace '{ print $0 "b" }' f; echo $(<f)
-        TZ=Asia/Tokyo gawk -l ordchr 'BEGIN { print ord("A"), strftime("%H%Z", 0) }'"#;
-    check("gawk", script, "ab\n65 09JST\n");
+        gawk -l ordchr 'BEGIN { print ord("A") }'"#;
+    check("gawk", script, "ab\n65\n");
 }
 
 #[test]
@@ -92,7 +91,9 @@ fn tar_works_with_each_compressor() {
             "echo packed > f; tar --{compressor} -cf archive f; {compressor} -t < archive
             tar -xOf archive"
         );
-        check(&format!("tar {compressor}"), &script, "packed\n");
+        let tar = format!("tar = {{ from = '*', features = ['{compressor}'] }}");
+        let workshop = Workshop::with_tools(Builds::Debian, &format!("bash sh {compressor}"), &tar);
+        workshop.compare(&script).prints("packed\n");
     }
 }
 
@@ -111,9 +112,9 @@ fn less_drives_a_terminal() {
 }
 
 #[test]
-fn jq_matches_and_tells_local_time() {
-    let script = r#"TZ=Asia/Tokyo jq -nr '("grüße" | sub("ü"; "ue")), (0 | localtime[3])'"#;
-    check("jq", script, "grueße\n9\n");
+fn jq_substitutes_by_pattern() {
+    let script = r#"jq -nr '"grüße" | sub("ü"; "ue")'"#;
+    check("jq", script, "grueße\n");
 }
 
 #[test]

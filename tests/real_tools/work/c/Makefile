@@ -3,7 +3,7 @@ CFLAGS = -O2 -g -Wall -fPIC -pthread
 CXXFLAGS = -std=c++17 -Wall
 LDLIBS = -lm
 
-check: dynamic static optimised words
+check: dynamic archived words
 	for program in $^; do LD_LIBRARY_PATH=. ./$$program || exit; done
 
 libside.so: side.o
@@ -15,8 +15,5 @@ libside.a: side.o
 dynamic: main.o libside.so
 	$(CC) -pthread -o $@ $^
 
-static: main.o libside.a
-	$(CC) -static -pthread -o $@ $^ $(LDLIBS)
-
-optimised: main.c side.c
-	$(CC) $(CFLAGS) -flto -o $@ $^ $(LDLIBS)
+archived: main.o libside.a
+	$(CC) -pthread -o $@ $^ $(LDLIBS)

@@ -1,8 +1,7 @@
 # . clone.sh ADDRESS NAME: clones origin.git from the address, and pushes a commit back.
 if [[ ! -e origin.git ]]; then
-    git init -qb main seed
-    (cd seed && commit file first)
-    git clone -q --bare seed origin.git
+    git init -qb main --bare origin.git
+    GIT_DIR=origin.git GIT_WORK_TREE=. commit file first
 fi
 
 git clone -q "$1" "$2"

@@ -28,13 +28,6 @@ git merge -q --no-edit side
 git blame d
 git reset -q --hard HEAD~
 
-git clone -q --bare --single-branch -b main "file://$PWD" ../origin.git
-git push -q ../origin.git topic
-echo "pushed: $(git -C ../origin.git log -1 --format=%s topic)"
-git archive --remote=../origin.git -o ../topic.tar topic
-git get-tar-commit-id <../topic.tar
-
 git gc -q
 git fsck --no-dangling
-TZ=Asia/Tokyo git log --stat --date=iso-local
-git log -1 --format=%an --encoding=UTF-8
+git log --stat

@@ -1,13 +1,13 @@
 package work
 
 import (
-	"encoding/json"
-	"net/http"
+	"net"
 	"time"
 )
 
-func Handler(w http.ResponseWriter, r *http.Request) {
-	json.NewEncoder(w).Encode(r.URL.Query())
+// Package net uses cgo where it can, and must do without where there is no C compiler.
+func IsLocal(address string) bool {
+	return net.ParseIP(address).IsLoopback()
 }
 
 func HourIn(zone string) (int, error) {
