@@ -14,6 +14,8 @@ pub(crate) struct Database {
     depends: BTreeMap<String, String>,
     /// For each real or virtual name, an installed package that answers to it.
     providers: BTreeMap<String, String>,
+    /// The package of each path.
+    owners: BTreeMap<PathBuf, String>,
 }
 
 impl Database {
@@ -28,7 +30,16 @@ impl Database {
             providers.insert(package.to_owned(), package.to_owned());
             depends.insert(package.to_owned(), needs.to_owned());
         }
-        Ok(Self { depends, providers })
+        Ok(Self { depends, providers, owners: owners()? })
+    }
+
+    /// Generated files, such as bytecode and the CA bundle, have none.
+    pub(crate) fn owner(&self, path: &Path) -> Option<String> {
+        self.owners.get(path).cloned()
+    }
+
+    pub(crate) fn paths(&self, packages: &BTreeSet<String>) -> impl Iterator<Item = &PathBuf> {
+        self.owners.iter().filter(|(_, owner)| packages.contains(*owner)).map(|(path, _)| path)
     }
 
     /// `packages` and all that they depend on. Essential packages count only where one is named,
@@ -47,20 +58,20 @@ impl Database {
     }
 }
 
-/// The package that holds `path`.
-pub(crate) fn owner(path: &str) -> Result<String> {
-    // Debian 12 still lists some files of `/usr/bin` and `/usr/lib` under `/bin` and `/lib`.
-    let answer = query(&["--search", path])
-        .or_else(|_| query(&["--search", path.trim_start_matches("/usr")]))?;
-    let owner = answer.lines().filter(|line| !line.contains("diversion")).find_map(name_in);
-    Ok(owner.ok_or_else(|| format!("no package holds {path}"))?.to_owned())
-}
-
-/// Every path of `packages`.
-pub(crate) fn paths(packages: &BTreeSet<String>) -> Result<Vec<PathBuf>> {
-    let mut args = vec!["--show", "--showformat", "${db-fsys:Files}"];
-    args.extend(packages.iter().map(String::as_str));
-    Ok(query(&args)?.lines().map(|line| Path::new(line.trim_start()).into()).collect())
+fn owners() -> Result<BTreeMap<PathBuf, String>> {
+    let listing = query(&["--show", "--showformat", "${Package}\n${db-fsys:Files}"])?;
+    let (mut owners, mut package) = (BTreeMap::new(), "");
+    for line in listing.lines() {
+        let Some(path) = line.strip_prefix(' ') else {
+            package = line;
+            continue;
+        };
+        // Debian 12 still lists some files under the folders that are now links into `/usr`.
+        let has_moved = ["/bin/", "/sbin/", "/lib"].iter().any(|top| path.starts_with(top));
+        let path = if has_moved { format!("/usr{path}") } else { path.to_owned() };
+        owners.insert(path.into(), package.to_owned());
+    }
+    Ok(owners)
 }
 
 /// The name in a relation such as `perl:any (>= 5)`.

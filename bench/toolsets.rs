@@ -1,15 +1,15 @@
-//! What each toolset's closure holds, against the whole Debian packages of the same programs.
+//! What each toolset's closure holds, against the whole Debian packages that it is taken from.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use walkdir::WalkDir;
 
-use crate::site::{Site, output};
+use crate::site::Site;
 use crate::{Result, dpkg, elf};
 
 const TOOLSETS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../toolsets");
@@ -23,15 +23,32 @@ const TOOLS: [(&str, &str); 3] = [
 
 pub(crate) fn run() -> Result {
     let (site, database) = (Site::new()?, dpkg::Database::read()?);
-    println!("toolsets: the closure, and the packages of its programs with their dependencies");
+    println!("toolsets: the closure, and the packages of its files with their dependencies");
     let columns = format!("{:>8} {:>7} {:>7}", "programs", "scripts", "MB");
     println!("  {:<14} {columns} | {:>8} {columns}", "", "packages");
     for (name, manifest) in manifests()? {
         fs::write(site.workspace.join("toolcell.toml"), manifest)?;
-        let files = WalkDir::new(site.closure()?).into_iter().map(|entry| Ok(entry?.into_path()));
-        let closure = Census::of(&files.collect::<Result<Vec<_>>>()?)?;
-        let packages = database.with_dependencies(owners(&site)?);
-        let whole = Census::of(&dpkg::paths(&packages)?)?;
+        let root = site.closure()?;
+        let (mut closure, mut owners) = (Census::default(), Vec::new());
+        for entry in WalkDir::new(&root) {
+            let entry = entry?;
+            if entry.file_type().is_file() {
+                closure.count(entry.path())?;
+                owners.extend(
+                    database.owner(&Path::new("/").join(entry.path().strip_prefix(&root)?)),
+                );
+            }
+        }
+        let packages = database.with_dependencies(owners);
+        let (mut whole, mut seen) = (Census::default(), BTreeSet::new());
+        for path in database.paths(&packages) {
+            // Slim images leave out the manuals that dpkg lists.
+            let Ok(metadata) = path.symlink_metadata() else { continue };
+            // Hard links count once here and each time in the closure: any doubt is against us.
+            if metadata.is_file() && seen.insert((metadata.dev(), metadata.ino())) {
+                whole.count(path)?;
+            }
+        }
         println!("  {name:<14} {closure} | {:>8} {whole}", packages.len());
         fs::remove_file(site.workspace.join("toolcell.lock"))?;
     }
@@ -54,22 +71,10 @@ fn manifests() -> Result<Vec<(String, String)>> {
     Ok(all)
 }
 
-/// The packages that hold the lock's programs.
-fn owners(site: &Site) -> Result<Vec<String>> {
-    let contents: serde_json::Value =
-        serde_json::from_str(&output(&mut site.toolcell(&["ls", "--json"]))?)?;
-    let parts = contents["parts"].as_array().ok_or("`ls` lists no parts")?;
-    let programs = parts.iter().filter(|part| part["kind"] == "program");
-    programs
-        .filter_map(|part| part["origin"].as_str()?.strip_prefix("host:"))
-        .map(dpkg::owner)
-        .collect()
-}
-
-/// A count of files by their content. Links, hard or symbolic, add nothing.
+/// A count of files by their content.
 #[derive(Default)]
 struct Census {
-    /// ELF programs.
+    /// ELF programs. The loader is a library by its content.
     programs: usize,
     /// Executable files that start with `#!`.
     scripts: usize,
@@ -77,18 +82,12 @@ struct Census {
 }
 
 impl Census {
-    fn of(paths: &[PathBuf]) -> Result<Self> {
-        let (mut census, mut seen) = (Self::default(), BTreeSet::new());
-        for path in paths {
-            // Slim images leave out the manuals that dpkg lists.
-            let Ok(metadata) = path.symlink_metadata() else { continue };
-            if metadata.is_file() && seen.insert((metadata.dev(), metadata.ino())) {
-                census.bytes += metadata.len();
-                census.programs += usize::from(elf::is_program(path)?);
-                census.scripts += usize::from(metadata.mode() & 0o100 != 0 && has_shebang(path));
-            }
-        }
-        Ok(census)
+    fn count(&mut self, file: &Path) -> Result {
+        let metadata = file.metadata()?;
+        self.bytes += metadata.len();
+        self.programs += usize::from(elf::is_program(file)?);
+        self.scripts += usize::from(metadata.mode() & 0o100 != 0 && has_shebang(file));
+        Ok(())
     }
 }
 

@@ -86,8 +86,8 @@ fn the_python_coder_tests_in_a_venv_and_commits() {
 #[test]
 fn git_and_make_build_a_release() {
     let workshop = toolset("git-make");
-    let script = r#". ./identity.sh; git init -q; git add .; git commit -qm first; git tag v1
-        printf 'VERSION:\n\tgit describe --tags > $@\n' > Makefile; make; make; cat VERSION"#;
+    let script = r". ./identity.sh; git init -q; git add .; git commit -qm first; git tag v1
+        printf 'VERSION:\n\tgit describe --tags > $@\n' > Makefile; make; make; cat VERSION";
     workshop.compare_job("git", script).shows("is up to date.\nv1\n");
 }
 

@@ -141,9 +141,9 @@ fn curl_fetches_over_http_and_https() {
 /// A whole session is among git's tests.
 #[test]
 fn ssh_reads_its_settings_and_signs() {
-    let script = r#"printf 'Host a\nPort 2200\n' > config; ssh -F config -G a | grep '^port '
+    let script = r"printf 'Host a\nPort 2200\n' > config; ssh -F config -G a | grep '^port '
         ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -Y sign -f key -n test config
-        ssh-keygen -q -Y check-novalidate -n test -s config.sig < config && echo signed"#;
+        ssh-keygen -q -Y check-novalidate -n test -s config.sig < config && echo signed";
     check("ssh ssh-keygen grep", script, "port 2200\nsigned\n");
 }
 

@@ -23,7 +23,7 @@ from xml.etree import ElementTree
 
 def use_ssl():
     authorities = ssl.create_default_context().get_ca_certs()
-    print("public CAs:", len(authorities) > 50, len(authorities))
+    print("public CAs:", len(authorities) > 50)
     Path("note").write_text("served")
     address = os.environ["HTTPS"] + "/note"
     try:
