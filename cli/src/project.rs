@@ -160,15 +160,18 @@ impl Project {
         Ledger::of(self)
     }
 
+    /// Where the host's programs are sought.
+    pub(crate) fn search_path(&self) -> Vec<PathBuf> {
+        // What an agent can write is no part of the host: `.venv/bin` may well be on `PATH`.
+        let is_hosts =
+            |folder: &PathBuf| folder.is_absolute() && !self.site.workspace.exposes(folder);
+        let path = env::var_os("PATH").unwrap_or_default();
+        env::split_paths(&path).filter(is_hosts).chain(SYSTEM_PATH.map(PathBuf::from)).collect()
+    }
+
     /// Waits for this manifest's turn.
     pub(crate) fn builder(&self) -> Result<Builder, Failure> {
-        // What an agent can write is no part of the host: `.venv/bin` may well be on `PATH`.
-        let workspace = &self.site.workspace;
-        let is_hosts = |folder: &PathBuf| folder.is_absolute() && !workspace.exposes(folder);
-        let path = env::var_os("PATH").unwrap_or_default();
-        let search_path =
-            env::split_paths(&path).filter(is_hosts).chain(SYSTEM_PATH.map(PathBuf::from));
-        Ok(Builder::open(&self.site.dirs.store(), self.manifest.path(), search_path.collect())?)
+        Ok(Builder::open(&self.site.dirs.store(), self.manifest.path(), self.search_path())?)
     }
 
     /// Brings the lock up to date on disk.

@@ -2,18 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use toolcell_builder::{Contents, Edit, Name, Request};
 
 use super::candidate;
 use super::line::Line;
 use crate::project::Project;
-
-/// Where `"*"` is sought after `PATH`.
-const SYSTEM_PATH: [&str; 4] = ["/usr/local/bin", "/usr/bin", "/usr/local/sbin", "/usr/sbin"];
 
 pub(super) struct Programs {
     /// The real folders in which `"*"` is sought.
@@ -46,11 +43,10 @@ fn behind_shim(project: &Project, name: &Name) -> Option<PathBuf> {
 impl Programs {
     /// The shims of the declared tools and of `command` give way to the folders behind them.
     pub(super) fn of(project: &Project, declared: &Contents, command: &OsStr) -> Self {
-        let path = env::var_os("PATH").unwrap_or_default();
         let mut seen = BTreeSet::new();
-        let hosts: Vec<_> = env::split_paths(&path)
-            .filter(|folder| folder.is_absolute() && !project.site.workspace.exposes(folder))
-            .chain(SYSTEM_PATH.map(PathBuf::from))
+        let hosts: Vec<_> = project
+            .search_path()
+            .into_iter()
             .filter_map(|folder| fs::canonicalize(folder).ok())
             .filter(|folder| seen.insert(folder.clone()))
             .collect();
