@@ -6,8 +6,11 @@
 
 mod support;
 
+mod apt;
+mod conda;
 mod diff;
 mod digest;
+mod downloads;
 mod editing;
 mod environment;
 mod exit_codes;
@@ -18,8 +21,10 @@ mod lock;
 mod main_job;
 mod manifest;
 mod mounts;
+mod npm;
 mod presentation;
 mod promises;
+mod pypi;
 mod real_tools;
 mod recipes;
 mod signals;

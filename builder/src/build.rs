@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::bytecode;
 use crate::closure::{Item, Listing, assemble};
+use crate::depot::Depot;
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
 use crate::layout::ClosurePath;
@@ -16,43 +17,48 @@ use crate::lock::{
 };
 use crate::manifest::Manifest;
 use crate::platform::Platform;
+use crate::registry::nix;
 use crate::resolve::{Kind, tree};
 use crate::source::{self, Found, Node, Source};
-use crate::store::{Closure, Intake, Opened, Record, Session, StoreError};
+use crate::store::{Closure, Intake, Opened, Record, Session, Store, StoreError};
 
 /// Where a lock's origins are to be had on this machine.
-pub(crate) struct Supply {
+pub(crate) struct Supply<'a> {
     host: Source,
+    depot: &'a Depot,
     pub(crate) anchors: BTreeSet<PathBuf>,
 }
 
-impl Supply {
-    pub(crate) fn of_manifest(manifest: &Manifest) -> Self {
-        Self::new(manifest.project_paths().map(|path| path.anchor.clone()))
+impl<'a> Supply<'a> {
+    pub(crate) fn of_manifest(manifest: &Manifest, store: &'a Store) -> Self {
+        Self::new(manifest.project_paths().map(|path| path.anchor.clone()), store)
     }
 
-    pub(crate) fn of_record(record: &Record) -> Self {
-        Self::new(record.anchors.iter().map(PathBuf::from))
+    pub(crate) fn of_record(record: &Record, store: &'a Store) -> Self {
+        Self::new(record.anchors.iter().map(PathBuf::from), store)
     }
 
-    fn new(anchors: impl Iterator<Item = PathBuf>) -> Self {
-        Self { host: source::host("/".as_ref()), anchors: anchors.collect() }
+    fn new(anchors: impl Iterator<Item = PathBuf>, store: &'a Store) -> Self {
+        Self { host: source::host("/".as_ref()), depot: &store.depot, anchors: anchors.collect() }
     }
 
-    /// Reads what lies at `origin`, until `matches` is content with it.
+    /// Reads what the entry at `at` has at `origin`, until `matches` is content with it.
     fn fetch<T>(
         &self,
+        at: &ClosurePath,
         origin: &Origin,
         matches: impl Fn(&Source, &Found) -> Result<Option<T>>,
     ) -> Result<T> {
+        let path = origin.path(at);
         let sources: Vec<_> = match origin {
             Origin::Bytecode(_) => Vec::new(),
             Origin::Host(_) => vec![self.host.clone()],
             Origin::Project(_) => {
                 self.anchors.iter().map(|anchor| self.host.under(source::project(anchor))).collect()
             }
+            Origin::Nix(_) => vec![nix::source(self.depot, &Source::default(), &path)?],
+            Origin::Packages(packages) => vec![source::packages(self.depot, packages)?],
         };
-        let path = origin.path();
         for source in sources {
             if let Some(found) = source.find(&path)?
                 && let Some(matched) = matches(&source, &found)?
@@ -60,19 +66,24 @@ impl Supply {
                 return Ok(matched);
             }
         }
-        Err(LockError::SourceChanged { origin: origin.to_string() }.into())
+        let origin = if origin.packages().is_empty() {
+            origin.to_string()
+        } else {
+            format!("{at} of {origin}")
+        };
+        Err(LockError::SourceChanged { origin }.into())
     }
 
-    fn fetch_file(&self, pinned: &lock::File, intake: Intake<'_>) -> Result<()> {
-        self.fetch(&pinned.origin, |_, found| {
+    fn fetch_file(&self, at: &ClosurePath, pinned: &lock::File, intake: Intake<'_>) -> Result<()> {
+        self.fetch(at, &pinned.origin, |_, found| {
             let Some(on_disk) = found.file() else { return Ok(None) };
             let blob = intake.take(Opened::open(on_disk)?, Some(pinned.blob.executable))?;
             Ok((blob == pinned.blob).then_some(()))
         })
     }
 
-    fn fetch_tree(&self, pinned: &Tree, intake: Intake<'_>) -> Result<Listing> {
-        self.fetch(&pinned.origin, |source, found| {
+    fn fetch_tree(&self, at: &ClosurePath, pinned: &Tree, intake: Intake<'_>) -> Result<Listing> {
+        self.fetch(at, &pinned.origin, |source, found| {
             let scan = (found.node == Node::Folder)
                 .then(|| tree::scan(source, &found.path, &pinned.selection, intake));
             Ok(scan
@@ -82,24 +93,49 @@ impl Supply {
         })
     }
 
-    /// Whether the sources alone could supply `pins`.
-    pub(crate) fn has_all(&self, pins: &Pins) -> bool {
-        self.unconfirmed(pins.entries.iter()).is_empty()
+    fn look_up(&self, entry: &Entry) -> Result<()> {
+        match &entry.content {
+            Content::File(file) => self.fetch_file(&entry.path, file, Intake::HashOnly),
+            Content::Tree(tree) if tree.compiler().is_none() => {
+                self.fetch_tree(&entry.path, tree, Intake::HashOnly).map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// The entries that this machine does not have at their origins.
-    pub(crate) fn unconfirmed<'a>(
-        &self,
-        entries: impl Iterator<Item = &'a Entry>,
-    ) -> Vec<&'a Entry> {
-        let differs = |entry: &&Entry| match &entry.content {
-            Content::File(file) => self.fetch_file(file, Intake::HashOnly).is_err(),
-            Content::Tree(tree) if tree.compiler().is_none() => {
-                self.fetch_tree(tree, Intake::HashOnly).is_err()
-            }
+    /// Whether the sources alone could supply `pins`. A registry is taken to keep its packages.
+    pub(crate) fn has_all(&self, pins: &Pins) -> bool {
+        pins.entries.iter().all(|entry| !entry.packages().is_empty() || self.look_up(entry).is_ok())
+    }
+
+    /// The entries whose origins hold something else.
+    pub(crate) fn unconfirmed<'e>(&self, entries: Vec<&'e Entry>) -> Result<Vec<&'e Entry>> {
+        let packages: Vec<_> = entries.iter().flat_map(|entry| entry.packages()).cloned().collect();
+        // Offline, with only the closure at hand, packages cannot be looked into.
+        let has_packages = self
+            .depot
+            .unpacked(&packages)
+            .map(|_| true)
+            .or_else(|error| if self.depot.is_offline() { Ok(false) } else { Err(error) })?;
+        let differs = |entry: &&Entry| {
+            (has_packages || entry.packages().is_empty()) && self.look_up(entry).is_err()
+        };
+        Ok(entries.into_par_iter().filter(differs).collect())
+    }
+
+    /// Downloads, all at once, the packages of the entries that the store lacks.
+    fn prefetch(&self, session: &Session, entries: &Entries) -> Result<()> {
+        let is_missing = |entry: &&Entry| match &entry.content {
+            Content::File(file) => !session.store.has(&file.blob),
+            Content::Tree(tree) => !matches!(session.store.tree(tree.hash), Ok(Some(_))),
             _ => false,
         };
-        entries.filter(differs).collect()
+        let packages = entries
+            .iter()
+            .filter(|entry| !entry.packages().is_empty())
+            .filter(is_missing)
+            .flat_map(Entry::packages);
+        self.depot.unpacked(&packages.cloned().collect::<Vec<_>>()).map(drop)
     }
 
     /// The contents of a tree; with `files`, all of them are in the store afterwards.
@@ -118,7 +154,7 @@ impl Supply {
         }
         let listing = match pinned.compiler() {
             Some(python) => self.compile(session, world, python, (top, pinned))?,
-            None => self.fetch_tree(pinned, Intake::Keep(session))?,
+            None => self.fetch_tree(top, pinned, Intake::Keep(session))?,
         };
         if session.put_tree(&listing)? != pinned.hash {
             return Err(LockError::SourceChanged { origin: pinned.origin.to_string() }.into());
@@ -152,37 +188,43 @@ impl Supply {
         bytecode::compile(&assembly.listing, python, top, &sources, session)
     }
 
-    /// Fills in a tree of bytecode, by compiling it in the closure of `world`.
+    /// Fills in trees of bytecode, by compiling them in the closure of `world`.
     pub(crate) fn compiled(
         &self,
         session: &Session,
         world: &Entries,
-        mut entry: Entry,
-    ) -> Result<Entry> {
-        if let Content::Tree(tree) = &mut entry.content
-            && let Some(python) = tree.compiler()
-        {
-            let listing = self.compile(session, world, python, (&entry.path, tree))?;
-            (tree.hash, (tree.files, tree.size)) = (listing.hash(), listing.measure());
+        mut entries: Vec<Entry>,
+    ) -> Result<Vec<Entry>> {
+        for entry in &mut entries {
+            if let Content::Tree(tree) = &mut entry.content
+                && let Some(python) = tree.compiler()
+            {
+                let listing = self.compile(session, world, python, (&entry.path, tree))?;
+                (tree.hash, (tree.files, tree.size)) = (listing.hash(), listing.measure());
+            }
         }
-        Ok(entry)
+        Ok(entries)
     }
 
     fn fetch_files(&self, session: &Session, entries: &Entries) -> Result<()> {
-        let missing: Vec<_> = entries
-            .files()
-            .map(|(_, file)| file)
-            .filter(|file| !session.store.has(&file.blob))
-            .collect();
-        missing.into_par_iter().try_for_each(|file| self.fetch_file(file, Intake::Keep(session)))
+        let missing: Vec<_> =
+            entries.files().filter(|(_, file)| !session.store.has(&file.blob)).collect();
+        missing
+            .into_par_iter()
+            .try_for_each(|(entry, file)| self.fetch_file(&entry.path, file, Intake::Keep(session)))
     }
 
     /// Completes resolved entries with their digest.
-    pub(crate) fn seal(&self, session: &Session, mut entries: Entries) -> Result<Pins> {
+    pub(crate) fn seal(
+        &self,
+        session: &Session,
+        mut entries: Entries,
+        platform: Platform,
+    ) -> Result<Pins> {
         let open = |entry: &Entry, tree: &Tree| {
             self.tree(session, &entries, (&entry.path, tree), false).map(Item::Folder)
         };
-        let listing = assemble(&entries, Platform::CURRENT, open)?.listing;
+        let listing = assemble(&entries, platform, open)?.listing;
         for (path, tree) in entries.trees_mut() {
             tree.merged =
                 listing.get(path.as_path()).map(Item::hash).filter(|merged| *merged != tree.hash);
@@ -202,6 +244,9 @@ impl Supply {
         let damaged = |why: String| LockError::Damaged { path: lock.into(), why };
         let _turn = session.turn(pins.closure.0)?;
         let stored = session.store.closure(pins.closure)?;
+        if stored.is_none() {
+            self.prefetch(session, &pins.entries)?;
+        }
         let mut sizes: HashMap<Hash, (u64, u64)> = HashMap::new();
         let assembly = assemble(&pins.entries, Platform::CURRENT, |entry, tree| {
             let listing =

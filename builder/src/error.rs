@@ -4,8 +4,9 @@ use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::depot::DepotError;
 use crate::lock::LockError;
-use crate::manifest::{ManifestError, Place};
+use crate::manifest::{ManifestError, Name, Place};
 use crate::resolve::ResolveError;
 use crate::store::StoreError;
 
@@ -32,6 +33,8 @@ pub(crate) enum Kind {
     Resolve(#[from] ResolveError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Depot(#[from] DepotError),
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
 }
@@ -44,6 +47,7 @@ impl Error {
             Kind::Lock(error) => Some(error.hint()),
             Kind::Resolve(error) => Some(error.hint()),
             Kind::Store(error) => Some(error.hint()),
+            Kind::Depot(error) => Some(error.hint()),
             Kind::Io { source, .. } => io_hint(source).map(str::to_owned),
         }
     }
@@ -68,6 +72,28 @@ impl Error {
             Kind::Resolve(error) => Some(error),
             _ => None,
         }
+    }
+
+    /// The tool that would have to be declared for a script or a recipe to resolve.
+    pub fn undeclared_tool(&self) -> Option<&Name> {
+        match &self.0.kind {
+            Kind::Resolve(
+                ResolveError::UndeclaredInterpreter { name, .. }
+                | ResolveError::UndeclaredNeed { name, .. },
+            ) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_depot_error(&self) -> Option<&DepotError> {
+        match &self.0.kind {
+            Kind::Depot(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_unsolvable(&self) -> bool {
+        matches!(self.as_depot_error(), Some(DepotError::Unsolvable { .. }))
     }
 
     pub(crate) fn is_stale_lock(&self) -> bool {

@@ -11,6 +11,7 @@ mod text_form;
 mod build;
 mod bytecode;
 mod closure;
+mod depot;
 mod disk;
 mod error;
 mod grants;
@@ -18,11 +19,13 @@ mod hash;
 mod layout;
 mod lock;
 mod manifest;
+mod package;
 mod pin;
 mod platform;
 mod progress;
 mod project;
 mod recipe;
+mod registry;
 mod resolve;
 mod sandbox;
 mod selection;
@@ -33,11 +36,12 @@ mod suggest;
 mod wildcard;
 mod workers;
 
+pub use depot::Depot;
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};
 pub use layout::{ClosurePath, TOOLS};
-pub use lock::{Contents, Explanation, LockFiles, Mark, Part, PartKind};
+pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
     Addition, Edit, Env, Manifest, Mount, MountMode, Name, Place, Policy, Request, VariableName,
     VariablePattern, Workspace, WorkspaceMode,

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::lock::{Entries, Lock, LockError, LockFiles, Pins, Rivals};
-use crate::manifest::{Manifest, Request};
+use crate::manifest::{Manifest, ManifestError, Request};
 use crate::platform::Platform;
-use crate::resolve::{self, Resolved, Sources};
+use crate::resolve::{self, Resolved, Setting};
 use crate::store::Session;
 
 /// Which pins may change.
@@ -45,12 +45,30 @@ struct Seed {
 }
 
 impl Seed {
-    fn new(lock: &Lock, mut requests: BTreeSet<Request>, parent: Option<PathBuf>) -> Self {
-        let pins = lock.platforms.get(&Platform::CURRENT);
+    fn new(
+        lock: &Lock,
+        platform: Platform,
+        mut requests: BTreeSet<Request>,
+        parent: Option<PathBuf>,
+    ) -> Self {
+        let pins = lock.platforms.get(&platform);
         requests.retain(|_| pins.is_some());
         let entries = pins.map(|pins| pins.entries.needed_by(|request| requests.contains(request)));
         Self { entries: entries.unwrap_or_default(), requests, parent }
     }
+}
+
+/// The platforms that are to be locked, this machine's first.
+fn platforms(manifest: &Manifest) -> Result<Vec<Platform>> {
+    if !manifest.platforms.is_empty() && !manifest.platforms.contains(&Platform::CURRENT) {
+        let message = format!("`platforms` lacks this machine's, {}", Platform::CURRENT);
+        return Err(
+            ManifestError::Invalid { message, hint: Some("add it to the list".into()) }.into()
+        );
+    }
+    let others =
+        manifest.platforms.iter().copied().filter(|platform| *platform != Platform::CURRENT);
+    Ok([Platform::CURRENT].into_iter().chain(others).collect())
 }
 
 /// The entries of `manifest` that `lock` answers as they stand.
@@ -77,7 +95,7 @@ fn answered(manifest: &Manifest, lock: &Lock) -> BTreeSet<Request> {
 }
 
 /// What the locks of extended manifests pin for `manifest`. A later one wins an entry.
-fn inherited(manifest: &Manifest, files: &LockFiles) -> Result<Vec<Seed>> {
+fn inherited(manifest: &Manifest, files: &LockFiles, platform: Platform) -> Result<Vec<Seed>> {
     let mut seeds: Vec<Seed> = Vec::new();
     for (path, file) in manifest.locked_parents.iter().zip(&files.parents).rev() {
         let lock = match file.parse() {
@@ -93,13 +111,18 @@ fn inherited(manifest: &Manifest, files: &LockFiles) -> Result<Vec<Seed>> {
                 && manifest.wants[request].is_same(&parent.wants[request])
                 && seeds.iter().all(|later| !later.requests.contains(request))
         });
-        seeds.push(Seed::new(&lock, requests, Some(path.clone())));
+        seeds.push(Seed::new(&lock, platform, requests, Some(path.clone())));
     }
     Ok(seeds)
 }
 
 /// Why `lock` does not answer `manifest`, if it does not.
-fn staleness(manifest: &Manifest, lock: Option<&Lock>, inherited: &[Seed]) -> Option<String> {
+fn staleness(
+    manifest: &Manifest,
+    lock: Option<&Lock>,
+    platform: Platform,
+    inherited: &[Seed],
+) -> Option<String> {
     let Some(lock) = lock else { return Some("it does not exist".into()) };
     let answered = answered(manifest, lock);
     if lock.base != manifest.base {
@@ -112,12 +135,15 @@ fn staleness(manifest: &Manifest, lock: Option<&Lock>, inherited: &[Seed]) -> Op
     if let Some(request) = lock.requests.keys().find(|request| !answered.contains(request)) {
         return Some(format!("it pins {request}, which the manifest does not declare"));
     }
-    if !lock.platforms.contains_key(&Platform::CURRENT) {
-        return Some(format!("it has no pins for {}", Platform::CURRENT));
+    if !lock.platforms.contains_key(&platform) {
+        return Some(format!("it has no pins for {platform}"));
+    }
+    if !manifest.platforms.is_empty() && lock.platforms.len() > manifest.platforms.len() {
+        return Some("it has pins for a platform that the manifest does not name".into());
     }
     let differs = |seed: &&Seed| {
         let (mut theirs, mut ours) =
-            (seed.entries.clone(), Seed::new(lock, seed.requests.clone(), None).entries);
+            (seed.entries.clone(), Seed::new(lock, platform, seed.requests.clone(), None).entries);
         // What else lies in a tree's folder is each lock's own matter.
         theirs.trees_mut().chain(ours.trees_mut()).for_each(|(_, tree)| tree.merged = None);
         theirs != ours
@@ -137,98 +163,142 @@ pub(crate) struct Outcome {
 /// The manifest's lock, if it is sound and up to date.
 pub(crate) fn check(manifest: &Manifest, files: &LockFiles) -> Result<Lock> {
     let lock = files.own.parse()?;
-    match (staleness(manifest, lock.as_ref(), &inherited(manifest, files)?), lock) {
-        (None, Some(lock)) => Ok(lock),
-        (why, _) => {
-            Err(LockError::Stale { path: files.own.path.clone(), why: why.unwrap_or_default() }
-                .into())
+    let stale = |why| LockError::Stale { path: files.own.path.clone(), why };
+    for platform in platforms(manifest)? {
+        if let Some(why) =
+            staleness(manifest, lock.as_ref(), platform, &inherited(manifest, files, platform)?)
+        {
+            return Err(stale(why).into());
         }
     }
+    Ok(lock.ok_or_else(|| stale("it does not exist".into()))?)
 }
 
-pub(crate) fn pin(
-    manifest: &Manifest,
-    files: &LockFiles,
-    update: &Update,
-    sources: &Sources,
-    session: &Session,
-) -> Result<Outcome> {
-    let unchanged =
-        |lock: Lock| Outcome { previous: Some(lock.clone()), lock, fresh: Resolved::default() };
-    if matches!(update, Update::Forbidden | Update::Missing) {
-        match check(manifest, files) {
-            Err(error) if *update == Update::Missing && error.is_stale_lock() => {}
-            checked => return checked.map(unchanged),
+/// All that stays the same from one platform to the next.
+pub(crate) struct Pinner<'a> {
+    pub(crate) manifest: &'a Manifest,
+    pub(crate) files: &'a LockFiles,
+    pub(crate) update: &'a Update,
+    pub(crate) host_path: &'a [PathBuf],
+    pub(crate) session: &'a Session,
+}
+
+impl Pinner<'_> {
+    pub(crate) fn pin(&self) -> Result<Outcome> {
+        let Self { manifest, files, update, .. } = *self;
+        if matches!(update, Update::Forbidden | Update::Missing) {
+            match check(manifest, files) {
+                Err(error) if *update == Update::Missing && error.is_stale_lock() => {}
+                checked => {
+                    return checked.map(|lock| Outcome {
+                        previous: Some(lock.clone()),
+                        lock,
+                        fresh: Resolved::default(),
+                    });
+                }
+            }
         }
-    }
-    let previous = match files.own.parse() {
-        Err(LockError::Damaged { .. }) if *update == Update::All => None,
-        parsed => parsed?,
-    };
-    let mut seeds = inherited(manifest, files)?;
-    let mut own = previous.as_ref().map(|lock| answered(manifest, lock)).unwrap_or_default();
-    own.retain(|request| seeds.iter().all(|seed| !seed.requests.contains(request)));
-    own.retain(|request| !update.names(request));
-    let (entries, fresh) = loop {
-        seeds.retain(|seed| seed.parent.is_some());
-        seeds.extend(previous.as_ref().map(|lock| Seed::new(lock, own.clone(), None)));
-        let rivals = match combine(manifest, &seeds, sources, session)? {
-            Ok(combined) => break combined,
-            Err(rivals) => rivals,
+        let previous = match files.own.parse() {
+            Err(LockError::Damaged { .. }) if *update == Update::All => None,
+            parsed => parsed?,
         };
-        let holders = |seed: &Seed| seed.entries.requests_needing(&rivals.0.path);
-        let movable =
-            seeds.iter().filter(|seed| seed.parent.is_none()).flat_map(holders).collect::<Vec<_>>();
-        if movable.is_empty() || !matches!(update, Update::Only(_)) {
-            let in_parent = seeds
-                .iter()
-                .find(|seed| !holders(seed).is_empty())
-                .and_then(|seed| seed.parent.clone());
-            return Err(pinned_otherwise(&rivals, in_parent.filter(|_| movable.is_empty())));
+        let mut lock = Lock {
+            base: manifest.base.clone(),
+            requests: manifest.requests(),
+            platforms: BTreeMap::new(),
+        };
+        // Another machine's pins can be kept only as long as they answer the same manifest.
+        let is_same = |old: &&Lock| (&old.base, &old.requests) == (&lock.base, &lock.requests);
+        if let Some(previous) =
+            previous.as_ref().filter(is_same).filter(|_| manifest.platforms.is_empty())
+        {
+            lock.platforms = previous.platforms.clone();
         }
-        own.retain(|request| !movable.contains(request));
-    };
-
-    let mut lock = Lock {
-        base: manifest.base.clone(),
-        requests: manifest.requests(),
-        platforms: BTreeMap::new(),
-    };
-    // Another platform's pins can be kept only as long as they answer the same manifest.
-    if let Some(previous) =
-        previous.as_ref().filter(|old| (&old.base, &old.requests) == (&lock.base, &lock.requests))
-    {
-        lock.platforms = previous.platforms.clone();
+        let mut own_fresh = None;
+        for platform in platforms(manifest)? {
+            let pinned = self.pin_platform(platform, previous.as_ref());
+            let (pins, fresh) = pinned.map_err(|error| {
+                if platform == Platform::CURRENT {
+                    error
+                } else {
+                    error.through(format!("the platform {platform}"))
+                }
+            })?;
+            lock.platforms.insert(platform, pins);
+            own_fresh.get_or_insert(fresh);
+        }
+        Ok(Outcome { lock, previous, fresh: own_fresh.unwrap_or_default() })
     }
-    let pins: Pins = Supply::of_manifest(manifest).seal(session, entries)?;
-    lock.platforms.insert(Platform::CURRENT, pins);
-    Ok(Outcome { lock, previous, fresh })
-}
 
-/// All the entries, and those of them that were resolved; or two that cannot both be.
-fn combine(
-    manifest: &Manifest,
-    seeds: &[Seed],
-    sources: &Sources,
-    session: &Session,
-) -> Result<Result<(Entries, Resolved), Rivals>> {
-    let mut copied = Entries::default();
-    if let Err(rivals) = seeds.iter().try_for_each(|seed| copied.extend(&seed.entries)) {
-        return Ok(Err(rivals));
+    fn pin_platform(
+        &self,
+        platform: Platform,
+        previous: Option<&Lock>,
+    ) -> Result<(Pins, Resolved)> {
+        let mut seeds = inherited(self.manifest, self.files, platform)?;
+        let mut own = previous.map(|lock| answered(self.manifest, lock)).unwrap_or_default();
+        own.retain(|request| {
+            !self.update.names(request) && seeds.iter().all(|seed| !seed.requests.contains(request))
+        });
+        loop {
+            seeds.retain(|seed| seed.parent.is_some());
+            seeds.extend(previous.map(|lock| Seed::new(lock, platform, own.clone(), None)));
+            let rivals = match self.combine(platform, &seeds)? {
+                Ok((entries, fresh)) => {
+                    let supply = Supply::of_manifest(self.manifest, &self.session.store);
+                    return Ok((supply.seal(self.session, entries, platform)?, fresh));
+                }
+                Err(rivals) => rivals,
+            };
+            let holders = |seed: &Seed| seed.entries.requests_needing(&rivals.0.path);
+            let movable: Vec<_> =
+                seeds.iter().filter(|seed| seed.parent.is_none()).flat_map(holders).collect();
+            if movable.is_empty() || !matches!(self.update, Update::Only(_)) {
+                let in_parent = seeds
+                    .iter()
+                    .find(|seed| !holders(seed).is_empty())
+                    .and_then(|seed| seed.parent.clone());
+                return Err(pinned_otherwise(&rivals, in_parent.filter(|_| movable.is_empty())));
+            }
+            own.retain(|request| !movable.contains(request));
+        }
     }
-    let is_new = |request: &Request| seeds.iter().all(|seed| !seed.requests.contains(request));
-    let fresh = resolve::resolve(manifest, is_new, &copied, sources, session)?;
-    let mut entries = copied;
-    Ok(entries.extend(&fresh.entries).map(|()| (entries, fresh)))
+
+    /// All the entries, and those of them that were resolved; or two that cannot both be.
+    fn combine(
+        &self,
+        platform: Platform,
+        seeds: &[Seed],
+    ) -> Result<Result<(Entries, Resolved), Rivals>> {
+        let mut entries = Entries::default();
+        if let Err(rivals) = seeds.iter().try_for_each(|seed| entries.extend(&seed.entries)) {
+            return Ok(Err(rivals));
+        }
+        let is_new = |request: &Request| seeds.iter().all(|seed| !seed.requests.contains(request));
+        let Self { manifest, host_path, session, .. } = *self;
+        let setting = Setting {
+            manifest,
+            platform,
+            pinned: &entries,
+            depot: &session.store.depot,
+            host_path,
+        };
+        let fresh = resolve::resolve(setting, is_new, session)?;
+        Ok(entries.extend(&fresh.entries).map(|()| (entries, fresh)))
+    }
 }
 
 fn pinned_otherwise(rivals: &Rivals, in_parent: Option<PathBuf>) -> Error {
     let (pinned, wanted) = &**rivals;
-    if pinned.origin() != wanted.origin() && pinned.origin().is_some() && wanted.origin().is_some()
+    let shares_package = pinned
+        .packages()
+        .iter()
+        .any(|old| wanted.packages().iter().any(|new| old.slot() == new.slot()));
+    if !shares_package && pinned.origin().zip(wanted.origin()).is_some_and(|(old, new)| old != new)
     {
         return resolve::clash(rivals);
     }
-    let path = pinned.path.to_string();
+    let path = wanted.path.to_string();
     LockError::PinnedOtherwise {
         path,
         pinned: pinned.describe(),

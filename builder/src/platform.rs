@@ -3,10 +3,13 @@
 use std::fmt;
 
 use object::elf;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A processor architecture, under Linux.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Platform {
     X86_64,

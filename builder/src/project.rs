@@ -6,24 +6,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::build::Supply;
+use crate::depot::Location;
 use crate::disk::Draft;
 use crate::error::Result;
 use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
 use crate::layout::ClosurePath;
 use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Origin, Pins};
-use crate::manifest::{Edit, Manifest, Request};
-use crate::pin::{self, Update};
+use crate::manifest::{Addition, Edit, Manifest, Provider, Request};
+use crate::pin::{self, Pinner, Update};
 use crate::platform::Platform;
-use crate::resolve::{self, Sources};
+use crate::resolve::{self, Setting};
 use crate::smoke;
-use crate::source;
 use crate::store::{Closure, Record, Session, Sharing, Store};
 
 /// The turn to work on one manifest and its lock. Other processes wait for theirs.
 pub struct Builder {
     session: Session,
-    sources: Sources,
+    host_path: Vec<PathBuf>,
     _turn: File,
 }
 
@@ -42,15 +42,20 @@ impl Builder {
     pub fn open(store: &Store, manifest: &Path, search_path: Vec<PathBuf>) -> Result<Self> {
         let session = store.session(Sharing::WithOtherWriters)?;
         let turn = session.turn(Hash::of(manifest.as_os_str().as_bytes()))?;
-        let sources = Sources { base: source::host("/".as_ref()), search_path };
-        Ok(Self { session, sources, _turn: turn })
+        Ok(Self { session, host_path: search_path, _turn: turn })
     }
 
     /// Works out the manifest's lock, and writes nothing outside the store.
     pub fn pin(&self, manifest: &Manifest, update: &Update) -> Result<Pinned> {
         let mut files = LockFiles::read(manifest)?;
-        let pin::Outcome { lock, previous, fresh } =
-            pin::pin(manifest, &files, update, &self.sources, &self.session)?;
+        let pin::Outcome { lock, previous, fresh } = Pinner {
+            manifest,
+            files: &files,
+            update,
+            host_path: &self.host_path,
+            session: &self.session,
+        }
+        .pin()?;
         if previous.as_ref() != Some(&lock) {
             files.own.bytes = Some(lock.to_text().into());
         }
@@ -70,14 +75,60 @@ impl Builder {
             return true;
         }
         let now = resolve::resolve(
-            manifest,
+            self.setting(manifest, entries),
             |other| other == request,
-            entries,
-            &self.sources,
             &self.session,
         );
         now.map(|now| now.entries)
             .is_ok_and(|now| Grants::of_pins(&now) == pins && pinned.fresh.extend(&now).is_ok())
+    }
+
+    fn setting<'a>(&'a self, manifest: &'a Manifest, pinned: &'a Entries) -> Setting<'a> {
+        Setting {
+            manifest,
+            platform: Platform::CURRENT,
+            pinned,
+            depot: &self.session.store.depot,
+            host_path: &self.host_path,
+        }
+    }
+
+    /// Applies `additions` to `edit`, like [`Edit::add`], and looks into packages and downloads for
+    /// what they leave open: the entry's table and name, and a hash. Returns the entries.
+    pub fn add(
+        &self,
+        edit: &mut Edit,
+        additions: &[Addition],
+        typed_in: &Path,
+    ) -> Result<Vec<Request>> {
+        let (open, mut settled): (Vec<_>, Vec<_>) =
+            additions.iter().cloned().partition(Addition::is_open);
+        for addition in &settled {
+            edit.add(addition, typed_in);
+        }
+        for addition in open {
+            let mut trial = edit.clone();
+            trial.add(&addition, typed_in);
+            let (manifest, nothing) = (trial.manifest()?, Entries::default());
+            let programs = addition.request().map(|request| {
+                resolve::programs_of(self.setting(&manifest, &nothing), request, &self.session)
+            });
+            settled.push(addition.settled(&programs.transpose()?.unwrap_or_default()));
+            settled.last().inspect(|addition| edit.add(addition, typed_in));
+        }
+        let (requests, manifest): (Vec<_>, _) =
+            (settled.iter().filter_map(Addition::request).cloned().collect(), edit.manifest()?);
+        for request in &requests {
+            if let Some(Provider::Url { url, sha256: None }) =
+                manifest.wants.get(request).map(|want| &want.from)
+            {
+                edit.set_hash(
+                    request,
+                    self.session.store.depot.first_download(&Location::anonymous(url)?)?,
+                );
+            }
+        }
+        Ok(requests)
     }
 
     /// Writes the lock if it has changed, and the manifest if there is an `edit`.
@@ -99,7 +150,7 @@ impl Builder {
     }
 
     fn closure(&self, manifest: &Manifest, pinned: &Pinned) -> Result<Closure> {
-        let supply = Supply::of_manifest(manifest);
+        let supply = Supply::of_manifest(manifest, &self.session.store);
         let anchors = supply.anchors.iter().map(Into::into).collect();
         let record = Record { lock: pinned.lock.to_text(), anchors };
         supply.build(&self.session, pinned.pins(), &record, &pinned.files.own.path)
@@ -136,6 +187,11 @@ impl Pinned {
     /// What the closure holds.
     pub fn contents(&self) -> Contents {
         self.pins().contents()
+    }
+
+    /// What the lock on disk pinned before, if anything.
+    pub fn previous_contents(&self) -> Option<Contents> {
+        self.previous.as_ref()?.platforms.get(&Platform::CURRENT).map(Pins::contents)
     }
 
     /// Why the closure holds `word`: a path in the cell, a tool, or a file's last name.
@@ -178,10 +234,13 @@ impl Pinned {
     pub fn unconfirmed(
         &self,
         manifest: &Manifest,
+        store: &Store,
         asked: impl Fn(&ClosurePath) -> bool,
-    ) -> Vec<ClosurePath> {
+    ) -> Result<Vec<ClosurePath>> {
+        // Keeps `gc` away from the downloads.
+        let _session = store.session(Sharing::WithOtherWriters)?;
         let entries = self.pins().entries.iter().filter(|entry| asked(&entry.path));
-        let differing = Supply::of_manifest(manifest).unconfirmed(entries);
-        differing.into_iter().map(|entry| entry.path.clone()).collect()
+        let differing = Supply::of_manifest(manifest, store).unconfirmed(entries.collect())?;
+        Ok(differing.into_iter().map(|entry| entry.path.clone()).collect())
     }
 }

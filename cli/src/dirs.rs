@@ -5,7 +5,7 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use toolcell_builder::{Hash, Store};
+use toolcell_builder::{Depot, Hash, Store};
 
 use crate::cell::Cells;
 use crate::failure::{Cause, Failure};
@@ -14,6 +14,8 @@ pub(crate) struct Dirs {
     store: PathBuf,
     pub(crate) state: PathBuf,
     config: PathBuf,
+    cache: PathBuf,
+    is_offline: bool,
 }
 
 /// The XDG specification has relative paths ignored.
@@ -39,7 +41,7 @@ fn real(folder: &Path) -> Result<PathBuf, Failure> {
 }
 
 impl Dirs {
-    pub(crate) fn find() -> Result<Self, Failure> {
+    pub(crate) fn find(is_offline: bool) -> Result<Self, Failure> {
         let home = env::var_os("TOOLCELL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
         let folder = |name: &str, variable: &str, below_home: &str| match &home {
             Some(home) => real(&home.join(name)),
@@ -49,11 +51,15 @@ impl Dirs {
             store: folder("store", "XDG_DATA_HOME", ".local/share")?,
             state: folder("state", "XDG_STATE_HOME", ".local/state")?,
             config: folder("config", "XDG_CONFIG_HOME", ".config")?,
+            cache: folder("cache", "XDG_CACHE_HOME", ".cache")?,
+            is_offline,
         })
     }
 
     pub(crate) fn store(&self) -> Store {
-        Store::at(self.store.clone(), Cells)
+        let depot =
+            Depot::new(self.cache.clone(), self.config.join("config.toml"), self.is_offline);
+        Store::at(self.store.clone(), depot, Cells)
     }
 
     /// Gives a warning the first time only: agents read every line that a command prints.
@@ -68,7 +74,7 @@ impl Dirs {
 
     /// The folders that no cell may see.
     pub(crate) fn all(&self) -> Vec<PathBuf> {
-        vec![self.store.clone(), self.state.clone(), self.config.clone()]
+        vec![self.store.clone(), self.state.clone(), self.config.clone(), self.cache.clone()]
     }
 }
 

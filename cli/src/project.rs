@@ -27,6 +27,9 @@ pub(crate) struct Choice {
     /// The workspace [default: the nearest folder with .git, else the current one]
     #[arg(short, long, global = true, value_name = "DIR")]
     pub(crate) workspace: Option<PathBuf>,
+    /// Download nothing: work from the cache, or fail
+    #[arg(long, global = true)]
+    pub(crate) offline: bool,
 }
 
 /// The flag of every command that locks on its way.
@@ -73,7 +76,7 @@ impl Choice {
         let here = env::current_dir().map_err(Failure::io("find", "the current folder"))?;
         Ok(Site {
             workspace: Workspace::find(&here, self.workspace.as_deref())?,
-            dirs: Dirs::find()?,
+            dirs: Dirs::find(self.offline)?,
             here,
         })
     }

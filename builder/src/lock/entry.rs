@@ -3,6 +3,7 @@
 use std::collections::btree_map;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ use crate::closure::Blob;
 use crate::hash::Hash;
 use crate::layout::ClosurePath;
 use crate::manifest::{Name, Request};
+use crate::package::{Package, Registry};
 use crate::selection::Selection;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -129,6 +131,10 @@ impl Entry {
         }
     }
 
+    pub(crate) fn packages(&self) -> &[Arc<Package>] {
+        self.origin().map_or(&[], Origin::packages)
+    }
+
     pub(crate) fn describe(&self) -> String {
         let what = self.origin().map_or_else(|| self.path.to_string(), Origin::to_string);
         self.reasons.first().map_or_else(|| what.clone(), |reason| format!("{what} ({reason})"))
@@ -196,7 +202,33 @@ impl Entries {
     }
 
     pub(crate) fn extend(&mut self, other: &Self) -> Result<(), Rivals> {
+        // Two versions of a package need not share a path, yet were never meant for each other.
+        let held: BTreeMap<_, _> = self
+            .iter()
+            .flat_map(|entry| {
+                entry.packages().iter().map(move |package| (package.slot(), (package, entry)))
+            })
+            .collect();
+        for entry in other.iter() {
+            let mut packages =
+                entry.packages().iter().filter(|package| package.registry != Registry::Url);
+            let rival = packages
+                .find_map(|package| held.get(&package.slot()).filter(|(held, _)| *held != package));
+            if let Some((_, held)) = rival {
+                return Err(Box::new(((*held).clone(), entry.clone())));
+            }
+        }
         other.iter().try_for_each(|entry| self.insert(entry.clone()))
+    }
+
+    /// Every package that a file comes from, sorted.
+    pub(crate) fn packages(&self) -> Vec<Arc<Package>> {
+        self.iter()
+            .flat_map(Entry::packages)
+            .cloned()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {

@@ -14,7 +14,7 @@ pub(crate) enum LockError {
     Damaged { path: PathBuf, why: String },
     #[error("the lock {} is out of date: {why}", path.display())]
     Stale { path: PathBuf, why: String },
-    #[error("{path} is pinned as {pinned}, but {wanted} is another version of it")]
+    #[error("the lock pins {pinned}, but {wanted} needs another version, at {path}")]
     PinnedOtherwise { path: String, pinned: String, wanted: String, in_parent: Option<PathBuf> },
     #[error("{origin} is not what the lock pins, and the store has no copy of that")]
     SourceChanged { origin: String },

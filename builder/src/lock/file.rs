@@ -85,8 +85,13 @@ impl LockFiles {
 
     /// A hash of all that decides which closure `manifest` has, and whether its lock is sound.
     pub fn key(&self, manifest: &Manifest) -> Hash {
-        let mut wishes =
-            format!("{} {} {}", env!("CARGO_PKG_VERSION"), Platform::CURRENT, manifest.base);
+        let mut wishes = format!(
+            "{} {} {} {:?}",
+            env!("CARGO_PKG_VERSION"),
+            Platform::CURRENT,
+            manifest.base,
+            manifest.platforms
+        );
         for (request, want) in &manifest.wants {
             wishes.extend(["\0", &request.to_string(), "\0", &want.describe(manifest.folder())]);
         }

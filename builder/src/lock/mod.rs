@@ -8,6 +8,7 @@ mod view;
 mod wire;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use entry::Mark;
 pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Traits, Tree};
@@ -15,12 +16,13 @@ pub(crate) use error::LockError;
 pub(crate) use file::LockFile;
 pub use file::LockFiles;
 pub(crate) use reason::{Cause, Need, Origin, Reason};
-pub use view::{Contents, Explanation, Part, PartKind};
+pub use view::{Contents, Explanation, PackagePin, Part, PartKind};
 
 use crate::closure::{Item, assemble};
 use crate::hash::Digest;
 use crate::layout::PROJECT;
 use crate::manifest::{Base, Request};
+use crate::package::{Package, Registry};
 use crate::platform::Platform;
 
 /// A lock that agrees with its own digests.
@@ -73,17 +75,41 @@ impl Lock {
                 && !is_declared
                 && !python.as_path().starts_with(PROJECT);
         }
-        let is_in_place = origin.path() == entry.path.as_path();
+        let is_asked_for = |package: &Arc<Package>| {
+            let download = format!("{} {}", package.file, package.hash);
+            package.registry != Registry::Url
+                || self.requests.values().any(|wish| wish.starts_with(&download))
+        };
         let mut is_moved_by_request = false;
         for request in entry.reasons.iter().filter_map(Reason::declaration) {
-            let path = self.requests.get(request).and_then(|wish| wish.strip_prefix("path:"));
-            let names_project = path.is_some_and(|path| !path.starts_with(['/', '~']));
-            if names_project != matches!(origin, Origin::Project(_)) {
+            let wish = self.requests.get(request).map_or("", String::as_str);
+            if !self.answers(wish, origin) {
                 return false;
             }
-            is_moved_by_request |= path.is_some() && matches!(request, Request::File(_));
+            is_moved_by_request |= wish.starts_with("path:") && matches!(request, Request::File(_));
         }
-        is_in_place || is_moved_by_request
+        origin.packages().iter().all(is_asked_for)
+            && (origin.path(&entry.path) == entry.path.as_path() || is_moved_by_request)
+    }
+
+    /// Whether `origin` is of the source that a manifest's line names.
+    fn answers(&self, wish: &str, origin: &Origin) -> bool {
+        let (source, rest) = match wish.split_once(':').filter(|_| !wish.starts_with('*')) {
+            Some(("http" | "https", rest)) => ("url".into(), rest),
+            Some((source, rest)) => (source.to_owned(), rest),
+            None => (self.base.to_string().split(':').next().unwrap_or_default().into(), ""),
+        };
+        match origin {
+            Origin::Host(_) => {
+                source == "host" || (source == "path" && rest.starts_with(['/', '~']))
+            }
+            Origin::Project(_) => source == "path" && !rest.starts_with(['/', '~']),
+            Origin::Nix(_) => source == "nix",
+            Origin::Packages(packages) => {
+                packages.iter().all(|package| package.registry.to_string() == source)
+            }
+            Origin::Bytecode(_) => false,
+        }
     }
 
     fn check(&self, platform: Platform, Pins { closure, entries }: &Pins) -> Result<(), String> {

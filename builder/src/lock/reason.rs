@@ -1,11 +1,14 @@
 //! Why an entry is in a closure, and where it comes from.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::layout::{ClosurePath, PROJECT};
 use crate::manifest::Request;
+use crate::package::Package;
 
 /// One reason for an entry: `library of /usr/bin/bash`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,15 +97,26 @@ pub(crate) enum Origin {
     Project(String),
     /// What this Python of the closure compiles from the tree at the same path.
     Bytecode(ClosurePath),
+    /// A path in the Nix store.
+    Nix(String),
+    /// The same path in these packages: one for a file, and sorted for a tree.
+    Packages(Vec<Arc<Package>>),
 }
 
 impl Origin {
-    /// Where it lies in its source, which is where a closure has it unless `[files]` moves it.
-    pub(crate) fn path(&self) -> PathBuf {
+    /// Where the entry at `at` lies in its source: at the same path, unless `[files]` moves it.
+    pub(crate) fn path(&self, at: &ClosurePath) -> PathBuf {
         match self {
-            Self::Host(path) => path.into(),
+            Self::Host(path) | Self::Nix(path) => path.into(),
             Self::Project(path) => Path::new(PROJECT).join(path),
-            Self::Bytecode(python) => python.as_path().into(),
+            Self::Bytecode(_) | Self::Packages(_) => at.as_path().into(),
+        }
+    }
+
+    pub(crate) fn packages(&self) -> &[Arc<Package>] {
+        match self {
+            Self::Packages(packages) => packages,
+            _ => &[],
         }
     }
 }
@@ -113,14 +127,20 @@ impl fmt::Display for Origin {
             Self::Host(path) => write!(f, "host:{path}"),
             Self::Project(path) => write!(f, "project:{path}"),
             Self::Bytecode(python) => write!(f, "bytecode:{python}"),
+            Self::Nix(path) => write!(f, "nix:{path}"),
+            Self::Packages(packages) => {
+                f.write_str(&packages.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+            }
         }
     }
 }
 
-impl FromStr for Origin {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+impl Origin {
+    /// `listed` has the lock's packages, by what origins call them.
+    pub(super) fn parse(
+        text: &str,
+        listed: &BTreeMap<String, Arc<Package>>,
+    ) -> Result<Self, String> {
         let climbs = text.split([':', '/']).any(|name| name == "..");
         match text.split_once(':') {
             Some(("host", path)) if path.starts_with('/') && !climbs => Ok(Self::Host(path.into())),
@@ -128,9 +148,18 @@ impl FromStr for Origin {
                 Ok(Self::Project(path.into()))
             }
             Some(("bytecode", python)) => python.parse().map(Self::Bytecode),
-            _ => Err(format!("`{text}` is not an origin")),
+            Some(("nix", path)) if path.starts_with("/nix/store/") && !climbs => {
+                Ok(Self::Nix(path.into()))
+            }
+            _ => {
+                let packages =
+                    text.split(' ').map(|name| listed.get(name).cloned()).collect::<Option<_>>();
+                packages
+                    .map(Self::Packages)
+                    .ok_or_else(|| format!("`{text}` is neither an origin nor a listed package"))
+            }
         }
     }
 }
 
-serde_as_text!(Reason, Origin);
+serde_as_text!(Reason);

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Content, Entry, Mark, Pins, Reason, Role};
+use super::{Content, Entry, Mark, Origin, Pins, Reason, Role};
 use crate::hash::{Digest, Hash};
 use crate::layout::{ClosurePath, TOOLS};
 use crate::manifest::{Name, Request};
+use crate::recipe;
 use crate::store::Store;
 
 /// What a lock pins for this machine's platform.
@@ -22,6 +23,22 @@ pub struct Contents {
     pub tools: BTreeMap<Name, ClosurePath>,
     /// Every file, data tree and link, sorted by path.
     pub parts: Vec<Part>,
+    /// Every package that a part comes from.
+    pub packages: Vec<PackagePin>,
+}
+
+/// One package of a lock.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PackagePin {
+    /// `conda`, `apt`, `pypi`, `npm` or `url`.
+    pub registry: String,
+    /// Its name there.
+    pub name: String,
+    /// Its version.
+    pub version: String,
+    /// Its archive's `sha256:…` or `sha512:…`.
+    pub hash: String,
 }
 
 /// One entry of a lock.
@@ -38,7 +55,7 @@ pub struct Part {
     /// The hash of a file or tree.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Hash>,
-    /// A link's target.
+    /// A link's target, or a variable's value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     /// Its bytes; a tree's in all.
@@ -65,6 +82,8 @@ pub enum PartKind {
     Tree,
     /// A symbolic link.
     Link,
+    /// A variable that a recipe sets.
+    Variable,
 }
 
 impl fmt::Display for PartKind {
@@ -75,6 +94,7 @@ impl fmt::Display for PartKind {
             Self::File => "file",
             Self::Tree => "tree",
             Self::Link => "link",
+            Self::Variable => "variable",
         })
     }
 }
@@ -103,10 +123,23 @@ impl Part {
             }
             Content::Tree(tree) => (PartKind::Tree, Some(tree.hash), tree.size, None),
             Content::Link(target) => (PartKind::Link, None, 0, Some(target.clone())),
-            Content::Folder | Content::Cached(_) | Content::Variable(_) => return None,
+            Content::Variable(value) => (PartKind::Variable, None, 0, Some(value.clone())),
+            Content::Folder | Content::Cached(_) => return None,
         };
         let (path, origin) = (entry.path.clone(), entry.origin().map(ToString::to_string));
         let marks = match &entry.content {
+            // The digest does not cover marks, so a lock must not be able to hide the known ones.
+            Content::File(file)
+                if kind == PartKind::Program && !matches!(file.origin, Origin::Project(_)) =>
+            {
+                let known = recipe::built_in(entry.path.name(), entry.path.name());
+                file.traits
+                    .marks
+                    .iter()
+                    .chain(known.iter().flat_map(|known| &known.recipe.marks))
+                    .copied()
+                    .collect()
+            }
             Content::File(file) => file.traits.marks.clone(),
             _ => BTreeSet::new(),
         };
@@ -122,6 +155,17 @@ impl Pins {
             closure: self.closure,
             tools: tools.map(|(name, entry)| (name.clone(), entry.path.clone())).collect(),
             parts: self.entries.iter().filter_map(Part::of).collect(),
+            packages: self
+                .entries
+                .packages()
+                .iter()
+                .map(|package| PackagePin {
+                    registry: package.registry.to_string(),
+                    name: package.name.clone(),
+                    version: package.version.clone(),
+                    hash: package.hash.to_string(),
+                })
+                .collect(),
         }
     }
 

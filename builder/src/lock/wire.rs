@@ -1,6 +1,7 @@
 //! The lock's TOML. Every change here is a change of a released format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use crate::closure::Blob;
 use crate::hash::{Digest, Hash};
 use crate::layout::{ClosurePath, VARIABLES};
 use crate::manifest::{Base, Name, Request, VariableName};
+use crate::package::Package;
 use crate::platform::Platform;
 use crate::selection::Selection;
 
@@ -54,13 +56,15 @@ pub(super) struct Closure {
     cached: Vec<Cached>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     variables: Vec<Variable>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    packages: Vec<Package>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
     path: ClosurePath,
-    origin: Origin,
+    origin: String,
     sha256: Hash,
     size: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -76,7 +80,7 @@ struct File {
 #[serde(deny_unknown_fields)]
 struct Tree {
     path: ClosurePath,
-    origin: Origin,
+    origin: String,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     only: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -131,12 +135,14 @@ impl From<&Pins> for Closure {
             folders: Vec::new(),
             cached: Vec::new(),
             variables: Vec::new(),
+            packages: pins.entries.packages().into_iter().map(Arc::unwrap_or_clone).collect(),
         };
         for entry in pins.entries.iter() {
             let Entry { path, content, reasons } = entry.clone();
             match content {
                 Content::File(entry::File { origin, blob, traits: Traits { needs, marks } }) => {
                     let Blob { hash: sha256, executable, size } = blob;
+                    let origin = origin.to_string();
                     let file =
                         File { path, origin, sha256, size, executable, marks, reasons, needs };
                     match entry.role() {
@@ -154,6 +160,7 @@ impl From<&Pins> for Closure {
                     merged,
                 }) => {
                     let Selection { only, exclude } = selection;
+                    let origin = origin.to_string();
                     wire.trees.push(Tree {
                         path,
                         origin,
@@ -182,6 +189,14 @@ impl TryFrom<Closure> for Pins {
     type Error = String;
 
     fn try_from(wire: Closure) -> Result<Self, String> {
+        if let Some(odd) = wire.packages.iter().find(|package| !package.is_coherent()) {
+            return Err(format!("the package {odd} does not fit its file, {}", odd.file));
+        }
+        let listed = wire
+            .packages
+            .into_iter()
+            .map(|package| (package.to_string(), Arc::new(package)))
+            .collect();
         let mut all = Vec::new();
         let sections = [
             (wire.programs, Role::Program),
@@ -190,7 +205,8 @@ impl TryFrom<Closure> for Pins {
         ];
         for (files, role) in sections {
             for File { path, origin, sha256, size, executable, marks, reasons, needs } in files {
-                let blob = Blob { hash: sha256, executable, size };
+                let (origin, blob) =
+                    (Origin::parse(&origin, &listed)?, Blob { hash: sha256, executable, size });
                 let content =
                     Content::File(entry::File { origin, blob, traits: Traits { needs, marks } });
                 let entry = Entry { path, content, reasons };
@@ -204,7 +220,7 @@ impl TryFrom<Closure> for Pins {
         for Tree { path, origin, only, exclude, sha256, merged, files, size, reasons } in wire.trees
         {
             let tree = entry::Tree {
-                origin,
+                origin: Origin::parse(&origin, &listed)?,
                 selection: Selection { only, exclude },
                 hash: sha256,
                 files,

@@ -2,79 +2,17 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use toml_edit::{Array, DocumentMut, Item, TableLike, Value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
-use super::provider::WrittenProvider;
+use super::addition::{is_url, request_for};
 use super::text::{BOM, Text};
-use super::{Manifest, ManifestError, Name, Request, load, preset};
+use super::{Addition, Base, Manifest, ManifestError, Request, load};
 use crate::disk::Draft;
 use crate::error::{IoContext, Result};
+use crate::hash::Hash;
 use crate::layout;
 use crate::suggest::nearest;
-
-/// An entry as a command line gives it: `jq`, `git[https,ssh]`, `path:scripts/deploy`,
-/// `deploy=path:run.sh`, `libz.so.1`, `/usr/share/zoneinfo` or `preset:shell`.
-#[derive(Debug, Clone)]
-pub struct Addition {
-    /// `None` for a preset.
-    request: Option<Request>,
-    from: String,
-    features: Vec<Name>,
-}
-
-impl Addition {
-    /// The entry that it makes; a preset makes none of its own.
-    pub fn request(&self) -> Option<&Request> {
-        self.request.as_ref()
-    }
-}
-
-impl FromStr for Addition {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(name) = text.strip_prefix(preset::PREFIX) {
-            preset::text(name)
-                .map_err(|error| format!("{error}; {}", error.hint().unwrap_or_default()))?;
-            return Ok(Self { request: None, from: text.into(), features: Vec::new() });
-        }
-        let (text, features) = match text.strip_suffix(']').and_then(|text| text.rsplit_once('[')) {
-            Some((text, list)) => {
-                (text, list.split(',').map(|name| name.trim().parse()).collect::<Result<_, _>>()?)
-            }
-            None => (text, Vec::new()),
-        };
-        let (key, from) = match (text.split_once('='), text.split_once(':')) {
-            (Some((key, from)), _) if !key.contains(':') => (key, from),
-            (_, Some((_, path))) => (path.rsplit('/').next().unwrap_or(path), text),
-            _ => (text, "*"),
-        };
-        from.parse::<WrittenProvider>()?;
-        let request = request_for(key).map_err(|why| {
-            if key.contains('/') {
-                format!("to add a project's file, write `path:{key}`")
-            } else {
-                why
-            }
-        })?;
-        if request.as_tool().is_none() && !features.is_empty() {
-            return Err("only a tool has features".into());
-        }
-        Ok(Self { request: Some(request), from: from.to_owned(), features })
-    }
-}
-
-fn request_for(key: &str) -> Result<Request, String> {
-    if key.starts_with('/') {
-        key.parse().map(Request::File)
-    } else if key.split('.').skip(1).any(|part| part == "so") {
-        key.parse().map(Request::Library)
-    } else {
-        key.parse().map(Request::Tool)
-    }
-}
 
 /// A manifest's text with changes that are not saved yet.
 #[derive(Debug, Clone)]
@@ -87,7 +25,8 @@ pub struct Edit {
 
 impl Edit {
     /// Starts a new manifest at `path`, whose folder exists.
-    pub fn create(path: &Path) -> Result<Self> {
+    pub fn create(path: &Path, base: &str) -> Result<Self> {
+        base.parse::<Base>().map_err(|message| ManifestError::Invalid { message, hint: None })?;
         let path = std::path::absolute(path).doing("create", path)?;
         if path.symlink_metadata().is_ok() {
             return Err(ManifestError::Exists { path }.into());
@@ -95,7 +34,7 @@ impl Edit {
         let folder = path.parent().unwrap_or(&path);
         let folder = fs::canonicalize(folder).doing("open", folder)?;
         let mut document = DocumentMut::new();
-        document["base"] = toml_edit::value("host");
+        document["base"] = toml_edit::value(base);
         document["tools"] = toml_edit::table();
         let path = folder.join(path.file_name().unwrap_or_default());
         Ok(Self { path, document, has_bom: false, crlf: false })
@@ -126,17 +65,34 @@ impl Edit {
         // Adding a tool again loses nothing that its entry says.
         let old = self.document.get(request.table()).and_then(|table| table.get(request.key()));
         let old = old.and_then(|old| old.clone().into_value().ok()?.as_inline_table().cloned());
-        let old = old.filter(|old| old.get("from").and_then(Value::as_str) == Some(&from));
-        if addition.features.is_empty() {
+        let key = if is_url(&from) { "url" } else { "from" };
+        let is_same = |old: &InlineTable| {
+            old.get(key).and_then(Value::as_str) == Some(&from)
+                || (from == "*" && old.contains_key("url"))
+        };
+        let old = old.filter(is_same);
+        if addition.features.is_empty() && (old.is_some() || key == "from") {
             if old.is_none() {
                 self.set(request, from.into());
             }
             return;
         }
-        let mut entry = old.unwrap_or_else(|| [("from", from)].into_iter().collect());
-        add_to_list(entry.entry("features").or_insert(Array::new().into()), &addition.features);
+        let mut entry = old.unwrap_or_else(|| [(key, from)].into_iter().collect());
+        if !addition.features.is_empty() {
+            add_to_list(entry.entry("features").or_insert(Array::new().into()), &addition.features);
+        }
         entry.fmt();
         self.set(request, entry.into());
+    }
+
+    /// Writes the hash of a download that this file declares.
+    pub(crate) fn set_hash(&mut self, request: &Request, hash: Hash) {
+        if let Some(entry) =
+            self.table(request.table()).and_then(|table| table.get_mut(&request.key()))
+        {
+            entry["sha256"] = toml_edit::value(hash.to_string());
+            entry.as_inline_table_mut().into_iter().for_each(InlineTable::fmt);
+        }
     }
 
     fn extend(&mut self, preset: &str) {

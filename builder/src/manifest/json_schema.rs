@@ -6,8 +6,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::provider::WrittenProvider;
-use super::schema::{Entry, File, Value};
-use super::{Manifest, Name};
+use super::schema::{Entry, File, Tool, ToolTable, Value};
+use super::{Base, Manifest, Name};
 
 impl Manifest {
     /// A JSON Schema of one manifest file, in draft 7, which TOML editors read.
@@ -37,10 +37,30 @@ impl JsonSchema for WrittenProvider {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
-            "description": "`*` for the base, or `path:FILE`.",
+            "description": "`*` for the base, `path:FILE`, `nix:STORE-PATH` or `SOURCE:PACKAGE[@VERSION]`.",
             "type": "string",
-            "pattern": r"^(\*|path:.+)$",
+            "pattern": r"^(\*|(path|conda|apt|pypi|npm|nix):.+)$",
         })
+    }
+}
+
+impl JsonSchema for Tool {
+    fn schema_name() -> Cow<'static, str> {
+        "Tool".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        ToolTable::json_schema(generator)
+    }
+}
+
+impl JsonSchema for Base {
+    fn schema_name() -> Cow<'static, str> {
+        "Base".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "anyOf": [{ "enum": ["host", "conda"] }, { "pattern": "^apt:.+$" }] })
     }
 }
 

@@ -11,6 +11,7 @@ use super::text::Text;
 use super::{Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Want, preset};
 use crate::error::{Error, IoContext, Result};
 use crate::layout::{ClosurePath, TOOLS, VARIABLES};
+use crate::platform::Platform;
 use crate::recipe;
 use crate::suggest::nearest;
 
@@ -40,6 +41,7 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
         base: merged.base.ok_or_else(|| ManifestError::NoBase { path: text.path.clone() })?,
         path: text.path.clone(),
         description: merged.description,
+        platforms: merged.platforms,
         wants: merged.wants,
         policy: merged.policy,
         parts: merged.parts,
@@ -51,6 +53,7 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
 struct Merged {
     description: Option<String>,
     base: Option<Base>,
+    platforms: BTreeSet<Platform>,
     wants: BTreeMap<Request, Want>,
     policy: Policy,
     parts: Vec<PathBuf>,
@@ -103,6 +106,7 @@ impl Merged {
     fn merge(&mut self, file: schema::File, text: &Arc<Text>) -> Result<()> {
         self.description = file.description.or(self.description.take());
         self.base = file.base.or(self.base.take());
+        self.platforms.extend(file.platforms);
         let workspace = &mut self.policy.workspace;
         workspace.mode = file.workspace.mode.unwrap_or(workspace.mode);
         workspace.exec = file.workspace.exec.unwrap_or(workspace.exec);
@@ -112,7 +116,9 @@ impl Merged {
         tables.merge(&mut self.wants, file.tools, Request::Tool, |request, tool, place| {
             let want =
                 Want { program: tool.program, features: tool.features, ..want(tool.from, place)? };
-            if want.program.is_some() && want.from != Provider::Base {
+            if want.program.is_some()
+                && matches!(want.from, Provider::Host { .. } | Provider::Project(_))
+            {
                 return Err(ManifestError::NeedlessProgram { request: request.clone() });
             }
             Ok(want)
@@ -122,7 +128,15 @@ impl Merged {
         })?;
         tables.merge(&mut self.wants, file.files, Request::File, |request, from, place| {
             refuse_reserved(request.key().as_ref())?;
-            want(from, place)
+            let want = want(from, place)?;
+            if want.from.modules().is_some() {
+                let hint = Some("put it in [libraries]".into());
+                return Err(ManifestError::Invalid {
+                    message: "pypi and npm supply no [files]".into(),
+                    hint,
+                });
+            }
+            Ok(want)
         })?;
         let same = |path: ClosurePath| path;
         tables.merge(&mut self.policy.mounts, file.mounts, same, |target, mount, place| {

@@ -1,5 +1,6 @@
 //! The manifest: what people write, and what it amounts to once `extends` is applied.
 
+mod addition;
 mod edit;
 mod error;
 mod json_schema;
@@ -15,7 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use edit::{Addition, Edit};
+pub use addition::Addition;
+pub use edit::Edit;
 pub(crate) use error::ManifestError;
 pub use names::{Name, Request, VariableName, VariablePattern};
 pub use policy::{Env, Mount, MountMode, Policy, Workspace, WorkspaceMode};
@@ -25,6 +27,7 @@ pub use text::Place;
 pub(crate) use text::Text;
 
 use crate::error::Result;
+use crate::platform::Platform;
 use crate::recipe::{self, Known};
 
 /// An effective manifest: one file with all that it extends.
@@ -33,6 +36,8 @@ pub struct Manifest {
     path: PathBuf,
     description: Option<String>,
     pub(crate) base: Base,
+    /// Empty unless the manifest names them.
+    pub(crate) platforms: BTreeSet<Platform>,
     pub(crate) wants: BTreeMap<Request, Want>,
     policy: Policy,
     parts: Vec<PathBuf>,

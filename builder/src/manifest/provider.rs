@@ -4,53 +4,111 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::ManifestError;
+use super::{ManifestError, Name};
+use crate::hash::Hash;
 use crate::layout::{self, PROJECT};
+use crate::package::{Registry, Spec};
+use crate::registry::nix;
 
 /// What supplies libc and every `"*"`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Base {
     /// The files of the machine that locks.
     Host,
+    Conda,
+    /// A suite of Debian or Ubuntu.
+    Apt(Name),
 }
 
 impl fmt::Display for Base {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("host")
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Conda => f.write_str("conda"),
+            Self::Apt(suite) => write!(f, "apt:{suite}"),
+        }
     }
 }
+
+impl FromStr for Base {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("apt:")) {
+            ("host", _) => Ok(Self::Host),
+            ("conda", _) => Ok(Self::Conda),
+            (_, Some(suite)) => suite.parse().map(Self::Apt),
+            _ => Err(format!("unknown base `{text}`, expected `host`, `conda` or `apt:SUITE`")),
+        }
+    }
+}
+
+serde_as_text!(Base);
 
 /// A source as the manifest spells it, before its paths are anchored.
 #[derive(Debug, Clone)]
 pub(super) enum WrittenProvider {
-    Base,
     Path(String),
+    Other(Provider),
 }
 
 impl FromStr for WrittenProvider {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let package =
+            |registry, spec: &str| spec.parse().map(|spec| Provider::Package(registry, spec));
+        let is_store_path = |path: &Path| {
+            path.starts_with(nix::STORE) && path.iter().count() > 3 && layout::tidy(path) == path
+        };
         match text.split_once(':') {
-            None if text == "*" => Ok(Self::Base),
+            None if text == "*" => Ok(Provider::Base),
             Some(("path", path)) if !path.is_empty() && !path.contains('\0') => {
-                Ok(Self::Path(path.to_owned()))
+                return Ok(Self::Path(path.to_owned()));
             }
             Some(("path", _)) => Err("`path:` must be followed by a path".into()),
-            Some((source, _)) => Err(format!("unknown source `{source}`, expected `path`")),
-            None => Err(format!("`{text}` is not a source: write \"*\" or \"path:FILE\"")),
+            Some(("conda", spec)) => package(Registry::Conda, spec),
+            Some(("apt", spec)) => package(Registry::Apt, spec),
+            Some(("pypi", spec)) => package(Registry::Pypi, spec),
+            Some(("npm", spec)) => package(Registry::Npm, spec),
+            Some(("nix", path)) if is_store_path(path.as_ref()) => Ok(Provider::Nix(path.into())),
+            Some(("nix", _)) => Err(
+                "`nix:` takes a path in /nix/store, such as `nix build --print-out-paths` prints"
+                    .into(),
+            ),
+            Some(("http" | "https", _)) => {
+                Err(r#"write a download as { url = "…", sha256 = "…" }"#.into())
+            }
+            Some((source, _)) => Err(format!(
+                "unknown source `{source}`, expected `conda`, `apt`, `pypi`, `npm`, `nix` or `path`"
+            )),
+            None => Err(format!(
+                "`{text}` is not a source: write \"*\", \"path:FILE\" or \"SOURCE:PACKAGE@VERSION\""
+            )),
         }
+        .map(Self::Other)
     }
 }
 
 impl WrittenProvider {
+    /// A download. The lock and the trust record will hold its address, so that has no login.
+    pub(super) fn url(url: &str, sha256: Option<Hash>) -> Result<Self, String> {
+        let parsed =
+            url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        match parsed {
+            Some(url) if url.username().is_empty() && url.password().is_none() => {
+                Ok(Self::Other(Provider::Url { url: url.into(), sha256 }))
+            }
+            Some(_) => {
+                Err("a manifest is no place for a password: take the login out of `url`".into())
+            }
+            None => Err(format!("`{url}` is no address that starts with https:// or http://")),
+        }
+    }
+
     pub(super) fn anchored(self, folder: &Path) -> Result<Provider, ManifestError> {
         Ok(match self {
-            Self::Base => Provider::Base,
+            Self::Other(provider) => provider,
             Self::Path(written) if written.starts_with(['/', '~']) => {
                 Provider::Host { path: expand(&written, folder)?, written }
             }
@@ -75,14 +133,43 @@ pub(super) fn expand(written: &str, folder: &Path) -> Result<PathBuf, ManifestEr
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Provider {
     Base,
-    Host { written: String, path: PathBuf },
+    Host {
+        written: String,
+        path: PathBuf,
+    },
     Project(ProjectPath),
+    Package(Registry, Spec),
+    Nix(PathBuf),
+    /// Without a hash it cannot be locked, but `add` can fill that in.
+    Url {
+        url: String,
+        sha256: Option<Hash>,
+    },
 }
 
 impl Provider {
-    pub(super) fn describe(&self, manifest_folder: &Path) -> String {
+    pub(crate) fn spec_in(&self, registry: Registry) -> Option<&Spec> {
+        match self {
+            Self::Package(own, spec) if *own == registry => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// The package, if it is one of an interpreter's modules.
+    pub(crate) fn modules(&self) -> Option<(Registry, &Spec)> {
+        [Registry::Pypi, Registry::Npm]
+            .into_iter()
+            .find_map(|registry| Some((registry, self.spec_in(registry)?)))
+    }
+
+    pub(crate) fn describe(&self, manifest_folder: &Path) -> String {
         match self {
             Self::Base => "*".into(),
+            Self::Package(registry, spec) => format!("{registry}:{spec}"),
+            Self::Nix(path) => format!("nix:{}", path.display()),
+            Self::Url { url, sha256 } => {
+                sha256.map_or_else(|| url.clone(), |hash| format!("{url} sha256:{hash}"))
+            }
             Self::Host { written, .. } => format!("path:{written}"),
             Self::Project(ProjectPath { anchor, inner }) => {
                 let anchor = layout::relative(manifest_folder, anchor);

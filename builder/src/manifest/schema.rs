@@ -12,7 +12,9 @@ use toml::Spanned;
 
 use super::provider::WrittenProvider;
 use super::{Base, MountMode, Name, VariableName, VariablePattern, WorkspaceMode};
+use crate::hash::Hash;
 use crate::layout::ClosurePath;
+use crate::platform::Platform;
 
 pub(super) type Table<K, V> = BTreeMap<Spanned<K>, Entry<V>>;
 
@@ -25,6 +27,8 @@ pub(super) struct File {
     pub(super) description: Option<String>,
     /// What supplies libc and every "*". This file or one that it extends must have it.
     pub(super) base: Option<Base>,
+    /// What to lock. The default is this machine's.
+    pub(super) platforms: BTreeSet<Platform>,
     /// Files and `preset:NAME`s to apply first, in order.
     #[schemars(with = "Vec<String>")]
     pub(super) extends: Vec<Spanned<String>>,
@@ -46,16 +50,29 @@ pub(super) struct File {
     pub(super) env: Env,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug)]
 pub(super) struct Tool {
-    #[serde(deserialize_with = "crate::text_form::parse")]
     pub(super) from: WrittenProvider,
-    /// The program's name at its source, where that is another.
     pub(super) program: Option<Name>,
+    pub(super) features: BTreeSet<Name>,
+}
+
+/// A tool, from a source or from a download.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("oneOf" = [{ "required": ["from"] }, { "required": ["url"] }]))]
+pub(super) struct ToolTable {
+    from: Option<WrittenProvider>,
+    /// The address of a bare program, a tar or a zip.
+    url: Option<String>,
+    /// The download's hash, which `toolcell add NAME` fills in.
+    #[schemars(with = "Option<String>")]
+    sha256: Option<Hash>,
+    /// The program's name at its source, where that is another.
+    program: Option<Name>,
     /// Optional parts of the tool's recipe.
     #[serde(default)]
-    pub(super) features: BTreeSet<Name>,
+    features: BTreeSet<Name>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -116,7 +133,20 @@ impl Value for Tool {
     }
 
     fn from_table<'de, A: MapAccess<'de>>(table: A) -> Result<Self, A::Error> {
-        Self::deserialize(MapAccessDeserializer::new(table))
+        let ToolTable { from, url, sha256, program, features } =
+            ToolTable::deserialize(MapAccessDeserializer::new(table))?;
+        let from = match (from, url) {
+            (Some(from), None) if sha256.is_none() => Ok(from),
+            (None, Some(url)) => WrittenProvider::url(&url, sha256),
+            _ => Err("a tool has either `from`, or `url` and `sha256`".into()),
+        };
+        Ok(Self { from: from.map_err(de::Error::custom)?, program, features })
+    }
+}
+
+impl<'de> Deserialize<'de> for WrittenProvider {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::text_form::parse(deserializer)
     }
 }
 

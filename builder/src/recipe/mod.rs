@@ -2,6 +2,7 @@
 
 mod schema;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -80,6 +81,35 @@ pub(crate) fn built_in(name: &str, real_name: &str) -> Option<Arc<Known>> {
 /// A built-in recipe that others list in `uses`.
 pub(crate) fn shared(name: &Name) -> Option<Arc<Known>> {
     PARSED.iter().find(|known| known.name == name.as_ref()).cloned()
+}
+
+/// The helpers that a recipe seeks by name for `features`, and those of their recipes.
+pub(crate) fn helper_tools(known: &Known, features: &BTreeSet<Name>) -> BTreeSet<Name> {
+    let direct = |known: &Known, features: &BTreeSet<Name>| {
+        let mut parts = vec![known.recipe.always()];
+        parts.extend(
+            features.iter().filter_map(|feature| known.recipe.features.get(feature).cloned()),
+        );
+        let used: Vec<_> = parts
+            .iter()
+            .flat_map(|part| &part.uses)
+            .filter_map(shared)
+            .map(|used| used.recipe.always())
+            .collect();
+        parts
+            .into_iter()
+            .chain(used)
+            .flat_map(|part| part.helpers)
+            .filter_map(|helper| helper.tool)
+            .collect::<Vec<_>>()
+    };
+    let (mut all, mut pending) = (BTreeSet::new(), direct(known, features));
+    while let Some(tool) = pending.pop() {
+        let inner = built_in(tool.as_ref(), tool.as_ref()).filter(|_| all.insert(tool.clone()));
+        pending.extend(inner.iter().flat_map(|inner| direct(inner, &BTreeSet::new())));
+        all.insert(tool);
+    }
+    all
 }
 
 /// A program's plain name and its version: `x86_64-linux-gnu-gcc-12` is `gcc` and `12`.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::data::Placement;
+use super::modules::ships_bytecode;
 use super::process::Process;
 use super::record::closure_path;
 use super::{ResolveError, Resolver};
@@ -146,18 +147,24 @@ impl<'linker> Resolver<'linker> {
     }
 
     fn recipe_data(&mut self, dish: &Dish<'_, 'linker>, data: &Data) -> Result<()> {
-        let selection = Selection { only: data.only.clone(), exclude: data.exclude.clone() };
         let reason = dish.reason(Need::Data);
         let matches = self.first_match(dish, &data.path, data.optional)?;
         for (_, found) in &matches {
+            let mut selection =
+                Selection { only: data.only.clone(), exclude: data.exclude.clone() };
+            let has_bytecode = data.bytecode && ships_bytecode(&dish.source.origin(&found.path)?);
+            if has_bytecode {
+                selection.exclude.remove("__pycache__");
+            }
             let placement = Placement {
                 at: &found.path,
                 selection: &selection,
                 loaded_by: Some(&dish.process),
+                beside: None,
             };
             self.record.way(found, &reason)?;
             self.place(dish.source, found, &placement, &reason)?;
-            if data.bytecode && found.node == Node::Folder {
+            if data.bytecode && !has_bytecode && found.node == Node::Folder {
                 self.record.bytecode(&found.path, &selection, &dish.program.path, &reason)?;
             }
         }

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::elf::Kind;
 use super::process::Process;
 use super::record::closure_path;
+use super::sources::Whereabouts;
 use super::tree::{self, Scan};
 use super::{ResolveError, Resolver, existing};
+use crate::closure::Item;
 use crate::error::Result;
 use crate::layout::{ClosurePath, PROJECT};
-use crate::lock::{Content, Need, Reason, Tree};
+use crate::lock::{Content, Need, Origin, Reason, Tree};
 use crate::manifest::{Request, Want};
+use crate::package::Package;
 use crate::selection::Selection;
 use crate::source::{Found, Node, Source};
 use crate::store::{Intake, Opened};
@@ -23,13 +27,16 @@ pub(super) struct Placement<'a, 'linker> {
     pub(super) selection: &'a Selection,
     /// The program that loads a tree's plug-ins, where that is known.
     pub(super) loaded_by: Option<&'a Process<'linker>>,
+    /// For a package of modules: where its libraries are sought. Such a package often has plug-ins
+    /// for systems and libraries that the user lacks, so one that does not resolve is no error.
+    pub(super) beside: Option<&'a Source>,
 }
 
 static EVERYTHING: Selection = Selection { only: BTreeSet::new(), exclude: BTreeSet::new() };
 
 impl<'a> Placement<'a, '_> {
     fn whole(at: &'a Path) -> Self {
-        Self { at, selection: &EVERYTHING, loaded_by: None }
+        Self { at, selection: &EVERYTHING, loaded_by: None, beside: None }
     }
 }
 
@@ -42,34 +49,37 @@ impl<'linker> Resolver<'linker> {
     ) -> Result<()> {
         let reason = Reason::declared(request);
         let at = at.as_path();
-        match self.sources.of(want) {
-            (source, None) => self.data(&source, &existing(&source, at.into())?, &reason),
-            (source, Some(path)) => {
-                self.place(&source, &existing(&source, path)?, &Placement::whole(at), &reason)
+        match self.sources.of(want)? {
+            Whereabouts { source, path: None, .. } => {
+                self.data(&source, &existing(&source, at.into())?, &reason)
             }
+            Whereabouts { source, path: Some(path), .. } => self
+                .place(&source, &existing(&source, path)?, &Placement::whole(at), &reason)
+                .map(drop),
         }
     }
 
     /// Records a file or tree at its own path, with the links that lead to it.
     pub(super) fn data(&mut self, source: &Source, found: &Found, reason: &Reason) -> Result<()> {
         self.record.way(found, reason)?;
-        self.place(source, found, &Placement::whole(&found.path), reason)
+        self.place(source, found, &Placement::whole(&found.path), reason).map(drop)
     }
 
+    /// Returns the programs that a tree leaves out, from its top.
     pub(super) fn place(
         &mut self,
         source: &Source,
         found: &Found,
         placement: &Placement<'_, 'linker>,
         reason: &Reason,
-    ) -> Result<()> {
+    ) -> Result<Vec<PathBuf>> {
         if found.node == Node::Folder {
             return self.tree(source, &found.path, placement, reason);
         }
         if is_program(found)? {
             return Err(ResolveError::ProgramAsData { path: found.path.clone() }.into());
         }
-        self.record.file(source, found, placement.at, reason)
+        self.record.file(source, found, placement.at, reason).map(|()| Vec::new())
     }
 
     fn tree(
@@ -78,16 +88,14 @@ impl<'linker> Resolver<'linker> {
         top: &Path,
         placement: &Placement<'_, 'linker>,
         reason: &Reason,
-    ) -> Result<()> {
-        let Placement { at, selection, loaded_by } = *placement;
-        let (origin, path) = (source.origin(top)?, closure_path(at)?);
-        let known = self.record.entries.trees().find(|(entry, tree)| {
-            entry.path == path && tree.origin == origin && tree.selection == *selection
-        });
-        if let Some((_, tree)) = known {
-            return self.record.entry(at, Content::Tree(tree.clone()), reason);
+    ) -> Result<Vec<PathBuf>> {
+        let Placement { at, selection, beside, .. } = *placement;
+        let kindred = source.kindred_at(top)?;
+        let key = (closure_path(at)?, kindred.origin(top)?, selection.clone());
+        if let Some((tree, programs)) = self.record.scanned.get(&key).cloned() {
+            return self.record.entry(at, Content::Tree(tree), reason).map(|()| programs);
         }
-        let scan = tree::scan(source, top, selection, Intake::Keep(self.record.session))?;
+        let scan = tree::scan(&kindred, top, selection, Intake::Keep(self.record.session))?;
         if let (Some(first), Some(request)) = (scan.programs.first(), reason.declaration()) {
             let count = scan.programs.len();
             tracing::warn!(
@@ -97,24 +105,25 @@ impl<'linker> Resolver<'linker> {
         }
         let hash = self.record.session.put_tree(&scan.listing)?;
         let (files, size) = scan.listing.measure();
-        self.record.entry(
-            at,
-            Content::Tree(Tree {
-                origin,
-                selection: selection.clone(),
-                hash,
-                files,
-                size,
-                merged: None,
-            }),
-            reason,
-        )?;
+        let origin = if let Origin::Packages(any) = &key.1 {
+            packages_of(&kindred, top, &scan, any)?
+        } else {
+            key.1.clone()
+        };
+        let tree = Tree { origin, selection: selection.clone(), hash, files, size, merged: None };
+        self.record.entry(at, Content::Tree(tree.clone()), reason)?;
+        self.record.scanned.insert(key, (tree, scan.programs.clone()));
 
         if top == at && !top.starts_with(PROJECT) {
             self.link_targets(source, at, &scan)?;
         }
-        let source = if top == at { source.clone() } else { source.with_moved(top, at) };
-        self.tree_libraries(&source, at, &scan, loaded_by)
+        let source = if top == at {
+            beside.unwrap_or(source).clone()
+        } else {
+            source.with_part_of(source, top, at)
+        };
+        self.tree_libraries(&source, &scan, placement)?;
+        Ok(scan.programs)
     }
 
     /// Records the files outside a tree that its links lead to, as `/etc/ssl/certs` needs.
@@ -133,9 +142,13 @@ impl<'linker> Resolver<'linker> {
             let is_inside = found.path.starts_with(top);
             let is_kernels =
                 ["/proc", "/sys", "/dev"].iter().any(|folder| found.path.starts_with(folder));
-            if !is_inside
-                && (is_kernels || !found.file().is_some_and(is_public) || is_program(&found)?)
-            {
+            let is_private = || {
+                Ok::<_, crate::Error>(
+                    matches!(source.origin(&found.path)?, Origin::Host(_))
+                        && !found.file().is_some_and(is_public),
+                )
+            };
+            if !is_inside && (is_kernels || is_private()? || is_program(&found)?) {
                 continue;
             }
             found.links.retain(|(link, _)| !link.starts_with(top));
@@ -152,10 +165,10 @@ impl<'linker> Resolver<'linker> {
     fn tree_libraries(
         &mut self,
         source: &Source,
-        top: &Path,
         scan: &Scan,
-        loaded_by: Option<&Process<'linker>>,
+        placement: &Placement<'_, 'linker>,
     ) -> Result<()> {
+        let Placement { at: top, loaded_by, beside, .. } = *placement;
         if scan.libraries.is_empty() {
             return Ok(());
         }
@@ -169,12 +182,33 @@ impl<'linker> Resolver<'linker> {
             let found = existing(source, path.clone())?;
             if let Some(elf) = self.linker.library(&found)? {
                 let mut process = host.clone();
-                process.open(source, found, elf, &path)?;
-                self.record_loaded(&mut process, Some((top, &scan.listing)))?;
+                match process.open(source, found, elf, &path) {
+                    Err(error) if beside.is_some() => {
+                        tracing::warn!("{} will not load: {error}", path.display())
+                    }
+                    opened => opened.and_then(|()| {
+                        self.record_loaded(&mut process, Some((top, &scan.listing)))
+                    })?,
+                }
             }
         }
         Ok(())
     }
+}
+
+/// The packages that a tree's files come from; `any` of those that have the folder, if it is empty.
+fn packages_of(source: &Source, top: &Path, scan: &Scan, any: &[Arc<Package>]) -> Result<Origin> {
+    let mut packages = BTreeSet::new();
+    for (path, _) in
+        scan.listing.items().into_iter().filter(|(_, item)| !matches!(item, Item::Folder(_)))
+    {
+        packages.extend(source.origin(&top.join(path))?.packages().iter().cloned());
+    }
+    Ok(Origin::Packages(if packages.is_empty() {
+        any.into()
+    } else {
+        packages.into_iter().collect()
+    }))
 }
 
 fn is_program(found: &Found) -> Result<bool> {

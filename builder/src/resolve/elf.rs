@@ -16,7 +16,7 @@ use crate::platform::Platform;
 
 pub(crate) const MAGIC: [u8; 4] = elf::ELFMAG;
 
-const GLIBC: &str = "libc.so.6";
+pub(super) const GLIBC: &str = "libc.so.6";
 
 /// The note in which a program names what it will `dlopen`.
 const DLOPEN_NOTE: u32 = 0x407c_0c0a;
@@ -56,8 +56,8 @@ pub(crate) struct Dynamic {
     pub(crate) runpath: Option<String>,
     flags: u64,
     pub(crate) unwinds: bool,
-    /// For glibc itself: whether it is 2.34 or later, which has the usual NSS modules built in.
-    pub(crate) has_builtin_nss: bool,
+    /// For glibc itself: the latest version whose symbols it has.
+    pub(crate) glibc_version: Option<(u32, u32)>,
 }
 
 impl Dynamic {
@@ -167,6 +167,8 @@ fn parse_dynamic<'a, Header: FileHeader<Endian = Endianness>>(
         values(wanted).map(text).collect::<Option<Vec<_>>>()
     };
     let words = || strings.split(|byte| *byte == 0);
+    let glibc_minor =
+        |word: &[u8]| str::from_utf8(word.strip_prefix(b"GLIBC_2.")?).ok()?.parse::<u32>().ok();
     let soname = texts(elf::DT_SONAME)?.pop();
     let is_glibc = soname.as_deref() == Some(GLIBC);
     let defines_unwinding = is_glibc || soname.as_deref() == Some("libpthread.so.0");
@@ -175,7 +177,10 @@ fn parse_dynamic<'a, Header: FileHeader<Endian = Endianness>>(
         rpath: texts(elf::DT_RPATH)?.pop(),
         runpath: texts(elf::DT_RUNPATH)?.pop(),
         unwinds: !defines_unwinding && words().any(|word| UNWINDING.contains(&word)),
-        has_builtin_nss: is_glibc && words().any(|word| word == b"GLIBC_2.34"),
+        glibc_version: is_glibc
+            .then(|| words().filter_map(glibc_minor).max())
+            .flatten()
+            .map(|minor| (2, minor)),
         soname,
         flags,
     })

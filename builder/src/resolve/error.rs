@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::layout::{ClosurePath, PROJECT};
-use crate::manifest::{Name, Request};
+use crate::manifest::{Base, Name, Request, Want};
 use crate::platform::Platform;
 use crate::suggest::nearest;
 
@@ -14,8 +14,16 @@ pub(crate) fn shown(path: &std::path::Path) -> std::path::Display<'_> {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ResolveError {
-    #[error("there is no program `{name}` on this machine's PATH")]
-    NoProgram { name: Name, nearest: Option<String> },
+    #[error("there is no program `{name}` {}", if *base == Base::Host { "on this machine's PATH".into() } else { format!("in the base `{base}`") })]
+    NoProgram { name: Name, base: Base, nearest: Option<String> },
+    #[error("{from} has no program `{name}`")]
+    NotInPackage { name: Name, from: String, offered: Vec<String> },
+    #[error("the download `{name}` has no `sha256`")]
+    NoHash { name: Name },
+    #[error("the base `host` cannot supply {platform}")]
+    ForeignHost { platform: Platform },
+    #[error("cannot tell Python's version from the name of {}", shown(path))]
+    PythonVersion { path: PathBuf },
     #[error("there is no file {}", shown(path))]
     NoFile { path: PathBuf },
     #[error("{} is not a regular file", shown(path))]
@@ -42,7 +50,7 @@ pub(crate) enum ResolveError {
     LinkLoop { path: PathBuf },
     #[error("the project's link {} leads out of the project, to {}", link.display(), target.display())]
     LeavesProject { link: PathBuf, target: PathBuf },
-    #[error("{request} needs `{name}`, which is not declared and is too general to be a helper")]
+    #[error("{request} needs `{name}`, which is not declared")]
     UndeclaredNeed { request: Request, name: Name },
     #[error("the tool has no feature `{feature}`")]
     NoFeature { feature: Name, known: Vec<Name> },
@@ -67,19 +75,38 @@ pub(crate) enum ResolveError {
 }
 
 impl ResolveError {
+    pub(super) fn not_in_package(
+        name: &Name,
+        want: &Want,
+        offered: impl IntoIterator<Item = String>,
+    ) -> Self {
+        Self::NotInPackage {
+            name: name.clone(),
+            from: want.from.describe("/".as_ref()),
+            offered: offered.into_iter().collect(),
+        }
+    }
+
     pub(crate) fn hint(&self) -> String {
         match self {
-            Self::NoProgram { name, nearest: Some(nearest) }
+            Self::NoProgram { name, nearest: Some(nearest), .. }
                 if nearest.eq_ignore_ascii_case(name.as_ref()) =>
             {
                 format!("letter case matters: write `{nearest}`")
             }
-            Self::NoProgram { nearest: Some(nearest), .. } => {
+            Self::NoProgram { base: Base::Host, nearest: Some(nearest), .. } => {
                 format!(
                     "did you mean `{nearest}`? If not, install it, or name its file with \"path:…\""
                 )
             }
-            Self::NoProgram { .. } => "install it, or name its file with \"path:…\"".into(),
+            Self::NoProgram { base: Base::Host, .. } => "install it, or name its file with \"path:…\"".into(),
+            Self::NoProgram { nearest: Some(nearest), .. } => format!("did you mean `{nearest}`? If not, name its package as \"SOURCE:PACKAGE\""),
+            Self::NoProgram { .. } => "name its package as \"SOURCE:PACKAGE\"".into(),
+            Self::NotInPackage { offered, .. } if offered.is_empty() => "it has none; a library goes in [libraries]".into(),
+            Self::NotInPackage { offered, .. } => format!("name one of its programs as the key, or with `program`: {}", offered[..offered.len().min(30)].join(", ")),
+            Self::NoHash { name } => format!("to compute and write it, run `toolcell add {name}`"),
+            Self::ForeignHost { .. } => "use the base `conda` or `apt:SUITE`, or take `platforms` away".into(),
+            Self::PythonVersion { .. } => "declare a python3 whose file is named like python3.12".into(),
             Self::NoFile { .. } => "a relative path starts at the manifest that declares it".into(),
             Self::NotAFile { .. } => "name a file; a folder of data goes in [files]".into(),
             Self::NoLibrary { name, searched } => {

@@ -165,6 +165,19 @@ impl<'a> Process<'a> {
         self.locate(name, self.program())?.ok_or_else(|| self.not_found(name, self.program()))
     }
 
+    /// Like [`Self::search`], but `folders` come before all else.
+    pub(super) fn search_first_in(&self, folders: &[PathBuf], name: &str) -> Result<Object> {
+        for path in folders.iter().map(|folder| folder.join(name)) {
+            if let Some(found) = self.source.find_file(&path)?
+                && let Some(elf) = self.linker.library(&found)?
+            {
+                let cached_as = (!self.loader.finds_without_cache(&path)).then(|| name.to_owned());
+                return Ok(Object { cached_as, ..Object::new(&self.source, found, elf, path) });
+            }
+        }
+        self.search(name)
+    }
+
     fn program(&self) -> Option<usize> {
         self.objects.first().filter(|first| first.elf.kind == Kind::Program).map(|_| 0)
     }
@@ -222,7 +235,8 @@ impl<'a> Process<'a> {
         if elf.dynamic.unwinds && !self.loader.is_musl {
             optional.push("libgcc_s.so.1");
         }
-        if elf.is_glibc() && !elf.dynamic.has_builtin_nss {
+        // From 2.34 on, the usual NSS modules are built in.
+        if elf.dynamic.glibc_version.is_some_and(|version| version < (2, 34)) {
             optional.extend(["libnss_files.so.2", "libnss_dns.so.2"]);
         }
         for name in optional {
@@ -299,9 +313,10 @@ impl<'a> Process<'a> {
                 self.linker.declared.get(name).map(|(source, path)| (source, path.clone(), true)),
             );
             let defaults = self.loader.default_folders.iter().map(|folder| folder.join(name));
+            let more = self.source.library_folders.iter().map(|folder| folder.join(name));
             let skips_defaults =
                 asking.is_some_and(|object| object.elf.dynamic.skips_default_folders());
-            for path in self.loader.cached(name).into_iter().chain(defaults) {
+            for path in self.loader.cached(name).into_iter().chain(defaults).chain(more) {
                 let needs_cache = !self.loader.finds_without_cache(&path);
                 if needs_cache || !skips_defaults {
                     candidates.push((&self.source, path, needs_cache));

@@ -33,19 +33,25 @@ struct Pending {
 
 pub(super) struct Record<'a> {
     pub(super) session: &'a Session,
+    /// Whether this machine can run the programs that are recorded.
+    pub(super) can_run: bool,
     pub(super) entries: Entries,
     /// By path in the closure and on disk.
     pending: BTreeMap<(ClosurePath, PathBuf), Pending>,
+    /// The trees read so far, with the programs that each leaves out.
+    pub(super) scanned: BTreeMap<(ClosurePath, Origin, Selection), (Tree, Vec<PathBuf>)>,
     /// Trees of bytecode, which have no contents until all else is in the store.
     pub(super) uncompiled: Vec<Entry>,
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn new(session: &'a Session) -> Self {
+    pub(super) fn new(session: &'a Session, can_run: bool) -> Self {
         Self {
             session,
+            can_run,
             entries: Entries::default(),
             pending: BTreeMap::new(),
+            scanned: BTreeMap::new(),
             uncompiled: Vec::new(),
         }
     }
@@ -111,7 +117,7 @@ impl<'a> Record<'a> {
             merged: None,
         };
         // Building runs nothing that a project supplies.
-        if !python.starts_with(PROJECT) {
+        if self.can_run && !python.starts_with(PROJECT) {
             self.uncompiled.push(Entry::new(
                 closure_path(top)?,
                 Content::Tree(tree),

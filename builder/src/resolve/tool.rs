@@ -2,84 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::cook::{Dish, file_name};
 use super::elf::Kind;
 use super::process::{Dependency, Object, Process};
 use super::record::closure_path;
-use super::shim::{self, Shim};
+use super::sources::Whereabouts;
 use super::{ResolveError, Resolver, existing, shebang};
 use crate::closure::Listing;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::layout::{ClosurePath, PROJECT};
 use crate::lock::{Content, Mark, Need, Reason};
-use crate::manifest::{Name, Request, Want};
+use crate::manifest::{Name, Provider, Request, Want};
 use crate::recipe::{self, Smoke};
 use crate::smoke::Trial;
 use crate::source::{Found, Source};
-use crate::suggest::nearest;
 
 /// Where glibc finds the locale that every cell's `LANG` names.
 const LOCALES: [&str; 2] = ["/usr/lib/locale/C.utf8", "/usr/lib/locale/C.UTF-8"];
 
 impl<'a> Resolver<'a> {
-    /// Finds a tool's file.
-    pub(super) fn locate(&self, name: &Name, want: &Want) -> Result<(Source, Found)> {
-        let (source, path) = self.sources.of(want);
-        let found = match path {
-            None => self.search(&source, want.program.as_ref().unwrap_or(name), None)?,
-            Some(path) if path.starts_with(PROJECT) => existing(&source, path)?,
-            Some(path) => {
-                let found = existing(&source, path.clone())?;
-                self.behind_shim(&source, &path, found)?.ok_or(ResolveError::NoFile { path })?
-            }
-        };
-        Ok((source, found))
-    }
-
-    /// Finds a program by its name, in `first` and then where the base keeps programs.
-    pub(super) fn search(
-        &self,
-        source: &Source,
-        name: &Name,
-        first: Option<&Path>,
-    ) -> Result<Found> {
-        let is_executable =
-            |on_disk: &Path| on_disk.metadata().is_ok_and(|m| m.permissions().mode() & 0o111 != 0);
-        let folders =
-            || first.into_iter().chain(self.sources.search_path.iter().map(PathBuf::as_path));
-        for path in folders().map(|folder| folder.join(name.as_ref())) {
-            if let Some(found) =
-                source.find(&path)?.filter(|found| found.file().is_some_and(is_executable))
-                && let Some(found) = self.behind_shim(source, &path, found)?
-            {
-                return Ok(found);
-            }
-        }
-        let all =
-            folders().filter_map(|folder| source.children(&source.find(folder).ok()??.path).ok());
-        let names = all.flat_map(BTreeMap::into_keys).filter_map(|other| other.into_string().ok());
-        let nearest = nearest(name.as_ref(), names.filter(|other| other != name.as_ref()));
-        Err(ResolveError::NoProgram { name: name.clone(), nearest }.into())
-    }
-
-    /// `found` itself, or the program that it is a shim for; `None` if it passes the choice on.
-    fn behind_shim(&self, source: &Source, path: &Path, found: Found) -> Result<Option<Found>> {
-        let context =
-            shim::Context { folder: self.manifest.folder(), variable: &shim::process_variable };
-        match found.file().and_then(|real| shim::inspect(path, real, &context)) {
-            None => Ok(Some(found)),
-            Some(Shim::Passes) => Ok(None),
-            Some(Shim::Starts(program)) => source.find_file(&program),
-            Some(Shim::Undecided(manager)) => {
-                Err(ResolveError::Shim { path: path.into(), manager }.into())
-            }
-        }
-    }
-
     /// The links that led to a tool are left behind: they are names that nobody declared.
     pub(super) fn tool(
         &mut self,
@@ -94,7 +38,8 @@ impl<'a> Resolver<'a> {
             (want.program.as_ref().unwrap_or(name).as_ref(), file_name(&program.path));
         let is_multi_call = is_multi_call(program)?;
         // A project's `git` or a multi-call `awk` is not the one that a built-in recipe describes.
-        let is_usual = !is_multi_call && !program.path.starts_with(PROJECT);
+        let is_usual =
+            !is_multi_call && !program.path.starts_with(PROJECT) && want.from.modules().is_none();
         let known =
             want.recipe.clone().or_else(|| recipe::built_in(asked, real).filter(|_| is_usual));
         let marks = known.iter().flat_map(|known| known.recipe.marks.iter().copied());
@@ -115,7 +60,7 @@ impl<'a> Resolver<'a> {
             step.only.is_empty() || step.only.iter().any(|only| only.as_ref() == asked)
         };
         let steps: Vec<_> = parts.into_iter().flat_map(|part| part.smoke).filter(applies).collect();
-        if !steps.is_empty() {
+        if !steps.is_empty() && self.record.can_run {
             self.trials.push(Trial { tool: name.clone(), place: want.place.clone(), steps });
         }
         Ok(())
@@ -164,7 +109,7 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn library(&mut self, request: &Request, name: &Name, want: &Want) -> Result<()> {
-        let (source, path) = self.sources.of(want);
+        let Whereabouts { source, path, .. } = self.sources.of(want)?;
         if let Some(path) = path {
             let found = existing(&source, path)?;
             let not_a_library = || ResolveError::NotALibrary {
@@ -174,7 +119,13 @@ impl<'a> Resolver<'a> {
             self.linker.library(&found)?.ok_or_else(not_a_library)?;
         }
         let mut process = Process::empty(self.linker, &source)?;
-        let object = process.search(name.as_ref())?;
+        // A package that is named for a library comes before the base's library of that name.
+        let folders = match &want.from {
+            Provider::Nix(path) => vec![path.join("lib")],
+            Provider::Package(..) => source.library_folders.clone(),
+            _ => Vec::new(),
+        };
+        let object = process.search_first_in(&folders, name.as_ref())?;
         self.record_object(&object, &Reason::declared(request))?;
         process.open(&object.source, object.found, object.elf, &object.opened_as)?;
         self.record_loaded(&mut process, None)

@@ -36,8 +36,15 @@ pub(crate) fn scan(
     let (mut scan, mut items, mut files) = (Scan::default(), Vec::new(), Vec::new());
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
-        for (name, node) in source.children(&top.iter().chain(&folder).collect::<PathBuf>())? {
+        for name in source.names(&top.iter().chain(&folder).collect::<PathBuf>())? {
             let path = folder.join(name);
+            // Looking at a file may download its package.
+            let may_be_admitted = selection.admits(&path, true);
+            let Some(node) =
+                may_be_admitted.then(|| source.node(&top.join(&path))).transpose()?.flatten()
+            else {
+                continue;
+            };
             match node {
                 _ if !selection.admits(&path, node == Node::Folder) => {}
                 Node::Folder => folders.push(path),

@@ -1,20 +1,44 @@
-//! Sources that are folders of this machine: the host itself, and a project.
+//! Sources that are folders of this machine: the host itself, a project, an unpacked package.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Node, Source, SourceTree};
+use crate::depot::Depot;
 use crate::disk::if_present;
 use crate::error::{IoContext, Result};
 use crate::layout::{MERGED_INTO_USR, PROJECT};
 use crate::lock::Origin;
+use crate::package::Package;
 
 /// The real folder `on_disk`, shown at the path `shown_at`.
 pub(crate) struct FolderTree {
     on_disk: PathBuf,
     shown_at: PathBuf,
+    label: Label,
+}
+
+/// What kind of origin a folder's files have.
+pub(crate) enum Label {
+    Host,
+    Project,
+    Nix,
+    Package(Arc<Package>),
+}
+
+/// The packages, downloaded if need be. Their order decides nothing.
+pub(crate) fn packages(depot: &Depot, packages: &[Arc<Package>]) -> Result<Source> {
+    let layers: BTreeMap<_, _> = packages.iter().zip(depot.unpacked(packages)?).collect();
+    let layer = |source: Source, (package, folder): (&Arc<Package>, PathBuf)| {
+        source.under(
+            FolderTree::new(&folder, "/".as_ref()).labelled(Label::Package(Arc::clone(package))),
+        )
+    };
+    Ok(layers.into_iter().fold(Source::default(), layer))
 }
 
 /// The system below `root`, with `/bin` and `/lib` merged into `/usr` if they are not yet.
@@ -23,10 +47,10 @@ pub(crate) fn host(root: &Path) -> Source {
     for name in MERGED_INTO_USR {
         let on_disk = root.join(name);
         if on_disk.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-            source = source.under(FolderTree { on_disk, shown_at: Path::new("/usr").join(name) });
+            source = source.under(FolderTree::new(&on_disk, &Path::new("/usr").join(name)));
         }
     }
-    source.under(FolderTree { on_disk: root.into(), shown_at: "/".into() })
+    source.under(FolderTree::new(root, "/".as_ref()))
 }
 
 /// The real folder `root`, as it is.
@@ -35,12 +59,16 @@ pub(crate) fn folder(root: &Path) -> Source {
 }
 
 pub(crate) fn project(anchor: &Path) -> FolderTree {
-    FolderTree { on_disk: anchor.into(), shown_at: PROJECT.into() }
+    FolderTree::new(anchor, PROJECT.as_ref()).labelled(Label::Project)
 }
 
 impl FolderTree {
     pub(crate) fn new(on_disk: &Path, shown_at: &Path) -> Self {
-        Self { on_disk: on_disk.into(), shown_at: shown_at.into() }
+        Self { on_disk: on_disk.into(), shown_at: shown_at.into(), label: Label::Host }
+    }
+
+    pub(crate) fn labelled(self, label: Label) -> Self {
+        Self { label, ..self }
     }
 
     fn locate(&self, path: &Path) -> Option<PathBuf> {
@@ -73,21 +101,26 @@ impl SourceTree for FolderTree {
         if_present(node).doing("read", &on_disk)
     }
 
-    fn children(&self, folder: &Path) -> Result<Vec<(OsString, Node)>> {
-        let Some(on_disk) = self.locate(folder) else { return Ok(Vec::new()) };
-        let entries = if_present(fs::read_dir(&on_disk)).doing("list", &on_disk)?;
-        let child = |entry: io::Result<fs::DirEntry>| {
-            let entry = entry?;
-            Ok((entry.file_name(), node_of(entry.file_type()?, entry.path())?))
+    fn names(&self, folder: &Path) -> Result<Vec<OsString>> {
+        // In another layer the folder may be real where this one has a link.
+        let Some(on_disk) = self.locate(folder).filter(|on_disk| !on_disk.is_symlink()) else {
+            return Ok(Vec::new());
         };
-        entries.into_iter().flatten().map(child).collect::<io::Result<_>>().doing("list", &on_disk)
+        let entries =
+            if_present(fs::read_dir(&on_disk)).doing("list", &on_disk)?.into_iter().flatten();
+        entries
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<_>>()
+            .doing("list", &on_disk)
     }
 
     fn origin(&self, path: &Path) -> Result<Origin> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        Ok(match path.strip_prefix(PROJECT) {
-            Ok(inner) => Origin::Project(text(inner)),
-            Err(_) => Origin::Host(text(path)),
+        Ok(match &self.label {
+            Label::Host => Origin::Host(text(path)),
+            Label::Project => Origin::Project(text(path.strip_prefix(PROJECT).unwrap_or(path))),
+            Label::Nix => Origin::Nix(text(path)),
+            Label::Package(package) => Origin::Packages(vec![Arc::clone(package)]),
         })
     }
 }

@@ -3,12 +3,12 @@
 mod folder;
 mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use folder::{FolderTree, folder, host, project};
+pub(crate) use folder::{FolderTree, Label, folder, host, packages, project};
 pub(crate) use walk::Found;
 
 use crate::error::Result;
@@ -30,8 +30,8 @@ pub(crate) enum Node {
 pub(crate) trait SourceTree: Send + Sync {
     fn node(&self, path: &Path) -> Result<Option<Node>>;
 
-    /// The entries of a folder; none if this tree has no such folder.
-    fn children(&self, folder: &Path) -> Result<Vec<(OsString, Node)>>;
+    /// The names in a folder; none if this tree has no such folder.
+    fn names(&self, folder: &Path) -> Result<Vec<OsString>>;
 
     /// How a lock names where `path` comes from.
     fn origin(&self, path: &Path) -> Result<Origin>;
@@ -41,20 +41,49 @@ pub(crate) trait SourceTree: Send + Sync {
 #[derive(Clone, Default)]
 pub(crate) struct Source {
     layers: Vec<Arc<dyn SourceTree>>,
+    /// Where libraries are sought after the loader's own places.
+    pub(crate) library_folders: Vec<PathBuf>,
 }
 
 impl Source {
     /// This source with `tree` laid over it.
     #[must_use]
     pub(crate) fn under(&self, tree: impl SourceTree + 'static) -> Self {
-        let top: Arc<dyn SourceTree> = Arc::new(tree);
-        Self { layers: [top].into_iter().chain(self.layers.iter().cloned()).collect() }
+        Self { layers: vec![Arc::new(tree)], library_folders: Vec::new() }.over(self)
     }
 
-    /// This source with its folder `from` shown at `to` as well.
     #[must_use]
-    pub(crate) fn with_moved(&self, from: &Path, to: &Path) -> Self {
-        self.under(Moved { source: self.clone(), from: from.into(), to: to.into() })
+    pub(crate) fn over(&self, lower: &Self) -> Self {
+        Self {
+            layers: [&self.layers[..], &lower.layers].concat(),
+            library_folders: [&self.library_folders[..], &lower.library_folders].concat(),
+        }
+    }
+
+    /// This source with what `other` has at `from` shown at `to`.
+    #[must_use]
+    pub(crate) fn with_part_of(&self, other: &Self, from: &Path, to: &Path) -> Self {
+        self.under(Moved { source: other.clone(), from: from.into(), to: to.into() })
+    }
+
+    #[must_use]
+    pub(crate) fn with_library_folder(&self, folder: &Path) -> Self {
+        self.over(&Self { layers: Vec::new(), library_folders: vec![folder.into()] })
+    }
+
+    /// The layers that a tree at `top` is made of: those that have the folder, and are of the same
+    /// kind as the topmost of them. One origin could not name both the host and a package.
+    pub(crate) fn kindred_at(&self, top: &Path) -> Result<Self> {
+        let kind = std::mem::discriminant(&self.origin(top)?);
+        let mut kindred = Self::default();
+        for layer in &self.layers {
+            if layer.node(top)? == Some(Node::Folder)
+                && std::mem::discriminant(&layer.origin(top)?) == kind
+            {
+                kindred.layers.push(Arc::clone(layer));
+            }
+        }
+        Ok(kindred)
     }
 
     /// The topmost node, except that a link gives way to anything else: where `/bin` and
@@ -81,18 +110,15 @@ impl Source {
         layer.origin(path)
     }
 
+    pub(crate) fn names(&self, folder: &Path) -> Result<BTreeSet<OsString>> {
+        let names =
+            self.layers.iter().map(|layer| layer.names(folder)).collect::<Result<Vec<_>>>()?;
+        Ok(names.into_iter().flatten().collect())
+    }
+
     pub(crate) fn children(&self, folder: &Path) -> Result<BTreeMap<OsString, Node>> {
-        let mut all = BTreeMap::new();
-        for layer in &self.layers {
-            for (name, node) in layer.children(folder)? {
-                let replaces =
-                    |old: &Node| matches!(old, Node::Link(_)) && !matches!(node, Node::Link(_));
-                if all.get(&name).is_none_or(replaces) {
-                    all.insert(name, node);
-                }
-            }
-        }
-        Ok(all)
+        let child = |name: OsString| Ok(self.node(&folder.join(&name))?.map(|node| (name, node)));
+        self.names(folder)?.into_iter().filter_map(|name| child(name).transpose()).collect()
     }
 }
 
@@ -115,12 +141,13 @@ impl SourceTree for Moved {
         }
     }
 
-    fn children(&self, folder: &Path) -> Result<Vec<(OsString, Node)>> {
+    fn names(&self, folder: &Path) -> Result<Vec<OsString>> {
         let Some(folder) = rebased(folder, &self.to, &self.from) else { return Ok(Vec::new()) };
-        Ok(self.source.children(&folder)?.into_iter().collect())
+        Ok(self.source.names(&folder)?.into_iter().collect())
     }
 
     fn origin(&self, path: &Path) -> Result<Origin> {
-        self.source.origin(&rebased(path, &self.to, &self.from).unwrap_or_else(|| path.into()))
+        self.source
+            .origin(&rebased(path, &self.to, &self.from).unwrap_or_else(|| self.from.clone()))
     }
 }

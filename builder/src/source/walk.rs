@@ -105,7 +105,7 @@ impl Source {
                 if !name.as_bytes().contains(&b'*') {
                     longer.push(path.join(name));
                 } else if let Some(folder) = self.find(&path)? {
-                    let children = self.children(&folder.path)?.into_keys();
+                    let children = self.names(&folder.path)?.into_iter();
                     let children = children
                         .filter(|child| wildcard::matches(name.as_bytes(), child.as_bytes()));
                     longer.extend(children.map(|child| path.join(child)));

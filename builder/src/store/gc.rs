@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -15,6 +16,7 @@ use crate::disk;
 use crate::error::Result;
 use crate::hash::{Digest, Hash};
 use crate::lock::{LockFile, Pins};
+use crate::package::Package;
 
 /// What `gc` did, or would do.
 #[derive(Debug, Default, Serialize)]
@@ -59,12 +61,14 @@ pub enum KeptBecause {
 struct Live {
     objects: HashSet<ObjectName>,
     listings: BTreeSet<Hash>,
+    packages: Vec<Arc<Package>>,
 }
 
 impl Live {
     fn add(&mut self, pins: &Pins) {
         self.objects
             .extend(pins.entries.files().map(|(_, file)| (file.blob.hash, file.blob.executable)));
+        self.packages.extend(pins.entries.packages());
         self.listings.extend(pins.entries.trees().map(|(_, tree)| tree.hash));
     }
 }
@@ -86,7 +90,7 @@ impl Store {
                 record
                     .iter()
                     .zip(&pins)
-                    .any(|(record, pins)| Supply::of_record(record).has_all(pins))
+                    .any(|(record, pins)| Supply::of_record(record, self).has_all(pins))
             };
             let mut free = None;
             let because = if let Some((_, lock)) = locked.iter().find(|(named, _)| *named == digest)
@@ -126,6 +130,7 @@ impl Store {
                 disk::remove(path)?;
             }
         }
+        done.freed_bytes += self.depot.collect(&live.packages, dry_run)?;
         if !dry_run {
             self.sweep(&live)?;
         }

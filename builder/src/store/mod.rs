@@ -39,6 +39,7 @@ pub(crate) use objects::{Intake, Opened};
 pub use verify::{Damage, Fault, Verification};
 
 use crate::closure::Listing;
+use crate::depot::Depot;
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::{Digest, Hash};
@@ -69,6 +70,7 @@ impl StoreError {
 pub struct Store {
     root: PathBuf,
     sandbox: Arc<dyn Sandbox>,
+    pub(crate) depot: Arc<Depot>,
 }
 
 /// The right to write to a store, which keeps `gc` out.
@@ -85,9 +87,10 @@ pub(crate) enum Sharing {
 }
 
 impl Store {
-    /// The store in the real folder `root`. What must be run to fill it runs in `sandbox`.
-    pub fn at(root: PathBuf, sandbox: impl Sandbox + 'static) -> Self {
-        Self { root, sandbox: Arc::new(sandbox) }
+    /// The store in the real folder `root`. Packages come through `depot`, and what must be run
+    /// to fill it runs in `sandbox`.
+    pub fn at(root: PathBuf, depot: Depot, sandbox: impl Sandbox + 'static) -> Self {
+        Self { root, depot: Arc::new(depot), sandbox: Arc::new(sandbox) }
     }
 
     fn path(&self, folder: &str, hash: Hash) -> PathBuf {

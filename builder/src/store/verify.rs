@@ -213,7 +213,7 @@ impl Session {
         }
         let record = self.store.record(digest).ok_or(super::StoreError::NoClosure(digest))?;
         let pins = record.pins().ok_or(super::StoreError::NoClosure(digest))?;
-        Supply::of_record(&record)
+        Supply::of_record(&record, &self.store)
             .build(self, &pins, &record, Path::new("of the closure"))
             .map(drop)
     }

@@ -134,7 +134,6 @@ impl<'a> Report<'a> {
 }
 
 /// How a lock has changed, as lines of text. There are none if it pins the same.
-#[expect(dead_code, reason = "for `lock --update`")]
 pub(crate) fn between_locks(old: &Contents, new: &Contents) -> Vec<String> {
     render::text(&widest_first(pins::compare(Some(old), new)))
 }

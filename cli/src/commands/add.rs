@@ -1,4 +1,4 @@
-use toolcell_builder::{Addition, Edit, Grant, Grants, Request};
+use toolcell_builder::{Addition, Edit, Grant, Grants};
 
 use crate::failure::Failure;
 use crate::output::Format;
@@ -7,7 +7,8 @@ use crate::project::Choice;
 /// Declare tools, libraries or files, lock them and trust them
 #[derive(Debug, clap::Args)]
 pub(super) struct Add {
-    /// A tool (`jq`, `git[https]`, `path:scripts/deploy`, `NAME=SOURCE`), a preset
+    /// A tool (`jq`, `git[https]`, `path:scripts/deploy`, `NAME=SOURCE`), a package
+    /// (`pypi:requests`), an address to download, a preset
     /// (`preset:shell`), a library (`libz.so.1`) or data
     /// (`/usr/share/zoneinfo`)
     #[arg(value_name = "TOOL", required = true)]
@@ -25,14 +26,11 @@ impl Add {
                 .map(|manifest| Grants::of_manifest(&manifest, &project.site.workspace.root))
         };
         let before = grants(&edit)?;
-        for addition in &self.additions {
-            edit.add(addition, &project.site.here);
-        }
+        let named = builder.add(&mut edit, &self.additions, &project.site.here)?;
         let brought = grants(&edit)?.without(&before);
-        let is_named =
-            |entry: &Request| self.additions.iter().any(|added| added.request() == Some(entry));
         let is_own = |grant: &Grant| {
-            grant.entry().is_some_and(is_named) || brought.iter().any(|new| new == grant)
+            grant.entry().is_some_and(|entry| named.contains(entry))
+                || brought.iter().any(|new| new == grant)
         };
         let pinned = project.save_edit(&builder, &edit, is_own)?;
         super::report_lock(&project, &pinned, self.format)

@@ -45,7 +45,10 @@ impl Diff {
             }
             (None, Some(old), Some(new)) if choice.manifest.is_none() => {
                 let workspace = || choice.workspace.clone();
-                let open = |name| Choice { manifest: Some(name), workspace: workspace() }.open();
+                let open = |name| {
+                    Choice { offline: choice.offline, manifest: Some(name), workspace: workspace() }
+                        .open()
+                };
                 let old = open(old)?;
                 (Some(Side::old(&old.manifest, &old.site.workspace.root)?), open(new)?)
             }

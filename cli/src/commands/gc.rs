@@ -24,7 +24,7 @@ impl Gc {
             return Err(Failure::new(Cause::Usage, "`gc` works on the whole store")
                 .hint("leave out `-m` and `-w`"));
         }
-        let done = Dirs::find()?.store().collect(&self.named, self.dry_run)?;
+        let done = Dirs::find(choice.offline)?.store().collect(&self.named, self.dry_run)?;
         let (remove, free) =
             if self.dry_run { ("would remove", "would free") } else { ("removed", "freed") };
         let removed = done.removed.iter().map(|closure| format!("{remove} {closure}"));

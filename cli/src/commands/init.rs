@@ -12,6 +12,9 @@ pub(super) struct Init {
     /// What to declare, in any form that `add` takes
     #[arg(value_name = "TOOL")]
     additions: Vec<Addition>,
+    /// What supplies libc and the tools: host, conda or apt:SUITE
+    #[arg(long, default_value = "host")]
+    base: String,
     #[command(flatten)]
     format: Format,
 }
@@ -25,17 +28,21 @@ impl Init {
         let is_new_folder = !folder.exists();
         fs::create_dir_all(&folder).map_err(Failure::io("create", &folder))?;
         let write = || {
-            let mut edit = Edit::create(&path)?;
-            for addition in &self.additions {
-                edit.add(addition, &site.here);
-            }
+            let mut edit = Edit::create(&path, &self.base)?;
             let mut project = choice.project(site, edit.manifest()?);
             let builder = project.builder()?;
             // Another `init` may have had its turn first.
-            Edit::create(&path)?;
+            Edit::create(&path, &self.base)?;
+            builder.add(&mut edit, &self.additions, &project.site.here)?;
             let pinned = project.save_edit(&builder, &edit, |grant| !grant.is_pin())?;
             output::say([format!("wrote {}", near(project.manifest.path()))]);
-            super::report_lock(&project, &pinned, self.format)
+            super::report_lock(&project, &pinned, self.format)?;
+            if self.base == "host" {
+                output::say([
+                    r#"note: these pins are this machine's files; for a lock that a team can share, set `base = "conda"`"#,
+                ]);
+            }
+            Ok(())
         };
         write().inspect_err(|_| drop(is_new_folder.then(|| fs::remove_dir(&folder))))
     }

@@ -70,7 +70,7 @@ impl Learn {
         refuse_planted(&absent)?;
 
         let (builder, edit) = match &unwritten {
-            Some(manifest) => (project.builder()?, Edit::create(&manifest.path)?),
+            Some(manifest) => (project.builder()?, Edit::create(&manifest.path, "host")?),
             None => project.edit()?,
         };
         let store = project.site.dirs.store();
@@ -144,7 +144,7 @@ fn open(choice: &Choice) -> Result<(Project, Option<Unwritten>), Failure> {
         fs::create_dir(folder).map_err(Failure::io("create", folder))?;
     }
     let unwritten = Unwritten { path, new_folder };
-    let manifest = Edit::create(&unwritten.path)?.manifest()?;
+    let manifest = Edit::create(&unwritten.path, "host")?.manifest()?;
     Ok((choice.project(site, manifest), Some(unwritten)))
 }
 

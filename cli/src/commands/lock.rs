@@ -49,6 +49,11 @@ impl Lock {
             }
             Some(checked) => checked?,
         };
+        if let (Some(old), true) =
+            (pinned.previous_contents(), self.update.is_some() && !self.format.json)
+        {
+            crate::output::print(crate::changes::between_locks(&old, &pinned.contents()))?;
+        }
         super::report_lock(&project, &pinned, self.format)
     }
 }

@@ -22,7 +22,7 @@ impl Verify {
         let project = (choice.manifest.is_some() || choice.workspace.is_some())
             .then(|| choice.open())
             .transpose()?;
-        let found = Dirs::find()?.store().verify(self.repair)?;
+        let found = Dirs::find(choice.offline)?.store().verify(self.repair)?;
         self.format.report(&found, || found.damage.iter().map(line))?;
         output::say([format!(
             "checked {} and {}",

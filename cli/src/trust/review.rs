@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use toolcell_builder::{ClosurePath, Contents, Grant, Part, Pinned, Widening};
+use toolcell_builder::{ClosurePath, Contents, Grant, Part, PartKind, Pinned, Widening};
 
 use crate::failure::{Cause, Failure};
 use crate::output::{self, count};
@@ -37,8 +37,10 @@ impl<'a> Review<'a> {
                 _ => false,
             })
         };
-        let unconfirmed =
-            pinned.map(|pinned| pinned.unconfirmed(&project.manifest, is_new)).unwrap_or_default();
+        let unconfirmed = pinned
+            .map(|pinned| pinned.unconfirmed(&project.manifest, &project.site.dirs.store(), is_new))
+            .transpose()?
+            .unwrap_or_default();
         Ok(Self {
             project,
             contents: pinned.map(Pinned::contents),
@@ -48,14 +50,21 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// Whether a pin is one that every closure of this kind has: the system's own, in its place.
+    /// Whether a pin is one that every closure of this kind has: a package's, or the system's own.
     fn is_routine(&self, path: &ClosurePath) -> bool {
         let parts = self.contents.iter().flat_map(|contents| &contents.parts);
-        let is_in_place = |part: &Part| {
-            part.origin.as_ref().is_none_or(|origin| *origin == format!("host:{path}"))
-        };
-        path.as_path().starts_with("/usr")
-            && parts.filter(|part| part.path == *path).all(is_in_place)
+        let is_routine =
+            |part: &Part| match part.origin.as_ref().and_then(|origin| origin.split_once(':')) {
+                Some(("host", origin)) => {
+                    origin.starts_with("/usr/") && Path::new(origin) == path.as_path()
+                }
+                Some((source, _)) => source != "project",
+                None => {
+                    part.kind == PartKind::Link
+                        && !part.target.iter().any(|target| target.contains("project/"))
+                }
+            };
+        parts.filter(|part| part.path == *path).all(is_routine)
     }
 
     pub(crate) fn heading(&self) -> String {

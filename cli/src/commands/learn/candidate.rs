@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use toolcell_builder::{
-    Builder, Closure, Contents, Edit, Error, Manifest, Name, Pinned, Request, Store, TOOLS, Update,
+    Builder, Closure, Contents, Edit, Manifest, Name, Pinned, Request, Store, TOOLS, Update,
 };
 use toolcell_executor::{Act, View};
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -35,13 +35,6 @@ pub(super) struct Candidate<'a> {
     _closure: Closure,
 }
 
-/// The tool that the resolver wants declared as well.
-fn undeclared(error: &Error) -> Option<Name> {
-    let message = error.to_string();
-    let (before, _) = message.rsplit_once("`, which is not declared")?;
-    before.rsplit_once('`')?.1.parse().ok()
-}
-
 fn merge(lines: &mut Vec<Line>, line: Line) {
     match lines.binary_search_by(|other| other.entry.cmp(&line.entry)) {
         Ok(at) => lines[at].features.extend(line.features),
@@ -67,7 +60,7 @@ pub(super) fn pin(
             Ok(pinned) => return Ok((edit, manifest, pinned)),
             Err(error) => {
                 let is_new = |name: &Name| manifest.tools().all(|tool| tool != name);
-                let name = undeclared(&error).filter(is_new).ok_or(error)?;
+                let name = error.undeclared_tool().cloned().filter(is_new).ok_or(error)?;
                 merge(lines, Line::new(Request::Tool(name)));
             }
         }

@@ -34,7 +34,7 @@ fn is_shim(program: &Path) -> bool {
 /// The program that the resolver finds behind the shim `name`.
 fn behind_shim(project: &Project, name: &Name) -> Option<PathBuf> {
     let manifest = &project.manifest;
-    let edit = Edit::open(manifest).or_else(|_| Edit::create(manifest.path())).ok()?;
+    let edit = Edit::open(manifest).or_else(|_| Edit::create(manifest.path(), "host")).ok()?;
     let mut lines = vec![Line::new(Request::Tool(name.clone()))];
     let (.., pinned) = candidate::pin(&project.builder().ok()?, &edit, &mut lines).ok()?;
     Some(pinned.contents().tools.get(name)?.as_path().into())

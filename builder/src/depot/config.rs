@@ -1,0 +1,77 @@
+//! The user's `config.toml`. A project has no say in any of this.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::Location;
+use crate::error::Result;
+use crate::manifest::Text;
+use crate::package::Registry;
+
+/// In a list of mirrors, those that the registry's own client is set to.
+const MACHINES_OWN: &str = "default";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    #[serde(skip)]
+    pub(crate) path: PathBuf,
+    mirrors: Mirrors,
+    pub(crate) apt: Apt,
+    pub(crate) nix: Nix,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Mirrors {
+    conda: Vec<String>,
+    apt: Vec<String>,
+    pypi: Vec<String>,
+    npm: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Apt {
+    /// The keys that may sign the indexes of `mirrors.apt`.
+    pub(crate) keyrings: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Nix {
+    /// The folder that holds `nix/store`, for a store that is not the system's.
+    pub(crate) root: Option<PathBuf>,
+}
+
+impl Config {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let config = if path.exists() { Text::read(path)?.parse()? } else { Self::default() };
+        Ok(Self { path: path.into(), ..config })
+    }
+
+    /// A registry's mirrors, in order: the config's, or else the `machines_own`.
+    pub(crate) fn mirrors<T: From<Location>>(
+        &self,
+        registry: Registry,
+        machines_own: impl Fn() -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let listed = match registry {
+            Registry::Conda => &self.mirrors.conda,
+            Registry::Apt => &self.mirrors.apt,
+            Registry::Pypi => &self.mirrors.pypi,
+            Registry::Npm => &self.mirrors.npm,
+            Registry::Url => &Vec::new(),
+        };
+        let mut mirrors = if listed.is_empty() { machines_own()? } else { Vec::new() };
+        for mirror in listed {
+            if mirror == MACHINES_OWN {
+                mirrors.extend(machines_own()?);
+            } else {
+                mirrors.push(Location::parse(mirror)?.into());
+            }
+        }
+        Ok(mirrors)
+    }
+}

@@ -1,0 +1,259 @@
+//! Downloads, and the cache that keeps them.
+//!
+//! ```text
+//! downloads/HASH     an archive, checked again before each use
+//! unpacked/KEY/      an archive's files, laid out as a closure has them; synced before it appears
+//! indexes/KEY        a registry's index, by the hash of its address, and KEY.etag
+//! tmp/               whatever is half made
+//! ```
+
+mod config;
+mod error;
+mod http;
+mod location;
+pub(crate) mod unpack;
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+pub(crate) use config::Config;
+pub(crate) use error::DepotError;
+pub(crate) use location::Location;
+use rayon::prelude::*;
+use tempfile::{NamedTempFile, TempDir};
+
+use self::http::{Client, Fetched};
+use crate::disk;
+use crate::error::{IoContext, Result};
+use crate::hash::Hash;
+use crate::package::{Checksum, Package};
+use crate::progress::Progress;
+use crate::registry;
+
+/// Part of each unpacked folder's name. Pins depend on the layout, so a change of it needs a new
+/// lock version too.
+const LAYOUT: &str = "1";
+
+/// Downloads mostly wait, so there are more of them than processors.
+const PARALLEL_DOWNLOADS: usize = 8;
+
+/// The machine's side of downloading.
+#[derive(Debug)]
+pub struct Depot {
+    cache: PathBuf,
+    config_file: PathBuf,
+    offline: bool,
+    config: OnceLock<Config>,
+    client: OnceLock<Client>,
+    /// The indexes that this process has brought up to date.
+    fresh: Mutex<HashSet<PathBuf>>,
+}
+
+impl Depot {
+    /// Keeps downloads in the real folder `cache`, and takes mirrors from `config_file` if there
+    /// is one. Neither is touched until something is to be downloaded.
+    pub fn new(cache: PathBuf, config_file: PathBuf, offline: bool) -> Self {
+        Self {
+            cache,
+            config_file,
+            offline,
+            config: OnceLock::new(),
+            client: OnceLock::new(),
+            fresh: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        self.offline
+    }
+
+    pub(crate) fn config(&self) -> Result<&Config> {
+        if let Some(config) = self.config.get() {
+            return Ok(config);
+        }
+        let config = Config::read(&self.config_file)?;
+        Ok(self.config.get_or_init(|| config))
+    }
+
+    /// A folder of the cache, made if need be.
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.cache.join(name);
+        fs::create_dir_all(&folder).doing("create", &folder).map(|()| folder)
+    }
+
+    pub(crate) fn scratch_folder(&self) -> Result<TempDir> {
+        TempDir::new_in(self.folder("tmp")?).doing("write in", &self.cache)
+    }
+
+    fn scratch_file(&self) -> Result<NamedTempFile> {
+        NamedTempFile::new_in(self.folder("tmp")?).doing("write in", &self.cache)
+    }
+
+    /// Tries each location until `take` accepts what one of them sends.
+    fn first_of<T>(
+        &self,
+        what: &str,
+        locations: &[Location],
+        take: impl Fn(&Client, &Location) -> Result<Result<T, String>>,
+    ) -> Result<T> {
+        let mut failures = Vec::new();
+        for location in locations.iter().filter(|location| !self.offline || location.is_local()) {
+            match take(self.client.get_or_init(Client::new), location)? {
+                Ok(taken) => return Ok(taken),
+                Err(why) => failures.push(format!("{location}: {why}")),
+            }
+        }
+        let (what, config) = (what.to_owned(), self.config_file.clone());
+        Err(if self.offline {
+            DepotError::Offline { what }
+        } else {
+            DepotError::Unavailable { what, failures, config }
+        }
+        .into())
+    }
+
+    /// An index, from the first location that has it. A cached copy is used if the server says
+    /// that it is current, or offline.
+    pub(crate) fn index(&self, what: &str, locations: &[Location]) -> Result<PathBuf> {
+        let folder = self.folder("indexes")?;
+        let path_of = |location: &Location| folder.join(Hash::of(location.to_string()).to_string());
+        let fresh = || self.fresh.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_usable = |path: &PathBuf| fresh().contains(path) || (self.offline && path.exists());
+        if let Some(path) = locations.iter().map(path_of).find(is_usable) {
+            return Ok(path);
+        }
+        let _progress = Progress::start(format!("fetching {what}"), 1);
+        self.first_of(what, locations, |client, location| {
+            let (path, draft) = (path_of(location), self.scratch_file()?);
+            let tag_path = path.with_extension("etag");
+            let tag = fs::read_to_string(&tag_path).ok().filter(|_| path.exists());
+            match client.fetch(location, tag.as_deref(), &draft)? {
+                Err(why) => return Ok(Err(why)),
+                Ok(Fetched::Unchanged) => {}
+                Ok(Fetched::New { tag }) => {
+                    disk::remove(&tag_path)?;
+                    draft
+                        .as_file()
+                        .sync_data()
+                        .and_then(|()| Ok(draft.persist(&path)?))
+                        .doing("write", &path)?;
+                    tag.map_or(Ok(()), |tag| fs::write(&tag_path, tag))
+                        .doing("write", &tag_path)?;
+                }
+            }
+            fresh().insert(path.clone());
+            Ok(Ok(path))
+        })
+    }
+
+    fn download_path(&self, hash: &Checksum) -> PathBuf {
+        self.cache.join("downloads").join(hash.to_string().replace(':', "-"))
+    }
+
+    fn keep(&self, draft: NamedTempFile, hash: &Checksum) -> Result<PathBuf> {
+        let path = self.folder("downloads").map(|_| self.download_path(hash))?;
+        draft.persist(&path).doing("write", &path).map(|_| path)
+    }
+
+    /// The file with this hash, from the cache or else from the first location that has it.
+    pub(crate) fn download(
+        &self,
+        what: &str,
+        hash: &Checksum,
+        locations: impl FnOnce() -> Result<Vec<Location>>,
+    ) -> Result<PathBuf> {
+        let hash_of = |path: &Path| File::open(path).and_then(|file| hash.recompute(file));
+        if hash_of(&self.download_path(hash)).is_ok_and(|found| found == *hash) {
+            return Ok(self.download_path(hash));
+        }
+        self.first_of(what, &locations()?, |client, location| {
+            let draft = self.scratch_file()?;
+            if let Err(why) = client.fetch(location, None, &draft)? {
+                return Ok(Err(why));
+            }
+            match hash_of(draft.path()).doing("read", draft.path())? {
+                found if found == *hash => self.keep(draft, hash).map(Ok),
+                found => Ok(Err(format!("its hash is {found}, not {hash}"))),
+            }
+        })
+    }
+
+    /// Downloads a file whose hash is not known yet, and returns that.
+    pub(crate) fn first_download(&self, location: &Location) -> Result<Hash> {
+        self.first_of("the download", std::slice::from_ref(location), |client, location| {
+            let draft = self.scratch_file()?;
+            if let Err(why) = client.fetch(location, None, &draft)? {
+                return Ok(Err(why));
+            }
+            let (hash, _) =
+                File::open(&draft).and_then(Hash::of_stream).doing("read", draft.path())?;
+            self.keep(draft, &Checksum::Sha256(hash)).map(|_| Ok(hash))
+        })
+    }
+
+    fn unpacked_path(&self, package: &Package) -> PathBuf {
+        let key = Hash::of_parts([LAYOUT, &package.to_string(), &package.hash.to_string()]);
+        self.cache.join(format!("unpacked/{key}"))
+    }
+
+    /// Each package's folder, which stands for a closure's root. Missing ones are fetched together.
+    pub(crate) fn unpacked(&self, packages: &[Arc<Package>]) -> Result<Vec<PathBuf>> {
+        let missing: HashSet<_> =
+            packages.iter().filter(|package| !self.unpacked_path(package).exists()).collect();
+        if !missing.is_empty() {
+            let progress = Progress::start("downloading packages", missing.len());
+            let fetch = |package: &&Arc<Package>| {
+                let archive = self.download(&package.to_string(), &package.hash, || {
+                    registry::locations(self, package)
+                })?;
+                let folder = self.scratch_folder()?;
+                registry::unpack(package, &archive, folder.path())?;
+                progress.step();
+                Ok((folder, self.unpacked_path(package)))
+            };
+            let done = crate::workers::with(PARALLEL_DOWNLOADS.min(missing.len()), || {
+                missing.par_iter().map(fetch).collect::<Result<Vec<_>>>()
+            })?;
+            // Pins are taken from these files, so a power cut must not leave them hollow.
+            let parent = self.folder("unpacked")?;
+            nix::unistd::syncfs(File::open(&parent).doing("open", &parent)?)
+                .doing("sync", &parent)?;
+            for (folder, path) in done {
+                // Another process may have been quicker.
+                fs::rename(&folder, &path)
+                    .or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
+                    .doing("write", &path)?;
+            }
+        }
+        Ok(packages.iter().map(|package| self.unpacked_path(package)).collect())
+    }
+
+    /// Removes the cached packages that are not `live`, and returns the archives' size.
+    pub(crate) fn collect(&self, live: &[Arc<Package>], dry_run: bool) -> Result<u64> {
+        let kept: HashSet<_> = live
+            .iter()
+            .flat_map(|package| [self.download_path(&package.hash), self.unpacked_path(package)])
+            .collect();
+        let mut freed = 0;
+        for folder in ["downloads", "unpacked", "tmp"] {
+            for path in disk::entries(&self.cache.join(folder))?
+                .into_iter()
+                .filter(|path| !kept.contains(path))
+            {
+                let files = walkdir::WalkDir::new(&path)
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|entry| entry.path().symlink_metadata().ok());
+                freed += files.filter(fs::Metadata::is_file).map(|file| file.len()).sum::<u64>();
+                if !dry_run {
+                    // Moved first, or a kill would leave a part of a package that passes for whole.
+                    let aside = self.scratch_folder()?;
+                    fs::rename(&path, aside.path().join("old")).doing("remove", &path)?;
+                }
+            }
+        }
+        Ok(freed)
+    }
+}

@@ -1,0 +1,289 @@
+//! Unpacks archives that nobody has vouched for.
+//!
+//! Links are made last and never in another link, so nothing is ever written through one.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use tar::EntryType;
+
+use super::DepotError;
+use crate::disk::if_present;
+use crate::error::{Error, IoContext, Result};
+use crate::layout::tidy;
+
+#[derive(Clone, Copy)]
+struct Limits {
+    files: u64,
+    bytes: u64,
+}
+
+const LIMITS: Limits = Limits { files: 1_000_000, bytes: 8 << 30 };
+
+/// Reads gzip, xz, zstd or bzip2, judged by the first bytes; anything else as it is.
+pub(crate) fn decompressed<'a>(reader: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut reader = BufReader::with_capacity(128 << 10, reader);
+    Ok(match reader.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(reader)),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(reader))
+        }
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(reader)?),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(reader)),
+        _ => Box::new(reader),
+    })
+}
+
+/// Decides where an archive's relative path goes in the tree; `None` leaves it out.
+pub(crate) type Placer<'a> = &'a dyn Fn(&Path) -> Option<PathBuf>;
+
+/// Fills one folder. Paths are relative to it.
+pub(crate) struct Unpacker {
+    root: PathBuf,
+    package: String,
+    left: Limits,
+    links: BTreeMap<PathBuf, PathBuf>,
+    /// Whether the archive is a whole root, in which an absolute link stays inside.
+    pub(crate) is_root: bool,
+}
+
+impl Unpacker {
+    pub(crate) fn new(root: &Path, package: impl ToString) -> Self {
+        Self {
+            root: root.into(),
+            package: package.to_string(),
+            left: LIMITS,
+            links: BTreeMap::new(),
+            is_root: false,
+        }
+    }
+
+    pub(crate) fn refuse(&self, why: impl ToString) -> Error {
+        DepotError::Archive { package: self.package.clone(), why: why.to_string() }.into()
+    }
+
+    /// An archive's path without its `./`; `None` for the top itself.
+    fn checked(&mut self, path: &Path) -> Result<Option<PathBuf>> {
+        if path.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(self.refuse(format!("the path {} leaves the archive", path.display())));
+        }
+        self.left.files = self
+            .left
+            .files
+            .checked_sub(1)
+            .ok_or_else(|| self.refuse(format!("it holds more than {} files", LIMITS.files)))?;
+        Ok(Some(tidy(path)).filter(|path| !path.as_os_str().is_empty()))
+    }
+
+    /// Makes way for a file at `path`, and returns where that is on disk.
+    fn room_for(&mut self, path: &Path) -> Result<PathBuf> {
+        let on_disk = self.root.join(path);
+        self.links.remove(path);
+        let made = fs::create_dir_all(on_disk.with_file_name(""))
+            .and_then(|()| if_present(fs::remove_file(&on_disk)));
+        made.doing("unpack to", &on_disk).map(|_| on_disk)
+    }
+
+    pub(crate) fn file(
+        &mut self,
+        path: &Path,
+        contents: impl Read,
+        executable: bool,
+    ) -> Result<()> {
+        let Some(path) = self.checked(path)? else { return Ok(()) };
+        let on_disk = self.room_for(&path)?;
+        let mut file = File::create_new(&on_disk).doing("unpack to", &on_disk)?;
+        let size = match io::copy(
+            &mut BufReader::with_capacity(128 << 10, contents.take(self.left.bytes + 1)),
+            &mut file,
+        ) {
+            Err(error) if error.raw_os_error().is_none() => return Err(self.refuse(error)),
+            copied => copied.doing("unpack to", &on_disk)?,
+        };
+        self.left.bytes = self
+            .left
+            .bytes
+            .checked_sub(size)
+            .ok_or_else(|| self.refuse("it unpacks to more than 8 GiB"))?;
+        file.set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
+            .doing("unpack to", &on_disk)
+    }
+
+    /// A second name for a file that has been unpacked.
+    pub(crate) fn alias(&mut self, path: &Path, existing: &Path) -> Result<()> {
+        if let Some(target) = self.links.get(existing).cloned() {
+            self.link(path, target);
+            return Ok(());
+        }
+        let (existing, on_disk) = (self.root.join(existing), self.room_for(path)?);
+        if !existing.is_file() {
+            return Err(self.refuse(format!("the hard link {} has no target", path.display())));
+        }
+        // A copy, since the two may be patched apart.
+        self.file(path, File::open(&existing).doing("read", &existing)?, is_executable(&existing))?;
+        debug_assert!(on_disk.is_file());
+        Ok(())
+    }
+
+    /// A link that toolcell itself makes.
+    pub(crate) fn link(&mut self, path: &Path, target: PathBuf) {
+        self.links.insert(path.into(), target);
+    }
+
+    fn archived_link(&mut self, archived: &Path, path: &Path, target: PathBuf) -> Result<()> {
+        let reached = tidy(&archived.with_file_name("").join(&target));
+        if !self.is_root && (reached.is_absolute() || reached.starts_with("..")) {
+            return Err(self.refuse(format!(
+                "the link {} leaves the archive, for {}",
+                archived.display(),
+                target.display()
+            )));
+        }
+        self.link(path, target);
+        Ok(())
+    }
+
+    /// Unpacks a tar, compressed or not.
+    pub(crate) fn tar(&mut self, reader: impl Read, place: Placer<'_>) -> Result<()> {
+        let mut archive =
+            tar::Archive::new(decompressed(reader).map_err(|error| self.refuse(error))?);
+        for entry in archive.entries().map_err(|error| self.refuse(error))? {
+            let mut entry = entry.map_err(|error| self.refuse(error))?;
+            let archived = entry.path().map_err(|error| self.refuse(error))?.into_owned();
+            let target = entry
+                .link_name()
+                .map_err(|error| self.refuse(error))?
+                .unwrap_or_default()
+                .into_owned();
+            let Some(archived) = self.checked(&archived)? else { continue };
+            let Some(path) = place(&archived) else { continue };
+            match entry.header().entry_type() {
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    let executable = entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0);
+                    self.left.files += 1;
+                    self.file(&path, &mut entry, executable)?;
+                }
+                EntryType::Symlink => self.archived_link(&archived, &path, target)?,
+                EntryType::Link => {
+                    if let Some(existing) = self.checked(&target)?.and_then(|target| place(&target))
+                    {
+                        self.alias(&path, &existing)?;
+                    }
+                }
+                EntryType::Directory | EntryType::XGlobalHeader => {}
+                _ => {
+                    return Err(
+                        self.refuse(format!("{} is a device or a FIFO", archived.display()))
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn zip(&mut self, reader: impl Read + Seek, place: Placer<'_>) -> Result<()> {
+        let mut archive =
+            zip::ZipArchive::new(BufReader::new(reader)).map_err(|error| self.refuse(error))?;
+        for index in 0..archive.len() {
+            let mut entry = archive.by_index(index).map_err(|error| self.refuse(error))?;
+            let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+            let Some(archived) = self.checked(name.as_ref())?.filter(|_| !entry.is_dir()) else {
+                continue;
+            };
+            let Some(path) = place(&archived) else { continue };
+            let mode = entry.unix_mode().unwrap_or(0);
+            match mode & 0o170_000 {
+                0 | 0o100_000 => {
+                    self.left.files += 1;
+                    self.file(&path, entry, mode & 0o100 != 0)?;
+                }
+                0o120_000 => {
+                    let target = io::read_to_string((&mut entry).take(4096))
+                        .map_err(|error| self.refuse(error))?;
+                    self.archived_link(&archived, &path, target.into())?;
+                }
+                0o040_000 => {}
+                _ => return Err(self.refuse(format!("{name} is a device or a FIFO"))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the links.
+    pub(crate) fn finish(self) -> Result<()> {
+        for (path, target) in &self.links {
+            let on_disk = self.root.join(path);
+            if path.ancestors().skip(1).any(|folder| self.links.contains_key(folder))
+                || on_disk.is_dir()
+            {
+                return Err(
+                    self.refuse(format!("it puts files behind a link, at {}", path.display()))
+                );
+            }
+            let cleared = fs::create_dir_all(on_disk.with_file_name(""))
+                .and_then(|()| if_present(fs::remove_file(&on_disk)));
+            cleared.and_then(|_| symlink(target, &on_disk)).doing("unpack to", &on_disk)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_executable(on_disk: &Path) -> bool {
+    on_disk.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o111 != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Unpacks a tar of (type, path, contents or target), within a limit of 3 files and 10 bytes.
+    fn unpack(entries: &[(EntryType, &str, &str)]) -> Result<tempfile::TempDir> {
+        let mut tar = tar::Builder::new(Vec::new());
+        for (kind, path, text) in entries {
+            let mut header = tar::Header::new_old();
+            header.set_entry_type(*kind);
+            // The crate's own setters refuse what this test is about.
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            let contents = if kind.is_file() { *text } else { "" };
+            header.as_old_mut().linkname[..text.len() - contents.len()]
+                .copy_from_slice(&text.as_bytes()[contents.len()..]);
+            header.set_size(contents.len() as u64);
+            header.set_cksum();
+            tar.append(&header, contents.as_bytes()).unwrap();
+        }
+        let root = tempfile::tempdir().unwrap();
+        let mut unpacker =
+            Unpacker { left: Limits { files: 5, bytes: 10 }, ..Unpacker::new(root.path(), "it") };
+        unpacker.tar(&tar.into_inner().unwrap()[..], &|path| Some(path.into()))?;
+        unpacker.finish().map(|()| root)
+    }
+
+    #[test]
+    fn only_what_stays_inside_and_within_the_limits_is_unpacked() {
+        use EntryType::{Char, Link, Regular, Symlink};
+        let root =
+            unpack(&[(Regular, "./a/b", "text"), (Symlink, "a/c", "../a/b"), (Link, "d", "a/b")])
+                .unwrap();
+        for name in ["a/c", "d"] {
+            assert_eq!(fs::read_to_string(root.path().join(name)).unwrap(), "text");
+        }
+        for (entries, why) in [
+            (&[(Regular, "../a", "")][..], "leaves"),
+            (&[(Regular, "/a", "")], "leaves"),
+            (&[(Symlink, "a", "/etc")], "leaves"),
+            (&[(Symlink, "a/b", "../..")], "leaves"),
+            (&[(Link, "a", "../b")], "leaves"),
+            (&[(Symlink, "a", "."), (Regular, "a/b", "")], "behind a link"),
+            (&[(Symlink, "a", "."), (Symlink, "a/b", ".")], "behind a link"),
+            (&[(Char, "a", "")], "device"),
+            (&[(Regular, "a", "eleven bytes")], "more than 8 GiB"),
+            (&[(Regular, "a", ""); 6], "more than 1000000 files"),
+        ] {
+            let error = unpack(entries).unwrap_err().to_string();
+            assert!(error.contains(why), "{error}");
+        }
+    }
+}

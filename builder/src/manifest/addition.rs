@@ -1,0 +1,126 @@
+//! What `init` and `add` are given.
+
+use std::str::FromStr;
+
+use super::provider::WrittenProvider;
+use super::{Name, Provider, Request, preset};
+use crate::package::Registry;
+
+/// An entry as a command line gives it: `jq`, `git[https,ssh]`, `path:scripts/deploy`,
+/// `conda:ripgrep@15`, `https://example.com/tool.tar.gz`, `deploy=path:run.sh`, `libz.so.1`, `/usr/share/zoneinfo` or `preset:shell`.
+#[derive(Debug, Clone)]
+pub struct Addition {
+    /// `None` for a preset.
+    pub(super) request: Option<Request>,
+    pub(super) from: String,
+    pub(super) features: Vec<Name>,
+    /// The registry of a package that was given no name, and so may yet turn out to be a library.
+    unnamed: Option<Registry>,
+}
+
+impl Addition {
+    /// The entry that it makes; a preset makes none of its own.
+    pub fn request(&self) -> Option<&Request> {
+        self.request.as_ref()
+    }
+
+    /// Whether only the package's contents can tell which entry it makes.
+    pub(crate) fn is_open(&self) -> bool {
+        self.unnamed.is_some()
+    }
+
+    /// Decides that, by the package's `programs`.
+    pub(crate) fn settled(&self, programs: &[String]) -> Self {
+        let request = match (self.request.clone(), self.unnamed, programs) {
+            (Some(Request::Tool(name)), _, _)
+                if programs.iter().any(|program| program == name.as_ref()) =>
+            {
+                Some(Request::Tool(name))
+            }
+            (Some(Request::Tool(name)), Some(Registry::Pypi | Registry::Npm), _) => {
+                Some(Request::Library(name))
+            }
+            (request, _, [only]) => only.parse().ok().map(Request::Tool).or(request),
+            (request, ..) => request,
+        };
+        Self { request, unnamed: None, ..self.clone() }
+    }
+}
+
+impl FromStr for Addition {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(name) = text.strip_prefix(preset::PREFIX) {
+            preset::text(name)
+                .map_err(|error| format!("{error}; {}", error.hint().unwrap_or_default()))?;
+            return Ok(Self {
+                request: None,
+                from: text.into(),
+                features: Vec::new(),
+                unnamed: None,
+            });
+        }
+        let (text, features) = match text
+            .strip_suffix(']')
+            .filter(|_| !text.contains("pypi:"))
+            .and_then(|text| text.rsplit_once('['))
+        {
+            Some((text, list)) => {
+                (text, list.split(',').map(|name| name.trim().parse()).collect::<Result<_, _>>()?)
+            }
+            None => (text, Vec::new()),
+        };
+        let (key, from) = match text.split_once('=') {
+            Some((key, from)) if !key.contains(':') => (Some(key), from),
+            _ if text.contains(':') => (None, text),
+            _ => (Some(text), "*"),
+        };
+        let provider = if is_url(from) { WrittenProvider::url(from, None)? } else { from.parse()? };
+        let last = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
+        let (guess, registry) = match provider {
+            WrittenProvider::Path(path) => (last(&path), None),
+            WrittenProvider::Other(Provider::Package(registry, spec)) => {
+                (last(spec.package()), Some(registry))
+            }
+            WrittenProvider::Other(Provider::Nix(path)) if path.iter().count() == 4 => {
+                // `HASH-NAME-VERSION`.
+                let words = from
+                    .split('-')
+                    .skip(1)
+                    .take_while(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
+                (words.collect::<Vec<_>>().join("-"), None)
+            }
+            WrittenProvider::Other(Provider::Url { .. }) => {
+                (last(from).split(['.', '-', '_', '?']).next().unwrap_or_default().into(), None)
+            }
+            WrittenProvider::Other(_) => (last(from), None),
+        };
+        let (key, unnamed) = (key.unwrap_or(&guess), registry.filter(|_| key.is_none()));
+        let request = request_for(key).map_err(|why| {
+            if key.contains('/') {
+                format!("to add a project's file, write `path:{key}`")
+            } else {
+                why
+            }
+        })?;
+        if request.as_tool().is_none() && !features.is_empty() {
+            return Err("only a tool has features".into());
+        }
+        Ok(Self { request: Some(request), from: from.to_owned(), features, unnamed })
+    }
+}
+
+pub(super) fn request_for(key: &str) -> Result<Request, String> {
+    if key.starts_with('/') {
+        key.parse().map(Request::File)
+    } else if key.split('.').skip(1).any(|part| part == "so") {
+        key.parse().map(Request::Library)
+    } else {
+        key.parse().map(Request::Tool)
+    }
+}
+
+pub(super) fn is_url(from: &str) -> bool {
+    from.starts_with("https://") || from.starts_with("http://")
+}

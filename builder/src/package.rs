@@ -1,0 +1,209 @@
+//! A pinned download.
+
+use std::fmt;
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha512};
+
+use crate::hash::Hash;
+
+/// Where packages come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Registry {
+    Conda,
+    Apt,
+    Pypi,
+    Npm,
+    /// One address that the manifest gives.
+    Url,
+}
+
+impl fmt::Display for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Conda => "conda",
+            Self::Apt => "apt",
+            Self::Pypi => "pypi",
+            Self::Npm => "npm",
+            Self::Url => "url",
+        })
+    }
+}
+
+/// A download's hash, of the kind that its registry publishes.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Checksum {
+    Sha256(Hash),
+    Sha512(Box<[u8; 64]>),
+}
+
+impl Checksum {
+    /// The hash of the same kind of all that `reader` yields.
+    pub(crate) fn recompute(&self, mut reader: impl Read) -> io::Result<Self> {
+        if let Self::Sha256(_) = self {
+            return Hash::of_stream(reader).map(|(hash, _)| Self::Sha256(hash));
+        }
+        let (mut hasher, mut block) = (Sha512::new(), vec![0; 128 << 10]);
+        loop {
+            match reader.read(&mut block)? {
+                0 => return Ok(Self::Sha512(Box::new(hasher.finalize().into()))),
+                count => hasher.update(&block[..count]),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sha256(hash) => write!(f, "sha256:{hash}"),
+            Self::Sha512(bytes) => write!(f, "sha512:{}", hex::encode(**bytes)),
+        }
+    }
+}
+
+impl std::str::FromStr for Checksum {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut bytes = [0; 64];
+        match text.split_once(':') {
+            Some(("sha256", digits)) => digits.parse().map(Self::Sha256),
+            Some(("sha512", digits)) if hex::decode_to_slice(digits, &mut bytes).is_ok() => {
+                Ok(Self::Sha512(Box::new(bytes)))
+            }
+            _ => Err(format!("`{text}` is neither `sha256:…` nor `sha512:…`")),
+        }
+    }
+}
+
+serde_as_text!(Checksum);
+
+/// One archive. This is also how the lock writes it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Package {
+    pub(crate) registry: Registry,
+    pub(crate) name: String,
+    pub(crate) version: String,
+    /// Where it is unpacked, if its registry has more than one place for a name.
+    pub(crate) at: Option<String>,
+    /// What finds it at any mirror: a path below the mirror's root, or a file's name. Never a
+    /// mirror's address.
+    pub(crate) file: String,
+    pub(crate) hash: Checksum,
+}
+
+impl Package {
+    /// What a closure can hold only one version of.
+    pub(crate) fn slot(&self) -> (Registry, &str, Option<&str>) {
+        (self.registry, &self.name, self.at.as_deref())
+    }
+
+    /// Whether the file is plausibly this package's, and stays below its mirror's root. A reviewer
+    /// reads the name, and the download follows the file.
+    pub(crate) fn is_coherent(&self) -> bool {
+        let is_word = |text: &str| !text.is_empty() && !text.contains(char::is_whitespace);
+        let stays_below = |path: &str| {
+            path.split('/').all(|name| !matches!(name, "" | "." | ".."))
+                && !path.contains(['\\', '?', '#'])
+        };
+        let plain = |text: &str| {
+            text.rsplit('/').next().unwrap_or(text).to_lowercase().replace(['_', '.'], "-")
+        };
+        let fits = stays_below(&self.file)
+            && plain(&self.file).starts_with(&format!("{}-", plain(&self.name)));
+        [&self.name, &self.version, &self.file].into_iter().all(|text| is_word(text))
+            && self.at.as_deref().is_none_or(|at| is_word(at) && stays_below(at))
+            && (fits || self.registry == Registry::Url)
+    }
+}
+
+/// `conda:git@2.51.0`, which is how origins refer to it.
+impl fmt::Display for Package {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}@{}", self.registry, self.name, self.version)?;
+        self.at.as_ref().map_or(Ok(()), |at| write!(f, "({at})"))
+    }
+}
+
+/// A package as a manifest asks for it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Spec {
+    /// For pypi, with any `[extras]`.
+    pub(crate) name: String,
+    /// Whole leading components: `3.1` is `3.1.4` and not `3.12`.
+    pub(crate) version: Option<String>,
+}
+
+impl Spec {
+    pub(crate) fn any(name: &str) -> Self {
+        Self { name: name.into(), version: None }
+    }
+
+    /// The name without extras.
+    pub(crate) fn package(&self) -> &str {
+        self.name.split('[').next().unwrap_or(&self.name)
+    }
+
+    pub(crate) fn allows(&self, version: &str) -> bool {
+        let ends_component = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
+        self.version
+            .as_ref()
+            .is_none_or(|wanted| version.strip_prefix(wanted.as_str()).is_some_and(ends_component))
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.version.as_ref().map_or(Ok(()), |version| write!(f, "@{version}"))
+    }
+}
+
+impl std::str::FromStr for Spec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // An npm scope starts with `@` too.
+        let (name, version) = match text.rsplit_once('@') {
+            Some((name, version)) if !name.is_empty() => (name, Some(version)),
+            _ => (text, None),
+        };
+        // These reach other programs' command lines and input files, so nothing else may pass.
+        let is_word = |text: &str, more: &str| {
+            text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && text
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c) || more.contains(c))
+        };
+        let is_name = match name.strip_prefix('@').and_then(|scoped| scoped.split_once('/')) {
+            Some((scope, name)) => is_word(scope, "") && is_word(name, ""),
+            None => is_word(name, "[],"),
+        };
+        if !is_name || version.is_some_and(|version| !is_word(version, "~:!")) {
+            return Err(format!(
+                "`{text}` is not PACKAGE or PACKAGE@VERSION, such as `ripgrep@15`"
+            ));
+        }
+        Ok(Self { name: name.into(), version: version.map(Into::into) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_matches_whole_components() {
+        let spec: Spec = "@scope/name@3.1".parse().unwrap();
+        assert_eq!(spec.name, "@scope/name");
+        assert!(spec.allows("3.1") && spec.allows("3.1.4") && spec.allows("3.1-2"));
+        assert!(!spec.allows("3.12") && !spec.allows("3"));
+        for wrong in ["", "-e", "a b", "a@>=1", "../a", "a/b", "a@", "git+https://example.com"] {
+            assert!(wrong.parse::<Spec>().is_err(), "{wrong}");
+        }
+    }
+}

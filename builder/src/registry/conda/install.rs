@@ -1,0 +1,187 @@
+//! Lays a conda package out under the fixed prefix, as an installer would.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use memchr::memmem;
+use serde::Deserialize;
+use walkdir::WalkDir;
+
+use super::PREFIX;
+use crate::depot::unpack::Unpacker;
+use crate::disk;
+use crate::error::{IoContext, Result};
+use crate::package::Package;
+
+#[derive(Deserialize)]
+struct Paths {
+    paths: Vec<PathEntry>,
+}
+
+#[derive(Deserialize)]
+struct PathEntry {
+    #[serde(rename = "_path")]
+    path: PathBuf,
+    prefix_placeholder: Option<String>,
+    #[serde(default)]
+    file_mode: Mode,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    #[default]
+    Text,
+    Binary,
+}
+
+const PATHS: &str = "info/paths.json";
+
+pub(in crate::registry) fn unpack(
+    package: &Package,
+    archive: File,
+    unpacker: &mut Unpacker,
+    into: &Path,
+) -> Result<()> {
+    let place = |path: &Path| {
+        // Every locale's, 440 MB, of which a cell uses none.
+        let is_locales = path.file_name()?.as_encoded_bytes().starts_with(b"locale-archive");
+        if path.starts_with("info") {
+            (path == Path::new(PATHS)).then(|| path.into())
+        } else {
+            (!is_locales).then(|| Path::new(&PREFIX[1..]).join(path))
+        }
+    };
+    if package.file.ends_with(".tar.bz2") {
+        unpacker.tar(archive, &place)?;
+    } else {
+        let mut zip = zip::ZipArchive::new(archive).map_err(|error| unpacker.refuse(error))?;
+        for index in 0..zip.len() {
+            let part = zip.by_index(index).map_err(|error| unpacker.refuse(error))?;
+            if part.name_raw().ends_with(b".tar.zst") {
+                unpacker.tar(part, &place)?;
+            }
+        }
+    }
+    let paths =
+        fs::read(into.join(PATHS)).map_err(|_| unpacker.refuse("it has no info/paths.json"))?;
+    let Paths { paths } = serde_json::from_slice(&paths).map_err(|error| unpacker.refuse(error))?;
+    disk::remove(&into.join("info"))?;
+
+    // The list of paths is the archive's own word, so only files that a walk finds are touched.
+    let prefix = into.join(&PREFIX[1..]);
+    let walk =
+        WalkDir::new(&prefix).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let files: HashSet<PathBuf> = walk.map(|entry| entry.relative_path().into()).collect();
+    let mut patched = HashSet::new();
+    for PathEntry { path, prefix_placeholder, file_mode } in paths {
+        if let Some(placeholder) =
+            prefix_placeholder.filter(|text| text.len() >= PREFIX.len() && files.contains(&path))
+        {
+            let on_disk = prefix.join(&path);
+            let bytes = replace_prefix(
+                &fs::read(&on_disk).doing("read", &on_disk)?,
+                placeholder.as_bytes(),
+                file_mode,
+            );
+            fs::write(&on_disk, bytes).doing("write", &on_disk)?;
+            patched.insert(path);
+        }
+    }
+    for path in files
+        .iter()
+        .filter(|path| path.parent().is_some_and(|folder| folder.ends_with("__pycache__")))
+    {
+        keep_bytecode(&prefix.join(path), patched.contains(&source_of(path)))?;
+    }
+    if package.name.starts_with("sysroot_") {
+        lay_out_glibc(&files, unpacker)?;
+    }
+    Ok(())
+}
+
+/// In a binary file each C string keeps its length, with NULs for what it has lost.
+fn replace_prefix(bytes: &[u8], placeholder: &[u8], mode: Mode) -> Vec<u8> {
+    let (mut replaced, mut rest, mut lost) = (Vec::with_capacity(bytes.len()), bytes, 0);
+    loop {
+        let next = memmem::find(rest, placeholder);
+        let before = &rest[..next.unwrap_or(rest.len())];
+        let end_of_string = memchr::memchr(0, before).or(next.is_none().then_some(before.len()));
+        match end_of_string.filter(|_| mode == Mode::Binary) {
+            Some(end) => replaced.extend(
+                before[..end]
+                    .iter()
+                    .chain(std::iter::repeat_n(&0, std::mem::take(&mut lost)))
+                    .chain(&before[end..]),
+            ),
+            None => replaced.extend(before),
+        }
+        let Some(at) = next else { return replaced };
+        replaced.extend(PREFIX.as_bytes());
+        lost += placeholder.len() - PREFIX.len();
+        rest = &rest[at + placeholder.len()..];
+    }
+}
+
+fn source_of(bytecode: &Path) -> PathBuf {
+    let module = bytecode.file_name().unwrap_or_default().to_string_lossy();
+    let name = format!("{}.py", module.split('.').next().unwrap_or_default());
+    bytecode.parent().unwrap_or(bytecode).with_file_name(name)
+}
+
+/// Shipped bytecode is checked against its source's time, which the store does not keep. Marked as
+/// unchecked (PEP 552) it is valid as it is, unless the source has been patched since.
+fn keep_bytecode(on_disk: &Path, is_stale: bool) -> Result<()> {
+    if is_stale || memmem::find(on_disk.as_os_str().as_encoded_bytes(), b".opt-").is_some() {
+        return disk::remove(on_disk);
+    }
+    let header = [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    File::options()
+        .write(true)
+        .open(on_disk)
+        .and_then(|file| file.write_all_at(&header, 4))
+        .doing("write", on_disk)
+}
+
+/// Puts a copy of glibc where programs look for it.
+fn lay_out_glibc(files: &HashSet<PathBuf>, unpacker: &mut Unpacker) -> Result<()> {
+    let places = [
+        ("lib64", "usr/lib64"),
+        ("usr/lib64/gconv", "usr/lib64/gconv"),
+        ("usr/lib64/locale", "usr/lib/locale"),
+        ("usr/bin", "usr/bin"),
+    ];
+    for path in files {
+        let inner: PathBuf = path.iter().skip(2).collect();
+        let moved = places
+            .iter()
+            .find_map(|(from, to)| Some(Path::new(to).join(inner.strip_prefix(from).ok()?)));
+        if let Some(moved) = moved {
+            unpacker.alias(&moved, &Path::new(&PREFIX[1..]).join(path))?;
+        }
+        if inner == Path::new("lib64/ld-linux-aarch64.so.1") {
+            unpacker.link("usr/lib/ld-linux-aarch64.so.1".as_ref(), Path::new("..").join(inner));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_prefix_of_a_string_is_replaced_and_the_string_padded() {
+        let replace = |text: &str, mode| {
+            String::from_utf8(replace_prefix(text.as_bytes(), b"/placeholder", mode)).unwrap()
+        };
+        let text = "a\0/placeholder/x:/placeholder/y\0b\0/placeholder";
+        assert_eq!(
+            replace(text, Mode::Binary),
+            "a\0/opt/conda/x:/opt/conda/y\0\0\0\0\0b\0/opt/conda\0\0"
+        );
+        assert_eq!(replace(text, Mode::Text), "a\0/opt/conda/x:/opt/conda/y\0b\0/opt/conda");
+    }
+}

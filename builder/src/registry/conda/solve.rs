@@ -1,0 +1,194 @@
+//! Picks conda packages, with rattler's solver.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io::Read;
+use std::sync::Arc;
+
+use rattler_conda_types::package::DistArchiveIdentifier;
+use rattler_conda_types::{
+    GenericVirtualPackage, MatchSpec, PackageRecord, ParseStrictness, RepoDataRecord,
+};
+use rattler_solve::{SolverImpl, SolverTask, resolvo};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{channels, subdir};
+use crate::depot::DepotError;
+use crate::depot::unpack::decompressed;
+use crate::error::{Error, Result};
+use crate::package::{Checksum, Package, Registry, Spec};
+use crate::progress::Progress;
+use crate::registry::{Solution, Target};
+use crate::suggest::nearest;
+
+const LARGEST_INDEX: u64 = 2 << 30;
+
+/// An index with its records left as text. Only the few that a solve can reach are parsed, which
+/// keeps the memory near the index's own size.
+#[derive(Deserialize)]
+struct Index<'a> {
+    #[serde(borrow, default)]
+    packages: HashMap<&'a str, &'a RawValue>,
+    #[serde(borrow, default, rename = "packages.conda")]
+    conda: HashMap<&'a str, &'a RawValue>,
+}
+
+/// A record's folder, file name and text.
+type Unparsed<'a> = (&'a str, &'a str, &'a RawValue);
+
+fn damaged(why: impl ToString) -> Error {
+    DepotError::Index { what: "conda-forge's index".into(), why: why.to_string() }.into()
+}
+
+fn unsolvable(why: impl ToString) -> Error {
+    let why = why.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    DepotError::Unsolvable { registry: Registry::Conda, why: why.chars().take(1500).collect() }
+        .into()
+}
+
+fn read_index(target: &Target<'_>, folder: &str) -> Result<String> {
+    let files = |channel: &crate::depot::Location| {
+        ["repodata.json.zst", "repodata.json"].map(|file| channel.join(folder).join(file))
+    };
+    let locations: Vec<_> = channels(target.depot)?.iter().flat_map(files).collect();
+    let path = target.depot.index(&format!("conda-forge's index for {folder}"), &locations)?;
+    File::open(path)
+        .and_then(decompressed)
+        .and_then(|reader| std::io::read_to_string(reader.take(LARGEST_INDEX)))
+        .map_err(damaged)
+}
+
+fn name_in(dependency: &str) -> &str {
+    dependency.split([' ', '=', '<', '>', '!', '~', '[']).next().unwrap_or(dependency)
+}
+
+fn parse((folder, file, text): Unparsed<'_>) -> Option<RepoDataRecord> {
+    let package_record = serde_json::from_str::<PackageRecord>(text.get())
+        .ok()
+        .filter(|record| record.sha256.is_some())?;
+    // The solver wants an address, and the lock only this path.
+    let url = format!("conda:{folder}/{file}").parse().ok()?;
+    Some(RepoDataRecord {
+        package_record,
+        identifier: DistArchiveIdentifier::try_from_filename(file)?,
+        url,
+        channel: None,
+    })
+}
+
+/// Every record that `specs` could come to need.
+fn reachable(target: &Target<'_>, specs: &[Spec]) -> Result<Vec<RepoDataRecord>> {
+    let folders = [subdir(target.platform), "noarch"];
+    let (native, noarch) =
+        rayon::join(|| read_index(target, folders[0]), || read_index(target, folders[1]));
+    let texts = [native?, noarch?];
+    let mut by_name: HashMap<&str, Vec<Unparsed<'_>>> = HashMap::new();
+    for (folder, text) in folders.into_iter().zip(&texts) {
+        let index: Index<'_> = serde_json::from_str(text).map_err(damaged)?;
+        for (file, record) in index.packages.into_iter().chain(index.conda) {
+            by_name
+                .entry(file.rsplitn(3, '-').last().unwrap_or(file))
+                .or_default()
+                .push((folder, file, record));
+        }
+    }
+    if let Some(unknown) = specs.iter().find(|spec| !by_name.contains_key(spec.name.as_str())) {
+        let nearest = nearest(&unknown.name, by_name.keys()).map(ToString::to_string);
+        return Err(DepotError::NoPackage {
+            registry: Registry::Conda,
+            name: unknown.name.clone(),
+            nearest,
+        }
+        .into());
+    }
+    let (mut records, mut pending) =
+        (Vec::new(), specs.iter().map(|spec| spec.name.clone()).collect::<BTreeSet<_>>());
+    while let Some(name) = pending.pop_first() {
+        let mut unparsed = by_name.remove(name.as_str()).unwrap_or_default();
+        unparsed.sort_by_key(|(folder, file, _)| (*folder, *file));
+        for record in unparsed.into_iter().filter_map(parse) {
+            let needs = record.package_record.depends.iter().map(|dependency| name_in(dependency));
+            pending.extend(needs.filter(|name| by_name.contains_key(name)).map(str::to_owned));
+            records.push(record);
+        }
+    }
+    Ok(records)
+}
+
+fn package(record: &RepoDataRecord) -> Result<Arc<Package>> {
+    let PackageRecord { name, version, sha256, .. } = &record.package_record;
+    let hash = Checksum::Sha256(hex::encode(sha256.unwrap_or_default()).parse().map_err(damaged)?);
+    let (name, file) = (name.as_normalized().into(), record.url.path().into());
+    Ok(Arc::new(Package {
+        registry: Registry::Conda,
+        name,
+        version: version.to_string(),
+        at: None,
+        file,
+        hash,
+    }))
+}
+
+/// Solves `specs` together, for a system with this glibc.
+pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> Result<Solution> {
+    let records = reachable(target, specs)?;
+    let _progress = Progress::start("picking conda packages", 1);
+    let match_spec = |spec: &Spec| {
+        let text = spec
+            .version
+            .as_ref()
+            .map_or(spec.name.clone(), |version| format!("{} {version}.*", spec.name));
+        MatchSpec::from_str(&text, ParseStrictness::Lenient).map_err(unsolvable)
+    };
+    // The same on every machine: the oldest kernel that toolcell runs on, and no processor feature.
+    let system = [
+        ("__unix", "0".into()),
+        ("__linux", "5.15".into()),
+        ("__glibc", format!("{}.{}", glibc.0, glibc.1)),
+    ];
+    let virtual_package = |(name, version): (&str, String)| {
+        Some(GenericVirtualPackage {
+            name: name.parse().ok()?,
+            version: version.parse().ok()?,
+            build_string: "0".parse().ok()?,
+        })
+    };
+    let is_held =
+        |record: &&RepoDataRecord| target.held.iter().any(|held| held.file == record.url.path());
+    let task = SolverTask {
+        specs: specs.iter().map(match_spec).collect::<Result<_>>()?,
+        virtual_packages: system.into_iter().filter_map(virtual_package).collect(),
+        pinned_packages: records.iter().filter(is_held).collect(),
+        ..SolverTask::from_iter([&records])
+    };
+    let solved = resolvo::Solver.solve(task).map_err(unsolvable)?.records;
+    let by_name: BTreeMap<_, _> =
+        solved.iter().map(|record| (record.package_record.name.as_normalized(), record)).collect();
+    let with_needs = |spec: &Spec| {
+        let mut names = vec![spec.name.as_str()];
+        let mut next = 0;
+        while let Some(name) = names.get(next) {
+            for needed in by_name
+                .get(name)
+                .into_iter()
+                .flat_map(|record| &record.package_record.depends)
+                .map(|text| name_in(text))
+            {
+                if !names.contains(&needed) {
+                    names.push(needed);
+                }
+            }
+            next += 1;
+        }
+        Ok((
+            spec.clone(),
+            names
+                .iter()
+                .filter_map(|name| by_name.get(name))
+                .map(|record| package(record))
+                .collect::<Result<_>>()?,
+        ))
+    };
+    specs.iter().map(with_needs).collect()
+}

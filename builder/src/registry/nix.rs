@@ -1,0 +1,55 @@
+//! `nix:` store paths. They are read where they lie; toolcell evaluates and builds nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::depot::{Depot, DepotError};
+use crate::error::Result;
+use crate::source::{FolderTree, Label, Source};
+
+pub(crate) const STORE: &str = "/nix/store";
+
+/// The folder that holds `nix/store`: the config's, or the one that Nix itself would use.
+fn root(depot: &Depot) -> Result<PathBuf> {
+    let remote = std::env::var("NIX_REMOTE").unwrap_or_default();
+    let chosen = Some(PathBuf::from(remote.trim_start_matches("local?root=")))
+        .filter(|root| root.is_absolute());
+    // Nix falls back on this where there is no /nix.
+    let own = std::env::home_dir()
+        .map(|home| home.join(".local/share/nix/root"))
+        .filter(|root| !Path::new(STORE).exists() && root.exists());
+    Ok(depot.config()?.nix.root.clone().or(chosen).or(own).unwrap_or("/".into()))
+}
+
+/// `base` with the Nix store laid over it, in which `needed` exists.
+pub(crate) fn source(depot: &Depot, base: &Source, needed: &Path) -> Result<Source> {
+    let (root, store_path): (_, PathBuf) = (root(depot)?, needed.iter().take(4).collect());
+    let store = root.join(&STORE[1..]);
+    let exists =
+        || store.join(store_path.file_name().unwrap_or_default()).symlink_metadata().is_ok();
+    // A derivation would be built, and anything else is only ever substituted.
+    if !exists()
+        && !depot.is_offline()
+        && store_path.extension().is_none_or(|ending| ending != "drv")
+    {
+        let mut nix = Command::new("nix-store");
+        nix.current_dir("/").args(["--max-jobs", "0", "--realise"]).arg(&store_path);
+        nix.args(
+            (root != Path::new("/"))
+                .then(|| ["--store".as_ref(), root.as_os_str()])
+                .into_iter()
+                .flatten(),
+        );
+        // Whatever went wrong, the path's absence says it.
+        let _ = nix.stdin(Stdio::null()).output();
+    }
+    let missing = || {
+        DepotError::Setting {
+        message: format!("the Nix store at {} lacks {}", store.display(), store_path.display()),
+        hint: "build it or `nix copy` it there; `root` under [nix] in toolcell's config names another store".into(),
+    }
+    };
+    let store = fs::canonicalize(&store).ok().filter(|_| exists()).ok_or_else(missing)?;
+    Ok(base.under(FolderTree::new(&store, STORE.as_ref()).labelled(Label::Nix)))
+}

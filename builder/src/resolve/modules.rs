@@ -1,0 +1,185 @@
+//! Entries from pypi and npm: trees of modules for a declared interpreter, and their scripts.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::cook::file_name;
+use super::data::Placement;
+use super::record::closure_path;
+use super::{ResolveError, Resolver, existing};
+use crate::error::Result;
+use crate::layout::VARIABLES;
+use crate::lock::{Cause, Content, Need, Origin, Reason};
+use crate::manifest::{Name, Request, Want};
+use crate::package::{Package, Registry, Spec};
+use crate::recipe;
+use crate::registry::{npm, pypi};
+use crate::selection::Selection;
+use crate::source::{Found, Source};
+
+/// One entry's packages, its own first.
+pub(super) struct Modules {
+    registry: Registry,
+    packages: Vec<Arc<Package>>,
+    /// All of them, over the base.
+    pub(super) source: Source,
+    interpreter: Name,
+}
+
+impl Resolver<'_> {
+    /// The declared tool that runs a registry's modules.
+    fn interpreter(&self, registry: Registry, request: &Request) -> Result<Name> {
+        let name = if registry == Registry::Pypi { "python3" } else { "node" }
+            .parse()
+            .map_err(ResolveError::BadPath)?;
+        if self.tools.contains_key(&name) {
+            Ok(name)
+        } else {
+            Err(ResolveError::UndeclaredNeed { request: request.clone(), name }.into())
+        }
+    }
+
+    fn python_version(&self, python: &Name) -> Result<String> {
+        let path = &self.tools[python];
+        let version = recipe::split_name(file_name(path)).1;
+        if version.contains('.') {
+            Ok(version.into())
+        } else {
+            Err(ResolveError::PythonVersion { path: path.clone() }.into())
+        }
+    }
+
+    pub(super) fn modules(
+        &mut self,
+        request: &Request,
+        registry: Registry,
+        spec: &Spec,
+    ) -> Result<Modules> {
+        let interpreter = self.interpreter(registry, request)?;
+        if !self.solutions.contains_key(&registry) {
+            let (setting, specs) = (self.sources.setting, self.sources.setting.specs(registry));
+            let solution = if registry == Registry::Pypi {
+                let (python, glibc) =
+                    (self.python_version(&interpreter)?, self.sources.glibc(self.linker)?);
+                setting.pick(registry, |target| pypi::solve(target, &specs, &python, glibc))?
+            } else {
+                setting.pick(registry, |target| npm::solve(target, &specs))?
+            };
+            self.solutions.insert(registry, solution);
+        }
+        let packages = self.solutions[&registry].get(spec).cloned().unwrap_or_default();
+        let source = self.sources.packages(&packages)?.over(&self.sources.base);
+        Ok(Modules { registry, packages, source, interpreter })
+    }
+
+    /// The programs of the entry's own package.
+    pub(super) fn module_programs(&self, modules: &Modules) -> Result<Vec<(String, PathBuf)>> {
+        let Some(own) = modules.packages.first() else { return Ok(Vec::new()) };
+        if modules.registry == Registry::Npm {
+            return npm::programs(&modules.source, own);
+        }
+        let scripts = self
+            .sources
+            .packages(&modules.packages[..1])?
+            .children(pypi::BIN.as_ref())?
+            .into_keys();
+        Ok(scripts
+            .map(|name| (name.to_string_lossy().into_owned(), Path::new(pypi::BIN).join(name)))
+            .collect())
+    }
+
+    pub(super) fn module_program(
+        &self,
+        modules: &Modules,
+        name: &Name,
+        want: &Want,
+    ) -> Result<Found> {
+        let programs = self.module_programs(modules)?;
+        match programs.iter().find(|(program, _)| program == name.as_ref()) {
+            Some((_, path)) => existing(&modules.source, path.clone()),
+            None => Err(ResolveError::not_in_package(
+                name,
+                want,
+                programs.into_iter().map(|(name, _)| name),
+            )
+            .into()),
+        }
+    }
+
+    /// Records a tree per package. `tool` is the program that the entry declares, if any.
+    pub(super) fn record_modules(
+        &mut self,
+        request: &Request,
+        modules: &Modules,
+        tool: Option<&Found>,
+    ) -> Result<()> {
+        let reason = |need| Reason { need, cause: Cause::Request(request.clone()) };
+        for (index, package) in modules.packages.iter().enumerate() {
+            let own = self.sources.packages(std::slice::from_ref(package))?;
+            let (top, only) = match &package.at {
+                Some(at) => (Path::new(npm::TOP).join(at), BTreeSet::new()),
+                // Wheels share one folder, so their trees are told apart by what they hold.
+                None => (
+                    pypi::SITE.into(),
+                    own.children(pypi::SITE.as_ref())?
+                        .keys()
+                        .map(|name| name.to_string_lossy().into())
+                        .collect(),
+                ),
+            };
+            let Some(found) = own.find(&top)? else { continue };
+            let selection = Selection { only, exclude: BTreeSet::new() };
+            let placement = Placement {
+                at: &top,
+                selection: &selection,
+                loaded_by: None,
+                beside: Some(&modules.source),
+            };
+            let is_declared = index == 0 && tool.is_none();
+            let reason_of_tree =
+                if is_declared { Reason::declared(request) } else { reason(Need::Data) };
+            let left_out = self.place(&own, &found, &placement, &reason_of_tree)?;
+            if modules.registry == Registry::Pypi {
+                self.record.bytecode(
+                    &top,
+                    &selection,
+                    &self.tools[&modules.interpreter],
+                    &reason(Need::Data),
+                )?;
+            }
+            // Many a package's script only starts a native program of the same name.
+            for program in left_out
+                .iter()
+                .filter(|program| tool.is_some() && request.key() == file_name(program))
+            {
+                let program = existing(&modules.source, top.join(program))?;
+                if tool.is_none_or(|tool| tool.path != program.path) {
+                    self.program(&modules.source, &program, &reason(Need::Helper))?;
+                }
+            }
+        }
+        if let Some(tool) = tool {
+            let at = closure_path(&Path::new("/usr/bin").join(modules.interpreter.as_ref()))?;
+            self.record.traits(tool)?.needs.insert(at, modules.interpreter.clone());
+        }
+        match modules.registry {
+            Registry::Pypi => self.record.entry(
+                &Path::new(VARIABLES).join("PYTHONPATH"),
+                Content::Variable(pypi::SITE.into()),
+                &reason(Need::Setting),
+            ),
+            // Both `require` and `import` look in every folder above the caller's.
+            _ => self.record.entry(
+                "/node_modules".as_ref(),
+                Content::Link(format!("{}/node_modules", &npm::TOP[1..])),
+                &reason(Need::Setting),
+            ),
+        }
+    }
+}
+
+/// Whether a tree's bytecode came with it.
+pub(super) fn ships_bytecode(origin: &Origin) -> bool {
+    origin.packages().first().is_some_and(|package| package.registry == Registry::Conda)
+}

@@ -1,0 +1,255 @@
+//! Opens the sources that a manifest's entries come from.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::ResolveError;
+use super::elf;
+use super::process::{Linker, Process};
+use crate::depot::{Depot, DepotError};
+use crate::error::{Error, Result};
+use crate::lock::Entries;
+use crate::manifest::{Base, Manifest, Provider, Request, Want};
+use crate::package::{Package, Registry, Spec};
+use crate::platform::Platform;
+use crate::recipe;
+use crate::registry::{Solution, Target, apt, conda, nix};
+use crate::source::{self, Source};
+
+const SYSTEM_PROGRAMS: [&str; 2] = ["/usr/bin", "/usr/sbin"];
+
+/// What one resolution starts from.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub(crate) manifest: &'a Manifest,
+    pub(crate) platform: Platform,
+    /// The entries that keep their pins.
+    pub(crate) pinned: &'a Entries,
+    pub(crate) depot: &'a Arc<Depot>,
+    pub(crate) host_path: &'a [PathBuf],
+}
+
+impl Setting<'_> {
+    /// Has a registry pick packages, keeping those that are pinned if it can. If it cannot, the
+    /// pin that would have to move explains more than the solver does.
+    pub(super) fn pick<T>(
+        &self,
+        registry: Registry,
+        pick: impl Fn(&Target<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let held: Vec<_> = self
+            .pinned
+            .packages()
+            .into_iter()
+            .filter(|package| package.registry == registry)
+            .collect();
+        let target = |held| Target {
+            depot: self.depot,
+            platform: self.platform,
+            held,
+            host_path: self.host_path,
+        };
+        pick(&target(&held)).or_else(|error| {
+            if error.is_unsolvable() && !held.is_empty() { pick(&target(&[])) } else { Err(error) }
+        })
+    }
+
+    /// What the manifest names in a registry, pinned or not.
+    pub(super) fn specs(&self, registry: Registry) -> Vec<Spec> {
+        let specs = self.manifest.wants.values().filter_map(|want| want.from.spec_in(registry));
+        specs.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+/// Where one entry is sought.
+pub(super) struct Whereabouts {
+    pub(super) source: Source,
+    /// The file, if the manifest names one.
+    pub(super) path: Option<PathBuf>,
+    /// Else the tree in which its name is sought, and that tree's folders of programs.
+    pub(super) home: (Source, Vec<PathBuf>),
+}
+
+pub(super) struct Sources<'a> {
+    pub(super) setting: Setting<'a>,
+    pub(super) base: Source,
+    /// Where the base keeps programs, in order.
+    pub(super) search_path: Vec<PathBuf>,
+    conda: (Source, Solution),
+    apt: Option<apt::Suite>,
+}
+
+/// What the conda base is asked for on an entry's behalf: its own package, and its helpers'.
+fn conda_specs(request: &Request, want: &Want) -> Vec<Spec> {
+    let name = want.program.as_ref().map_or_else(|| request.key(), ToString::to_string);
+    let own = (want.from == Provider::Base && !matches!(request, Request::File(_)))
+        .then(|| conda::package_of(&name));
+    let known = want
+        .recipe
+        .clone()
+        .or_else(|| recipe::built_in(&name, &name).filter(|_| request.as_tool().is_some()));
+    let helpers =
+        known.map(|known| recipe::helper_tools(&known, &want.features)).unwrap_or_default();
+    own.into_iter().chain(helpers.iter().map(|helper| conda::package_of(helper.as_ref()))).collect()
+}
+
+impl<'a> Sources<'a> {
+    /// Opens what the `new` entries need.
+    pub(super) fn open(
+        setting: Setting<'a>,
+        new: &[(&Request, &Want)],
+        linker: &Linker,
+    ) -> Result<Self> {
+        let base = &setting.manifest.base;
+        let uses = |registry| new.iter().any(|(_, want)| want.from.spec_in(registry).is_some());
+        let mut this = Self {
+            setting,
+            base: Source::default(),
+            search_path: Vec::new(),
+            conda: Default::default(),
+            apt: None,
+        };
+        if matches!(base, Base::Apt(_)) || uses(Registry::Apt) {
+            let suite = if let Base::Apt(suite) = base { Some(suite.as_ref()) } else { None };
+            this.apt = Some(setting.pick(Registry::Apt, |target| {
+                apt::Suite::open(target, suite, &setting.specs(Registry::Apt))
+            })?);
+        }
+        (this.base, this.search_path) = match (base, &this.apt) {
+            (Base::Host, _) if setting.platform != Platform::CURRENT => {
+                return Err(ResolveError::ForeignHost { platform: setting.platform }.into());
+            }
+            (Base::Host, _) => (source::host("/".as_ref()), setting.host_path.into()),
+            (Base::Apt(_), Some(suite)) => {
+                (suite.source(true), SYSTEM_PROGRAMS.map(Into::into).into())
+            }
+            _ => (
+                Source::default(),
+                vec![Path::new(conda::PREFIX).join("bin"), SYSTEM_PROGRAMS[0].into()],
+            ),
+        };
+        if *base == Base::Conda || uses(Registry::Conda) {
+            this.open_conda(linker)?;
+        }
+        Ok(this)
+    }
+
+    fn open_conda(&mut self, linker: &Linker) -> Result<()> {
+        let Setting { manifest, platform, depot, .. } = self.setting;
+        let is_base = manifest.base == Base::Conda;
+        let mut specs = self.setting.specs(Registry::Conda);
+        if is_base {
+            specs.extend(
+                manifest.wants.iter().flat_map(|(request, want)| conda_specs(request, want)),
+            );
+            specs.extend(conda::base_specs(platform));
+        }
+        let glibc = if is_base { conda::GLIBC } else { self.glibc(linker)? };
+        let solution = self
+            .setting
+            .pick(Registry::Conda, |target| conda::solve(target, &specs, glibc))
+            .map_err(|error| self.blame(error))?;
+        let packages: Vec<_> =
+            solution.values().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let all = source::packages(depot, &packages)?;
+        if is_base {
+            self.base = all.with_library_folder(&Path::new(conda::PREFIX).join("lib"));
+        }
+        let prefix = Path::new(conda::PREFIX);
+        self.conda = (
+            if is_base { self.base.clone() } else { self.base.with_part_of(&all, prefix, prefix) },
+            solution,
+        );
+        Ok(())
+    }
+
+    /// Points at the line that asks for a package which does not exist.
+    fn blame(&self, error: Error) -> Error {
+        let Some(DepotError::NoPackage { name, .. }) = error.as_depot_error() else { return error };
+        let asks = |(request, want): &(&Request, &Want)| {
+            conda_specs(request, want)
+                .iter()
+                .chain(want.from.spec_in(Registry::Conda))
+                .any(|spec| spec.name == *name)
+        };
+        match self.setting.manifest.wants.iter().find(asks) {
+            Some((_, want)) => error.at(&want.place),
+            None => error,
+        }
+    }
+
+    /// The version of the base's glibc.
+    pub(super) fn glibc(&self, linker: &Linker) -> Result<(u32, u32)> {
+        let libc = Process::empty(linker, &self.base)?.search(elf::GLIBC)?;
+        Ok(libc.elf.dynamic.glibc_version.unwrap_or_default())
+    }
+
+    pub(super) fn packages(&self, packages: &[Arc<Package>]) -> Result<Source> {
+        source::packages(self.setting.depot, packages)
+    }
+
+    /// For all but pypi, npm and downloads, which have more to them.
+    pub(super) fn of(&self, want: &Want) -> Result<Whereabouts> {
+        let named = |source: Source, path| Whereabouts {
+            source,
+            path: Some(path),
+            home: Default::default(),
+        };
+        let sought = |source: Source, home, folders: &[PathBuf]| Whereabouts {
+            source,
+            path: None,
+            home: (home, folders.into()),
+        };
+        Ok(match (&want.from, &self.apt) {
+            (Provider::Project(path), _) => {
+                named(self.base.under(source::project(&path.anchor)), path.in_closure())
+            }
+            (Provider::Host { path, .. }, _) if self.setting.manifest.base == Base::Host => {
+                named(self.base.clone(), path.clone())
+            }
+            (Provider::Host { path, .. }, _) => {
+                // Only the file, or its own installation: the host's libc would not fit the loader.
+                let host = source::host("/".as_ref());
+                let real = super::existing(&host, path.clone())?.path;
+                let own = real.ancestors().nth(2).filter(|prefix| {
+                    real.with_file_name("").ends_with("bin") && prefix.iter().count() > 2
+                });
+                named(
+                    self.base.with_part_of(&host, own.unwrap_or(&real), own.unwrap_or(&real)),
+                    real.clone(),
+                )
+            }
+            (Provider::Nix(path), _) => {
+                let source = nix::source(self.setting.depot, &self.base, path)?;
+                match source.find_file(path)? {
+                    Some(_) => named(source, path.clone()),
+                    None => sought(source.clone(), source, &[path.join("bin"), path.join("sbin")]),
+                }
+            }
+            (Provider::Package(Registry::Conda, spec), _) => {
+                let (source, solution) = &self.conda;
+                let home = self.packages(solution.get(spec).map_or(&[], Vec::as_slice))?;
+                sought(
+                    source.with_library_folder(&Path::new(conda::PREFIX).join("lib")),
+                    home,
+                    &[Path::new(conda::PREFIX).join("bin")],
+                )
+            }
+            (Provider::Package(Registry::Apt, spec), Some(suite)) => {
+                let own = suite.only(spec)?;
+                let around = match self.setting.manifest.base {
+                    Base::Apt(_) => self.base.clone(),
+                    _ => self.base.over(&suite.source(false)),
+                };
+                let folder = format!("/usr/lib/{}-linux-gnu", self.setting.platform);
+                sought(
+                    own.over(&around).with_library_folder(folder.as_ref()),
+                    own,
+                    &SYSTEM_PROGRAMS.map(Into::into),
+                )
+            }
+            _ => sought(self.base.clone(), self.base.clone(), &self.search_path),
+        })
+    }
+}

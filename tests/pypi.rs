@@ -1,0 +1,1 @@
+//! The pypi source.
