@@ -40,10 +40,49 @@ fn a_projects_recipe_brings_data_helpers_and_variables() {
 }
 
 #[test]
-fn a_failed_smoke_test_leaves_no_lock() {
+fn a_projects_smoke_test_runs_only_once_it_is_trusted() {
     let project = with_report(&WHOLE.replace("<S*>", "<Costs>"));
-    project.toolcell("lock").exits(3).says("should print `<Costs>`").says("<Sales>");
+    for command in ["lock", "build", "run --dry-run -- report"] {
+        project.toolcell(command).succeeds().omits("Sales");
+    }
+    project.toolcell("trust").exits(1).omits("Sales");
+    project.toolcell("trust --yes").exits(3).says("should print `<Costs>`").says("<Sales>");
+    project.toolcell("run -- report").exits(125);
+}
+
+#[test]
+fn a_tool_that_fails_its_smoke_test_is_not_pinned() {
+    let project = Project::new();
+    project.compile(project.outside("jq"), "int main(void) { return 0; }", &[]);
+    project.declare("", &format!("jq = 'path:{}'", project.outside("jq")));
+    project.toolcell("lock").exits(3).says("should print `true`");
     assert!(!project.has("toolcell.lock"));
+}
+
+#[test]
+fn a_projects_files_have_no_say_in_pythons_bytecode() {
+    let bytecode = |project: &Project| {
+        let parts =
+            project.toolcell("ls --json").succeeds().json()["parts"].as_array().unwrap().clone();
+        parts
+            .into_iter()
+            .find(|part| {
+                part["origin"].as_str().is_some_and(|origin| origin.starts_with("bytecode:"))
+            })
+            .unwrap()
+    };
+    let (plain, planted) = (Project::with_tools("python3"), Project::new());
+    planted.write("py_compile.py", "raise SystemExit('planted')");
+    planted
+        .program("python3")
+        .args(["-m", "zipfile", "-c", "first.zip", "py_compile.py"])
+        .outcome()
+        .succeeds();
+    let first =
+        plain.program("python3").args(["-c", "import sys; print(sys.path[1])"]).outcome().text();
+    planted.declare("python3", &format!("[files]\n'{first}' = 'path:first.zip'"));
+    planted.cell(["python3", "-I", "-c", "import py_compile"]).exits(1).says("planted");
+    assert_eq!(bytecode(&planted)["sha256"], bytecode(&plain)["sha256"]);
 }
 
 #[test]

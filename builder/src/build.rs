@@ -18,7 +18,7 @@ use crate::lock::{
 use crate::manifest::Manifest;
 use crate::platform::Platform;
 use crate::registry::nix;
-use crate::resolve::{Kind, tree};
+use crate::resolve::{self, Kind, tree};
 use crate::source::{self, Found, Node, Source};
 use crate::store::{Closure, Intake, Opened, Record, Session, Store, StoreError};
 
@@ -169,23 +169,42 @@ impl<'a> Supply<'a> {
         python: &ClosurePath,
         (top, bytecode): (&ClosurePath, &Tree),
     ) -> Result<Listing> {
-        self.fetch_files(session, world)?;
-        let mut sources = Listing::default();
-        let assembly = assemble(world, Platform::CURRENT, |entry, tree| {
-            if tree.compiler().is_some() {
-                return Ok(Item::Folder(Listing::default()));
-            }
-            let listing = self.tree(session, world, (&entry.path, tree), true)?;
-            if entry.path == *top && tree.selection == bytecode.selection {
-                sources = listing.clone();
-            }
-            Ok(Item::Folder(listing))
+        // The compiler sees its own files and the sources, so nothing else can steer it.
+        let tools = world.tools();
+        let mut own = world.needed_by(|request| {
+            request
+                .as_tool()
+                .and_then(|name| tools.get(name))
+                .is_some_and(|tool| tool.path == *python)
+        });
+        let is_source = |(entry, tree): &(&Entry, &Tree)| {
+            entry.path == *top && tree.selection == bytecode.selection && tree.compiler().is_none()
+        };
+        let Some((entry, tree)) = world.trees().find(is_source) else {
+            return Ok(Listing::default());
+        };
+        let sources = self.tree(session, world, (top, tree), true)?;
+        own.insert(entry.clone()).map_err(|rivals| resolve::clash(&rivals))?;
+        bytecode::compile(&self.listing(session, &own, false)?, python, top, &sources, session)
+    }
+
+    /// The closure of `entries`, with all its files in the store.
+    pub(crate) fn listing(
+        &self,
+        session: &Session,
+        entries: &Entries,
+        with_bytecode: bool,
+    ) -> Result<Listing> {
+        self.fetch_files(session, entries)?;
+        let assembly = assemble(entries, Platform::CURRENT, |entry, tree| match tree.compiler() {
+            Some(_) if !with_bytecode => Ok(Item::Folder(Listing::default())),
+            _ => self.tree(session, entries, (&entry.path, tree), true).map(Item::Folder),
         })?;
         assembly
             .generated
             .iter()
             .try_for_each(|contents| session.put_bytes(contents, false).map(drop))?;
-        bytecode::compile(&assembly.listing, python, top, &sources, session)
+        Ok(assembly.listing)
     }
 
     /// Fills in trees of bytecode, by compiling them in the closure of `world`.

@@ -48,10 +48,10 @@ pub(crate) fn compile(
     sources: &Listing,
     session: &Session,
 ) -> Result<Listing> {
-    let compiler = world.get(python.as_path()).map(Item::hash);
+    // Every project shares what is kept under this key, so it covers all that the compiler can see.
     let key = Hash::of_parts([
         COMPILE.to_owned(),
-        format!("{compiler:?} {python} {top} {}", sources.hash()),
+        format!("{} {python} {top} {}", world.hash(), sources.hash()),
     ]);
     if let Some(listing) = session.store.derived(key)? {
         return Ok(listing);

@@ -13,11 +13,11 @@ use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
 use crate::layout::ClosurePath;
 use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Origin, Pins};
-use crate::manifest::{Addition, Edit, Manifest, Provider, Request};
+use crate::manifest::{Addition, Edit, Manifest, Provider, Request, Want};
 use crate::pin::{self, Pinner, Update};
 use crate::platform::Platform;
 use crate::resolve::{self, Setting};
-use crate::smoke;
+use crate::smoke::{self, Trial};
 use crate::store::{Closure, Record, Session, Sharing, Store};
 
 /// The turn to work on one manifest and its lock. Other processes wait for theirs.
@@ -60,10 +60,57 @@ impl Builder {
             files.own.bytes = Some(lock.to_text().into());
         }
         let pinned = Pinned { lock, previous, fresh: fresh.entries, files };
-        if !fresh.trials.is_empty() {
-            smoke::run(&fresh.trials, &self.closure(manifest, &pinned)?, &self.session)?;
-        }
+        self.try_tools(manifest, &pinned, fresh.trials)?;
         Ok(pinned)
+    }
+
+    /// Runs built-in smoke tests, in a root that holds nothing of the project's making.
+    fn try_tools(
+        &self,
+        manifest: &Manifest,
+        pinned: &Pinned,
+        mut trials: Vec<Trial>,
+    ) -> Result<()> {
+        let (entries, of_project) = (&pinned.pins().entries, pinned.project_requests());
+        let is_plain = |request: &Request| {
+            request.as_tool().is_some()
+                && !of_project.contains(request)
+                && !manifest.has_own_recipe(request)
+        };
+        let plain = entries.needed_by(is_plain);
+        let tools = plain.tools();
+        let is_whole = |request: &Request| {
+            let own = plain.needed_by(|other| other == request);
+            is_plain(request)
+                && own
+                    .files()
+                    .flat_map(|(_, file)| file.traits.needs.values())
+                    .all(|name| tools.contains_key(name))
+        };
+        trials.retain(|trial| is_whole(&Request::Tool(trial.tool.clone())));
+        if trials.is_empty() {
+            return Ok(());
+        }
+        let listing = Supply::of_manifest(manifest, &self.session.store).listing(
+            &self.session,
+            &plain,
+            true,
+        )?;
+        smoke::run(&trials, self.session.scratch_root(&listing)?.path(), &self.session)
+    }
+
+    /// Runs the smoke tests of the project's own recipes. They are the project's commands, so call
+    /// this only once it is trusted.
+    pub fn try_own_recipes(&self, manifest: &Manifest, pinned: &Pinned) -> Result<()> {
+        let trial = |(request, want): (&Request, &Want)| {
+            Trial::new(request.as_tool()?, want, want.recipe.as_ref()?)
+        };
+        let trials: Vec<_> = manifest.wants.iter().filter_map(trial).collect();
+        if trials.is_empty() {
+            Ok(())
+        } else {
+            smoke::run(&trials, self.closure(manifest, pinned)?.path(), &self.session)
+        }
     }
 
     /// Looks at the source of an entry that may have been pinned before, and tells whether it

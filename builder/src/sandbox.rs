@@ -39,7 +39,7 @@ impl<'a> Job<'a> {
             argv,
             env,
             folder: (folder, "/opt/toolcell/job".into()),
-            timeout: Duration::from_mins(10),
+            timeout: Duration::from_mins(3),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Runs a recipe's smoke tests when a tool is pinned. The same lock gives the same bytes, so
-//! building it elsewhere need not.
+//! Runs smoke tests: a built-in recipe's when its tool is pinned, and a project's once it is trusted.
+//! The same lock gives the same bytes, so building it elsewhere need not.
 
 use std::fs;
 use std::path::Path;
@@ -8,26 +8,26 @@ use rayon::prelude::*;
 
 use crate::error::{Error, IoContext, Result};
 use crate::layout::TOOLS;
-use crate::manifest::{Name, Place};
+use crate::manifest::{Name, Place, Want};
 use crate::progress::Progress;
-use crate::recipe::Smoke;
+use crate::recipe::{Known, Smoke};
 use crate::resolve::ResolveError;
 use crate::sandbox::Job;
-use crate::store::{Closure, Session};
+use crate::store::{Session, variables_in};
 use crate::wildcard;
 
 /// One tool's tests, which run in order in one folder.
 pub(crate) struct Trial {
     pub(crate) tool: Name,
-    pub(crate) place: Place,
-    pub(crate) steps: Vec<Smoke>,
+    place: Place,
+    steps: Vec<Smoke>,
 }
 
-pub(crate) fn run(trials: &[Trial], closure: &Closure, session: &Session) -> Result<()> {
+pub(crate) fn run(trials: &[Trial], root: &Path, session: &Session) -> Result<()> {
     let progress = Progress::start("trying the tools", trials.len());
     let outcomes: Vec<_> = trials
         .par_iter()
-        .map(|trial| trial.run(closure, session).inspect(|_| progress.step()))
+        .map(|trial| trial.run(root, session).inspect(|_| progress.step()))
         .collect();
     // CI that only locks and builds may well have no user namespaces.
     if let Some(why) =
@@ -39,8 +39,24 @@ pub(crate) fn run(trials: &[Trial], closure: &Closure, session: &Session) -> Res
 }
 
 impl Trial {
+    /// The tests of `known` that apply to the tool; `None` if there are none.
+    pub(crate) fn new(tool: &Name, want: &Want, known: &Known) -> Option<Self> {
+        let features =
+            want.features.iter().filter_map(|feature| known.recipe.features.get(feature).cloned());
+        let applies = |step: &Smoke| {
+            step.only.is_empty() || step.only.contains(want.program.as_ref().unwrap_or(tool))
+        };
+        let steps: Vec<_> = [known.recipe.always()]
+            .into_iter()
+            .chain(features)
+            .flat_map(|part| part.smoke)
+            .filter(applies)
+            .collect();
+        (!steps.is_empty()).then(|| Self { tool: tool.clone(), place: want.place.clone(), steps })
+    }
+
     /// Returns why no cell could be made, if none could.
-    fn run(&self, closure: &Closure, session: &Session) -> Result<Option<String>> {
+    fn run(&self, root: &Path, session: &Session) -> Result<Option<String>> {
         let folder = session.scratch_folder()?;
         let tool = Path::new(TOOLS).join(self.tool.as_ref()).display().to_string();
         for step in &self.steps {
@@ -50,14 +66,13 @@ impl Trial {
                 crate::disk::remove(&path)?;
                 fs::write(&path, contents).doing("write", &path)?;
             }
-            let mut env = closure.environment()?;
+            let mut env = variables_in(root)?;
             env.extend(step.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
             let argv = step.run.iter().map(|word| word.replace("{tool}", &tool)).collect();
-            let output =
-                match session.sandbox().run(&Job::new(closure.path(), folder.path(), argv, env)) {
-                    Ok(output) => output,
-                    Err(why) => return Ok(Some(why)),
-                };
+            let output = match session.sandbox().run(&Job::new(root, folder.path(), argv, env)) {
+                Ok(output) => output,
+                Err(why) => return Ok(Some(why)),
+            };
             if !output.succeeded
                 || !wildcard::matches(
                     step.output.trim_end().as_bytes(),

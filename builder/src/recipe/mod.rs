@@ -9,10 +9,10 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use schema::{Data, Helper, Needs, Recipe, Smoke};
 
 use crate::disk;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::hash::Hash;
 use crate::lock::Mark;
-use crate::manifest::{Name, Text};
+use crate::manifest::{ManifestError, Name, Place, Text};
 
 /// Every file of `recipes/`, by its name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
@@ -61,7 +61,32 @@ pub(crate) fn read_folder(folder: &Path) -> Result<Vec<Arc<Known>>> {
     let files = disk::entries(folder)?
         .into_iter()
         .filter(|path| path.extension().is_some_and(|e| e == "toml"));
-    files.map(|path| Known::parse(&Text::read(&path)?)).collect()
+    let mut recipes: Vec<Arc<Known>> = Vec::new();
+    for path in files {
+        let text = Text::read(&path)?;
+        let known = Known::parse(&text)?;
+        let rival = known
+            .recipe
+            .tools
+            .iter()
+            .find_map(|tool| Some((tool, serving(&recipes, tool.as_ref())?)));
+        let (message, hint) = match rival {
+            Some((tool, other)) => (
+                format!("the recipes `{}` and `{}` both serve `{tool}`", other.name, known.name),
+                "take it out of one",
+            ),
+            None if known.recipe.general_purpose => {
+                ("`general-purpose` is for built-in recipes".into(), "delete it")
+            }
+            None => {
+                recipes.push(known);
+                continue;
+            }
+        };
+        return Err(Error::from(ManifestError::Invalid { message, hint: Some(hint.into()) })
+            .at(&Place::new(&text, 0)));
+    }
+    Ok(recipes)
 }
 
 /// The recipe among `recipes` that names `program`.
@@ -118,6 +143,10 @@ pub(crate) fn split_name(name: &str) -> (&str, &str) {
         .split_once("-linux-gnu-")
         .or_else(|| name.split_once("-redhat-linux-"))
         .map_or(name, |(_, rest)| rest);
+    let name = name
+        .strip_suffix("-linux-gnu")
+        .and_then(|rest| rest.rsplit_once('-'))
+        .map_or(name, |(plain, _)| plain);
     let plain = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     (plain.trim_end_matches('-'), &name[plain.len()..])
 }
@@ -164,6 +193,7 @@ mod tests {
         assert_eq!(recipe("npm", "npm-cli.js").as_deref(), Some("npm"));
         assert_eq!(recipe("cc", "clang-14"), None);
         assert!(is_general_purpose("sh", "dash") && is_general_purpose("env", "env"));
+        assert!(is_general_purpose("x", "perl5.36-x86_64-linux-gnu"));
         assert!(!is_general_purpose("basename", "basename") && !is_general_purpose("cc", "gcc"));
     }
 }

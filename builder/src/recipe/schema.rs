@@ -106,19 +106,23 @@ pub(crate) struct Smoke {
     pub(crate) files: BTreeMap<Name, String>,
     #[serde(default)]
     pub(crate) env: BTreeMap<VariableName, String>,
+    #[serde(deserialize_with = "alternatives")]
     pub(crate) run: Vec<String>,
     pub(crate) output: String,
 }
 
 fn alternatives<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a path, or a list of paths to try in turn")]
+    #[serde(untagged, expecting = "expected a string, or a list of strings")]
     enum Written {
         One(String),
         Many(Vec<String>),
     }
     Ok(match Written::deserialize(deserializer)? {
         Written::One(path) => vec![path],
+        Written::Many(paths) if paths.is_empty() => {
+            return Err(de::Error::custom("the list is empty"));
+        }
         Written::Many(paths) => paths,
     })
 }

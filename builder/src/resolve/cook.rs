@@ -18,6 +18,8 @@ use crate::recipe::{self, Data, Helper, Known, Needs};
 use crate::selection::Selection;
 use crate::source::{Found, Node, Source};
 
+const LANGUAGES: [&str; 6] = ["libguile", "liblua", "libperl", "libpython", "libruby", "libtcl"];
+
 /// A program whose recipe is being applied.
 pub(super) struct Dish<'a, 'linker> {
     pub(super) request: &'a Request,
@@ -56,13 +58,13 @@ impl Dish<'_, '_> {
 }
 
 impl<'linker> Resolver<'linker> {
-    /// Records what `known` lists for `features`, and returns the parts that applied.
+    /// Records what `known` lists for `features`.
     pub(super) fn cook(
         &mut self,
         dish: &mut Dish<'_, 'linker>,
         known: &Arc<Known>,
         features: &BTreeSet<Name>,
-    ) -> Result<Vec<Needs>> {
+    ) -> Result<()> {
         let recipe = &known.recipe;
         let mut parts = vec![recipe.always()];
         for feature in features {
@@ -86,18 +88,21 @@ impl<'linker> Resolver<'linker> {
         for (name, value) in variables {
             self.variable(dish, name, dish.expand(value, self.linker.platform))?;
         }
-        Ok(parts)
+        Ok(())
     }
 
     fn apply(&mut self, dish: &mut Dish<'_, 'linker>, needs: &Needs) -> Result<()> {
-        for name in &needs.declared {
-            if !self.tools.contains_key(name) {
-                return Err(ResolveError::UndeclaredNeed {
-                    request: dish.request.clone(),
-                    name: name.clone(),
-                }
-                .into());
+        let mut missing =
+            needs.declared.iter().filter(|name| !self.tools.contains_key(*name)).cloned();
+        if let Some(name) = missing.next() {
+            return Err(ResolveError::UndeclaredNeed {
+                request: dish.request.clone(),
+                name,
+                others: missing.collect(),
             }
+            .into());
+        }
+        for name in &needs.declared {
             let at = closure_path(&Path::new("/usr/bin").join(name.as_ref()))?;
             self.record.traits(dish.program)?.needs.insert(at, name.clone());
         }
@@ -208,12 +213,23 @@ impl<'linker> Resolver<'linker> {
     ) -> Result<Process<'linker>> {
         let reason = dish.reason(Need::Helper);
         let is_declared = self.tools.values().any(|program| *program == found.path);
+        // An interpreter under a name of its own still links to its language.
+        let is_language =
+            |library: &String| LANGUAGES.iter().any(|language| library.starts_with(language));
+        let interprets =
+            self.linker.elf(found)?.is_some_and(|elf| elf.dynamic.needed.iter().any(is_language));
         if !is_declared
-            && (recipe::is_general_purpose(name, file_name(&found.path))
+            && (interprets
+                || recipe::is_general_purpose(name, file_name(&found.path))
                 || super::tool::is_multi_call(found)?)
         {
             let name = name.parse().map_err(ResolveError::BadPath)?;
-            return Err(ResolveError::UndeclaredNeed { request: dish.request.clone(), name }.into());
+            return Err(ResolveError::UndeclaredNeed {
+                request: dish.request.clone(),
+                name,
+                others: Vec::new(),
+            }
+            .into());
         }
         let process = self.program(dish.source, found, &reason)?;
         let mut known_as = found.path.clone();

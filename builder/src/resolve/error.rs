@@ -51,7 +51,7 @@ pub(crate) enum ResolveError {
     #[error("the project's link {} leads out of the project, to {}", link.display(), target.display())]
     LeavesProject { link: PathBuf, target: PathBuf },
     #[error("{request} needs `{name}`, which is not declared")]
-    UndeclaredNeed { request: Request, name: Name },
+    UndeclaredNeed { request: Request, name: Name, others: Vec<Name> },
     #[error("the tool has no feature `{feature}`")]
     NoFeature { feature: Name, known: Vec<Name> },
     #[error("there is no built-in recipe `{name}` for `uses`")]
@@ -124,6 +124,10 @@ impl ResolveError {
             Self::WrongPlatform { platform, .. } => format!("use its 64-bit build for {platform}"),
             Self::DamagedElf { .. } => "build or install it again".into(),
             Self::Shebang { fault, .. } => fault.hint().into(),
+            Self::UndeclaredNeed { name, others, .. } if !others.is_empty() => {
+                let others: Vec<_> = others.iter().map(Name::as_ref).collect();
+                format!("to grant all that it needs, run `toolcell add {name} {}`", others.join(" "))
+            }
             Self::UndeclaredInterpreter { name, .. } | Self::UndeclaredNeed { name, .. } => {
                 format!(
                     "to grant it, add `{} = \"*\"` to [tools], or run `toolcell add {name}`",
@@ -137,7 +141,7 @@ impl ResolveError {
             },
             Self::NoRecipe { .. } => "name one by its file, such as `certificates` or `zoneinfo`".into(),
             Self::RecipePath { .. } => "start it with `/`, `{prefix}` or `{bin}`; `{version}` and `{arch}` may follow".into(),
-            Self::RecipeMiss { .. } => "install it, or write a recipe for this layout in toolsets/recipes".into(),
+            Self::RecipeMiss { .. } => "install it, or give the tool a recipe in toolsets/recipes that fits this layout".into(),
             Self::Smoke { .. } => "if the tool works outside, `toolcell learn` shows what it lacks; a recipe in toolsets/recipes replaces the built-in one".into(),
             Self::Bytecode { .. } => "this needs Python 3.7 or later, and a machine on which `toolcell run` works".into(),
             Self::Shim { manager, .. } => format!("choose a version with {manager}, or name the program with \"path:…\""),

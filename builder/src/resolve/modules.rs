@@ -36,7 +36,8 @@ impl Resolver<'_> {
         if self.tools.contains_key(&name) {
             Ok(name)
         } else {
-            Err(ResolveError::UndeclaredNeed { request: request.clone(), name }.into())
+            Err(ResolveError::UndeclaredNeed { request: request.clone(), name, others: Vec::new() }
+                .into())
         }
     }
 

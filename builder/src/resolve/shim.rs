@@ -127,22 +127,15 @@ impl Context<'_> {
     /// asdf and mise keep `installs/PLUGIN/VERSION`.
     fn by_plugin(&self, manager: &'static str, root: &Path, name: &str) -> Shim {
         let plugins = disk::entries(&root.join("installs")).unwrap_or_default();
-        let choices = plugins.iter().filter_map(|plugin| {
+        let has_program = |plugin: &&PathBuf| {
+            matches!(pick(manager, plugin, &["latest".into()], name), Shim::Starts(_))
+        };
+        let chosen = |plugin: &PathBuf| {
             Some(pick(manager, plugin, &self.plugin_versions(manager, file_name(plugin))?, name))
-        });
-        choices.into_iter().find(|choice| matches!(choice, Shim::Starts(_))).unwrap_or(
-            match manager {
-                "mise" => Shim::Passes,
-                _ if self.plugin_says_system(&plugins) => Shim::Passes,
-                _ => Shim::Undecided(manager),
-            },
-        )
-    }
-
-    fn plugin_says_system(&self, plugins: &[PathBuf]) -> bool {
-        let versions =
-            plugins.iter().filter_map(|plugin| self.plugin_versions("asdf", file_name(plugin)));
-        versions.flatten().any(|version| version == "system")
+        };
+        // With no version chosen, mise leaves it to `PATH`, and asdf gives up.
+        let unchosen = if manager == "mise" { Shim::Passes } else { Shim::Undecided(manager) };
+        plugins.iter().filter(has_program).find_map(chosen).unwrap_or(unchosen)
     }
 
     fn plugin_versions(&self, manager: &str, plugin: &str) -> Option<Vec<String>> {
@@ -162,9 +155,15 @@ impl Context<'_> {
             Some(entries.iter().filter_map(version).collect())
         };
         let in_folder = |folder: &Path| {
-            let files = ["mise.toml", ".mise.toml", ".config/mise/config.toml"]
-                .into_iter()
-                .filter(|_| manager == "mise");
+            let files = [
+                "mise.local.toml",
+                ".mise.local.toml",
+                "mise.toml",
+                ".mise.toml",
+                ".config/mise/config.toml",
+            ]
+            .into_iter()
+            .filter(|_| manager == "mise");
             files
                 .into_iter()
                 .find_map(|file| in_toml(folder.join(file)))
@@ -303,6 +302,7 @@ mod tests {
             ("project/mise.toml", "[tools]\nnode = { version = '20' }"),
         ];
         assert_eq!(resolve(&mise, &[]), Some(starts(mise[2].0)));
+        assert_eq!(resolve(&mise, &[("MISE_NODE_VERSION", "9")]), Some(Shim::Undecided("mise")));
         assert_eq!(resolve(&mise[..5], &[]), Some(starts(mise[3].0)));
     }
 }

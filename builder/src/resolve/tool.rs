@@ -16,7 +16,7 @@ use crate::error::{IoContext, Result};
 use crate::layout::{ClosurePath, PROJECT};
 use crate::lock::{Content, Mark, Need, Reason};
 use crate::manifest::{Name, Provider, Request, Want};
-use crate::recipe::{self, Smoke};
+use crate::recipe;
 use crate::smoke::Trial;
 use crate::source::{Found, Source};
 
@@ -40,9 +40,10 @@ impl<'a> Resolver<'a> {
         // A project's `git` or a multi-call `awk` is not the one that a built-in recipe describes.
         let is_usual =
             !is_multi_call && !program.path.starts_with(PROJECT) && want.from.modules().is_none();
-        let known =
-            want.recipe.clone().or_else(|| recipe::built_in(asked, real).filter(|_| is_usual));
-        let marks = known.iter().flat_map(|known| known.recipe.marks.iter().copied());
+        let built_in = recipe::built_in(asked, real).filter(|_| is_usual);
+        let known = want.recipe.clone().or(built_in.clone());
+        let marks =
+            known.iter().chain(&built_in).flat_map(|known| known.recipe.marks.iter().copied());
         self.record
             .traits(program)?
             .marks
@@ -55,14 +56,8 @@ impl<'a> Resolver<'a> {
             return want.features.first().map_or(Ok(()), |feature| Err(unknown(feature).into()));
         };
         let mut dish = Dish { request, source, program, process, open: Vec::new() };
-        let parts = self.cook(&mut dish, &known, &want.features)?;
-        let applies = |step: &Smoke| {
-            step.only.is_empty() || step.only.iter().any(|only| only.as_ref() == asked)
-        };
-        let steps: Vec<_> = parts.into_iter().flat_map(|part| part.smoke).filter(applies).collect();
-        if !steps.is_empty() && self.record.can_run {
-            self.trials.push(Trial { tool: name.clone(), place: want.place.clone(), steps });
-        }
+        self.cook(&mut dish, &known, &want.features)?;
+        self.trials.extend(Trial::new(name, want, &known).filter(|_| self.record.can_run));
         Ok(())
     }
 

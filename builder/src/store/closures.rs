@@ -43,11 +43,7 @@ impl Closure {
 
     /// The variables that its tools' recipes set.
     pub fn environment(&self) -> Result<Vec<(String, String)>> {
-        let read = |path: PathBuf| {
-            let value = fs::read_to_string(&path).doing("read", &path)?;
-            Ok((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), value))
-        };
-        disk::entries(&self.path.join(&VARIABLES[1..]))?.into_iter().map(read).collect()
+        variables_in(&self.path)
     }
 
     /// Where the project has the programs and libraries that this closure pins. They include
@@ -63,6 +59,14 @@ impl Closure {
             .flat_map(|file| anchors.iter().map(move |anchor| anchor.join(file.relative_path())))
             .collect()
     }
+}
+
+pub(crate) fn variables_in(root: &Path) -> Result<Vec<(String, String)>> {
+    let read = |path: PathBuf| {
+        let value = fs::read_to_string(&path).doing("read", &path)?;
+        Ok((path.file_name().unwrap_or_default().to_string_lossy().into_owned(), value))
+    };
+    disk::entries(&root.join(&VARIABLES[1..]))?.into_iter().map(read).collect()
 }
 
 /// What it takes to build a closure again, when its project's lock has moved on.

@@ -33,7 +33,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use closures::Closure;
-pub(crate) use closures::Record;
+pub(crate) use closures::{Record, variables_in};
 pub use gc::{Collection, Kept, KeptBecause};
 pub(crate) use objects::{Intake, Opened};
 pub use verify::{Damage, Fault, Verification};

@@ -16,6 +16,14 @@ impl Project {
         let grant = format!("to grant it, run {}", self.command(&format!("add {}", quoted(&name))));
         let hint = match nearest(&name, self.manifest.tools()) {
             Some(tool) if tool.as_ref() == name => format!("run it by its name alone: `{tool}`"),
+            _ if ["cd", "export", "source"].contains(&&*name) => {
+                "it is part of a shell: use `bash -c`".into()
+            }
+            _ if command.is_relative() && command.iter().count() > 1 => {
+                let message = format!("there is no file `{}` in the cell", command.display());
+                return Failure::new(Cause::NotInToolset, message)
+                    .hint("a relative path starts at the current folder");
+            }
             Some(tool) => format!("{grant}; or did you mean `{tool}`?"),
             None if name.parse::<Name>().is_ok() => grant,
             None => "give a program and its arguments as separate words, or use `bash -c`".into(),

@@ -66,6 +66,7 @@ pub(super) fn compare(old: Option<&Contents>, new: &Contents) -> Vec<Change> {
             None if part.kind == PartKind::Program => {
                 Some(whole(Group::Programs, Action::Added, part))
             }
+            None if is_grant(part) => Some(whole(Group::Policy, Action::Added, part)),
             None => Some(whole(Group::Pins, Action::Added, part)),
         };
         of_parts.extend(change.map(|change| (part.kind, change)));
@@ -77,6 +78,14 @@ pub(super) fn compare(old: Option<&Contents>, new: &Contents) -> Vec<Change> {
     changes.extend(of_parts.into_iter().map(|(_, change)| change));
     changes.extend(closure(old, new));
     changes
+}
+
+/// Whether a recipe does with this part what `[env]`, or `[files]` from outside the system, would.
+fn is_grant(part: &Part) -> bool {
+    let from_host = part.origin.as_deref().and_then(|origin| origin.strip_prefix("host:"));
+    let is_recipes = part.reasons.iter().any(|reason| reason.starts_with("data of tools."));
+    part.kind == PartKind::Variable
+        || (is_recipes && from_host.is_some_and(|path| !path.starts_with("/usr/")))
 }
 
 /// The pins of a manifest that had none. Its tools may have been there all along, so only the

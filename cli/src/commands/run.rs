@@ -78,7 +78,11 @@ impl Run {
             project.site.workspace.refuse_if_too_wide()?;
         }
         // A dry run runs nothing, and is a way to see what one would be trusting.
-        let check = if self.trust || self.dry { Check::Skipped } else { Check::Required };
+        let check = match (self.dry, self.trust) {
+            (true, _) => Check::Needless,
+            (_, true) => Check::Skipped,
+            _ => Check::Required,
+        };
         let closure = project.trusted_closure(&self.locking.update(), check)?;
         *digest = Some(closure.digest());
         let mut spec = project.spec(&closure, self.argv)?;

@@ -17,6 +17,8 @@ pub(crate) enum Check {
     Required,
     /// For this command only: nothing is recorded.
     Skipped,
+    /// Nothing is to run.
+    Needless,
 }
 
 impl Project {
@@ -28,7 +30,7 @@ impl Project {
     ) -> Result<Closure, Failure> {
         let (ledger, grants) = (self.ledger(), self.grants());
         let key = LockFiles::read(&self.manifest)?.key(&self.manifest);
-        if (check == Check::Skipped || ledger.is_current(&grants, key))
+        if (check != Check::Required || ledger.is_current(&grants, key))
             && let Some(closure) = self.site.dirs.store().ready(key)
         {
             return Ok(closure);
@@ -38,18 +40,23 @@ impl Project {
             Review::new(self, None)?.refuse_if_wider()?;
         }
         let builder = self.builder()?;
-        if check == Check::Skipped {
+        if check != Check::Required {
             let pinned = builder.pin(&self.manifest, update)?;
             builder.save(&pinned, None)?;
             self.advise(&pinned);
+            if check == Check::Skipped {
+                builder.try_own_recipes(&self.manifest, &pinned)?;
+            }
             return Ok(builder.build(&self.manifest, &pinned)?);
         }
         let pinned = self.lock(&builder, update)?;
         // Nobody else is to wait for the user's answer.
         drop(builder);
         Review::new(self, Some(&pinned))?.ask_if_wider()?;
+        let builder = self.builder()?;
+        builder.try_own_recipes(&self.manifest, &pinned)?;
         // A narrower manifest is recorded too, so that going back needs the user again.
         ledger.accept(self, &pinned)?;
-        Ok(self.builder()?.build(&self.manifest, &pinned)?)
+        Ok(builder.build(&self.manifest, &pinned)?)
     }
 }
