@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub(crate) use config::Config;
 pub(crate) use error::DepotError;
-pub(crate) use location::Location;
+pub(crate) use location::{Location, netrc_login};
 use rayon::prelude::*;
 use tempfile::{NamedTempFile, TempDir};
 
