@@ -1,1 +1,19 @@
-//! The apt source.
+//! The apt source: against the machine's own mirror, and against a small one on loopback.
+
+mod debian;
+mod loopback;
+mod mirror;
+
+use crate::support::Project;
+
+/// The names of the packages in the project's lock.
+fn pinned(project: &Project) -> Vec<String> {
+    let lock = project.read("toolcell.lock");
+    let files = lock.split('"').filter(|text| text.starts_with("pool/"));
+    files.map(|file| file.rsplit('/').next().unwrap().split('_').next().unwrap().into()).collect()
+}
+
+/// How many packages have been downloaded for the project.
+fn downloaded(project: &Project) -> usize {
+    std::fs::read_dir(format!("{}/cache/unpacked", project.home())).unwrap().count()
+}

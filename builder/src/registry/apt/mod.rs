@@ -1,53 +1,114 @@
-//! Debian's packages.
+//! Debian's and Ubuntu's packages.
+//!
+//! The machine's [`settings`] lead to [`repository`] folders, whose signed [`release`] vouches for
+//! a [`catalog`] of packages and the [`contents`] of each. A [`tree`] shows all that as one root.
 
-use std::fs::File;
+mod alternatives;
+mod catalog;
+mod contents;
+mod deb;
+mod release;
+mod repository;
+mod scope;
+mod settings;
+mod signature;
+mod sources_list;
+mod tree;
+
 use std::path::Path;
+use std::sync::Arc;
 
-use crate::depot::unpack::Unpacker;
+pub(super) use deb::unpack;
+
+use self::alternatives::{Registered, Usual};
+use self::catalog::Catalog;
+use self::contents::Contents;
+use self::release::Release;
+use self::repository::Mirrors;
+use self::tree::{Archive, Tree};
 use crate::depot::{Depot, DepotError, Location};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::package::{Package, Spec};
+use crate::platform::Platform;
 use crate::registry::Target;
-use crate::source::Source;
+use crate::source::{self, Source};
 
 /// A suite, as a tree whose packages are downloaded when their files are first needed.
-pub(crate) struct Suite;
+pub(crate) struct Suite {
+    archive: Arc<Archive>,
+    platform: Platform,
+}
 
 impl Suite {
     /// Opens the suite `name`, or the machine's own. The `named` packages win any file that
     /// others have too.
-    pub(crate) fn open(_target: &Target<'_>, _name: Option<&str>, _named: &[Spec]) -> Result<Self> {
-        Err(missing())
+    pub(crate) fn open(target: &Target<'_>, name: Option<&str>, named: &[Spec]) -> Result<Self> {
+        let Target { depot, platform, held, .. } = *target;
+        let mirrors = Mirrors::read(depot)?;
+        let name = name.unwrap_or(mirrors.own_suite());
+        let (mut catalog, mut contents) = (Catalog::default(), Contents::default());
+        for repository in mirrors.repositories(name, architecture(platform))? {
+            if let Some(release) = Release::fetch(depot, &repository)? {
+                release.read_indexes(architecture(platform), &mut catalog, &mut contents)?;
+            }
+        }
+        if catalog.is_empty() {
+            return Err(wrong_setting(
+                format!("the apt suite `{name}` has no packages for {platform}"),
+                format!(
+                    "list a mirror that has them under [mirrors] in {}, or leave the platform out",
+                    depot.config()?.path.display()
+                ),
+            ));
+        }
+        catalog.fix(held, named)?;
+        let archive = Archive::new(Arc::clone(depot), catalog, contents, held, named)?;
+        Ok(Self { archive: Arc::new(archive), platform })
     }
 
     /// All of it, for an apt base; or all but libc, which another base supplies.
-    pub(crate) fn source(&self, _with_libc: bool) -> Source {
+    pub(crate) fn source(&self, with_libc: bool) -> Source {
+        let archive = || Arc::clone(&self.archive);
         Source::default()
+            .under(Usual { archive: archive(), platform: self.platform })
+            .under(Tree { archive: archive(), with_libc })
     }
 
     /// One of the named packages alone, with the alternatives that it would register.
-    pub(crate) fn only(&self, _spec: &Spec) -> Result<Source> {
-        Err(missing())
+    pub(crate) fn only(&self, spec: &Spec) -> Result<Source> {
+        let depot = &self.archive.depot;
+        let package = Arc::clone(&self.archive.catalog.require(&spec.name)?.package);
+        let own = source::packages(depot, std::slice::from_ref(&package))?;
+        let file =
+            depot.download(&package.to_string(), &package.hash, || locations(depot, &package))?;
+        let script = deb::install_script(&package, &file)?;
+        let own = own.over(&Source::default().under(Registered::read(package, &script, &own)?));
+        // `python3` leaves the program of its own name to `python3-minimal`.
+        let namesake = Path::new("/usr/bin").join(&spec.name);
+        Ok(match self.archive.dependency_with(&spec.name, &namesake)? {
+            Some(other) if own.node(&namesake)?.is_none() => {
+                own.over(&source::packages(depot, &[other])?)
+            }
+            _ => own,
+        })
     }
 }
 
-pub(super) fn locations(_depot: &Depot, _package: &Package) -> Result<Vec<Location>> {
-    Err(missing())
+pub(super) fn locations(depot: &Depot, package: &Package) -> Result<Vec<Location>> {
+    Ok(Mirrors::read(depot)?.pools()?.iter().map(|pool| pool.join(&package.file)).collect())
 }
 
-pub(super) fn unpack(
-    _package: &Package,
-    _archive: File,
-    _unpacker: &mut Unpacker,
-    _into: &Path,
-) -> Result<()> {
-    Err(missing())
-}
-
-fn missing() -> crate::Error {
-    DepotError::Setting {
-        message: "apt is not available yet".into(),
-        hint: "use another source".into(),
+fn architecture(platform: Platform) -> &'static str {
+    match platform {
+        Platform::X86_64 => "amd64",
+        Platform::Aarch64 => "arm64",
     }
-    .into()
+}
+
+fn wrong_setting(message: impl Into<String>, hint: impl Into<String>) -> Error {
+    DepotError::Setting { message: message.into(), hint: hint.into() }.into()
+}
+
+fn damaged(what: impl Into<String>, why: &dyn std::fmt::Display) -> Error {
+    DepotError::Index { what: what.into(), why: why.to_string() }.into()
 }

@@ -1,0 +1,157 @@
+//! The links that install scripts would make with `update-alternatives`.
+//!
+//! They lead straight to their targets, and a lock records them by that. These trees have no
+//! folders, which keeps their links out of data trees: no package could supply them again.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::scope::Standing;
+use super::tree::Archive;
+use crate::error::Result;
+use crate::layout::ClosurePath;
+use crate::lock::Origin;
+use crate::package::Package;
+use crate::platform::Platform;
+use crate::resolve::ResolveError;
+use crate::source::{Node, Source, SourceTree};
+
+/// Names in `/usr/bin`, and the programs there that may stand behind them, the usual one first.
+const PROGRAMS: [(&str, &str); 19] = [
+    ("awk nawk", "mawk gawk original-awk"),
+    ("c++", "g++ clang++"),
+    ("c89", "c89-gcc"),
+    ("c99", "c99-gcc"),
+    ("cc", "gcc clang"),
+    ("convert", "convert-im7.q16 convert-im6.q16"),
+    ("editor", "nano vim.basic vim.tiny"),
+    ("emacs", "emacs-nox"),
+    ("f77 f95", "gfortran"),
+    ("lua", "lua5.4 lua5.3 lua5.1"),
+    ("luac", "luac5.4 luac5.3 luac5.1"),
+    ("nc netcat", "nc.openbsd nc.traditional"),
+    ("pager", "less more"),
+    ("php", "php.default"),
+    ("rename", "file-rename"),
+    ("vi view ex", "vim.tiny vim.basic"),
+    ("vim vimdiff", "vim.basic"),
+    ("which", "which.debianutils"),
+    ("yacc", "bison.yacc"),
+];
+
+/// Likewise, in the platform's folder of libraries.
+const LIBRARIES: [(&str, &str); 2] = [
+    ("libblas.so.3", "blas/libblas.so.3 openblas-pthread/libblas.so.3"),
+    ("liblapack.so.3", "lapack/liblapack.so.3 openblas-pthread/liblapack.so.3"),
+];
+
+const JVMS: &str = "/usr/lib/jvm";
+const JAVA_PROGRAMS: &str = "jar jarsigner java javac javadoc javap jcmd jdb jdeps jfr jlink jmod jps jshell jstack keytool";
+
+/// The common alternatives. No index tells of them, so `"*"` goes by a table.
+pub(super) struct Usual {
+    pub(super) archive: Arc<Archive>,
+    pub(super) platform: Platform,
+}
+
+impl SourceTree for Usual {
+    fn node(&self, path: &Path) -> Result<Option<Node>> {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(None) };
+        let is_among = |names: &str| names.split(' ').any(|known| known == name);
+        let table = match folder.to_str() {
+            Some("/usr/bin") if is_among(JAVA_PROGRAMS) => {
+                return Ok(Some(Node::Link(Path::new(JVMS).join("default-java/bin").join(name))));
+            }
+            Some("/usr/bin") => &PROGRAMS[..],
+            Some(folder) if folder == format!("/usr/lib/{}-linux-gnu", self.platform) => &LIBRARIES,
+            _ => &[],
+        };
+        let mut present = Vec::new();
+        for (_, targets) in table.iter().filter(|(names, _)| is_among(names)) {
+            for target in targets.split(' ') {
+                let standing = self.archive.standing_of(&folder.join(target))?;
+                present.extend(standing.map(|standing| (standing == Standing::Named, target)));
+            }
+        }
+        let best = present.iter().find(|(is_named, _)| *is_named).or(present.first());
+        Ok(best.map(|(_, target)| Node::Link(target.into())))
+    }
+
+    fn names(&self, _folder: &Path) -> Result<Vec<OsString>> {
+        Ok(Vec::new())
+    }
+
+    fn origin(&self, path: &Path) -> Result<Origin> {
+        Err(ResolveError::NotAFile { path: path.into() }.into())
+    }
+}
+
+/// The alternatives of one package.
+pub(super) struct Registered {
+    package: Arc<Package>,
+    links: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// Each link and target that `script` spells out, as `--install LINK NAME TARGET` or `--slave …`.
+fn spelt_out(script: &str) -> Vec<(PathBuf, PathBuf)> {
+    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let words = lines.flat_map(str::split_whitespace).filter(|word| *word != "\\");
+    let words: Vec<_> = words.map(|word| word.trim_matches(['"', '\'', ';'])).collect();
+    let path = |word: &str| {
+        Some(
+            word.parse::<ClosurePath>()
+                .ok()
+                .filter(|_| !word.contains(['$', '`']))?
+                .as_path()
+                .to_owned(),
+        )
+    };
+    let calls = words.windows(4).filter(|call| matches!(call[0], "--install" | "--slave"));
+    calls.filter_map(|call| Some((path(call[1])?, path(call[3])?))).collect()
+}
+
+impl Registered {
+    /// Reads the package's install `script` as text. `own` has its files.
+    pub(super) fn read(package: Arc<Package>, script: &str, own: &Source) -> Result<Self> {
+        let mut links = BTreeMap::new();
+        // Java's scripts make theirs in a loop.
+        for program in own.matching(&Path::new(JVMS).join("*/bin/*"))? {
+            links.insert(
+                Path::new("/usr/bin").join(program.file_name().unwrap_or_default()),
+                program,
+            );
+        }
+        links.extend(spelt_out(script));
+        Ok(Self { package, links })
+    }
+}
+
+impl SourceTree for Registered {
+    fn node(&self, path: &Path) -> Result<Option<Node>> {
+        Ok(self.links.get(path).cloned().map(Node::Link))
+    }
+
+    fn names(&self, folder: &Path) -> Result<Vec<OsString>> {
+        let links = self.links.keys().filter(|link| link.parent() == Some(folder));
+        Ok(links.filter_map(|link| link.file_name()).map(Into::into).collect())
+    }
+
+    fn origin(&self, _path: &Path) -> Result<Origin> {
+        Ok(Origin::Packages(vec![Arc::clone(&self.package)]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_are_read_as_text() {
+        let script = "update-alternatives --quiet --install /bin/a a \\\n \"/usr/bin/b\" 10 \\\n\
+            --slave /usr/bin/c c /bin/b\n# --install /d d /e\nupdate-alternatives --install /bin/$i $i /f 1";
+        let pair = |link: &str| (PathBuf::from(link), PathBuf::from("/usr/bin/b"));
+        assert_eq!(spelt_out(script), [pair("/usr/bin/a"), pair("/usr/bin/c")]);
+    }
+}
