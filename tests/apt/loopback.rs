@@ -104,7 +104,7 @@ fn without_settings_the_error_shows_the_lines_to_add() {
     toolcell(&project, "lock")
         .exits(3)
         .says("no apt mirror")
-        .says("[mirrors]")
+        .says("mirrors.apt = [")
         .says("keyrings = [");
     let config = format!("[mirrors]\napt = [\"{}\"]\n", project.outside("mirror"));
     project.write(format!("{}/config/config.toml", project.home()), config);

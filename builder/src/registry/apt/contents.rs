@@ -8,6 +8,7 @@
 //! BLOCK…  then for each "OFFSET LENGTH\nLEAST\nGREATEST\n"  then the table's offset, in 8 bytes
 //! ```
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -91,17 +92,20 @@ fn read_table(file: &File) -> io::Result<Vec<Block>> {
     };
     let mut blocks: Vec<_> =
         lines.chunks_exact(3).map(block).collect::<Option<_>>().ok_or_else(invalid)?;
-    for index in 1..blocks.len() {
-        if blocks[index].greatest < blocks[index - 1].greatest {
-            blocks[index].greatest = blocks[index - 1].greatest.clone();
-        }
-    }
-    for index in (1..blocks.len()).rev() {
-        if blocks[index].least < blocks[index - 1].least {
-            blocks[index - 1].least = blocks[index].least.clone();
-        }
-    }
+    widen(blocks.iter_mut().map(|block| &mut block.greatest), Ordering::Less);
+    widen(blocks.iter_mut().rev().map(|block| &mut block.least), Ordering::Greater);
     Ok(blocks)
+}
+
+/// Replaces each bound that is `narrower` than the one before it, so that they can be bisected.
+fn widen<'a>(bounds: impl Iterator<Item = &'a mut Vec<u8>>, narrower: Ordering) {
+    let mut before: Option<&Vec<u8>> = None;
+    for bound in bounds {
+        if let Some(before) = before.filter(|before| bound[..].cmp(before) == narrower) {
+            bound.clone_from(before);
+        }
+        before = Some(bound);
+    }
 }
 
 /// How packages may spell a path: `/usr/bin/sh` is also `bin/sh`.

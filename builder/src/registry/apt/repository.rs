@@ -188,9 +188,9 @@ impl<'a> Mirrors<'a> {
         wrong_setting(
             format!("this machine has no apt {what} set"),
             format!(
-                "add these lines to {}, with a mirror of the distribution and its keyring:\n\
-                 [mirrors]\napt = [\"https://mirror.example.com/debian\"]\n\
-                 [apt]\nkeyrings = [\"/path/to/debian-archive-keyring.gpg\"]",
+                "at the top of {}, name a mirror of the distribution and its keyring: \
+                 `mirrors.apt = [\"https://mirror.example.com/debian\"]` and \
+                 `apt.keyrings = [\"/path/to/debian-archive-keyring.gpg\"]`",
                 self.config.path.display()
             ),
         )

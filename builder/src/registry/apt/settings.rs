@@ -124,7 +124,7 @@ impl Settings {
     }
 }
 
-/// By apt_auth.conf(5): a `machine` is `[protocol://]host[:port][/path]`, and one without a
+/// By `apt_auth.conf(5)`: a `machine` is `[protocol://]host[:port][/path]`, and one without a
 /// protocol is never used unencrypted.
 fn is_for(machine: &str, url: &url::Url) -> bool {
     let (scheme, rest) = machine.split_once("://").unwrap_or(("https", machine));

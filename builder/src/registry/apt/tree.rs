@@ -190,7 +190,8 @@ impl Tree {
         let (archive, key) = (&self.archive, (path.to_owned(), self.with_libc));
         // A damaged entry is reported when its package is needed.
         let counts = |name: &str| !matches!(self.candidate(name), Ok(None));
-        let is_folder = path.parent().is_none()
+        // No index need mention `/usr` for `/bin` to lie in it.
+        let is_folder = Path::new("/usr").starts_with(path)
             || locked(&archive.folders).contains(&key)
             || archive.contents.is_folder(path, counts)?
             || archive.unlisted_owners(path, true)?.iter().any(|name| counts(name));
@@ -248,9 +249,13 @@ impl SourceTree for Tree {
     }
 
     fn origin(&self, path: &Path) -> Result<Origin> {
-        let owner = match self.file(path)? {
-            Some((owner, _)) => Some(owner),
-            None => self.makers(path)?.0.into_iter().next(),
+        let owner = if let Some((owner, _)) = self.file(path)? {
+            Some(owner)
+        } else {
+            // Where only libc's packages are in scope, and left out, the folder shows nothing.
+            let (makers, listing) = self.makers(path)?;
+            let any = || listing.keys().find_map(|name| self.candidate(name).ok()?);
+            makers.into_iter().next().or_else(any)
         };
         let owner = owner.ok_or_else(|| ResolveError::NoFile { path: path.into() })?;
         Ok(Origin::Packages(vec![Arc::clone(&owner.package)]))
