@@ -8,7 +8,7 @@ use std::time::Duration;
 use tempfile::NamedTempFile;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use super::Location;
+use super::{Location, proxy};
 use crate::error::{IoContext, Result};
 
 const LARGEST_DOWNLOAD: u64 = 4 << 30;
@@ -93,7 +93,12 @@ impl Client {
             let file = File::open(path).map_err(|error| Failure::Lasting(error.to_string()))?;
             return copy(file, into).map(|()| Fetched::New { tag: None });
         }
-        let mut request = self.0.get(location.url.as_str());
+        let scheme = location.url.scheme();
+        let proxy =
+            proxy::for_scheme(scheme, |name| std::env::var(name).ok()).map_err(Failure::Lasting)?;
+        // An index has no hash to check, so no redirect may take its TLS away.
+        let config = self.0.get(location.url.as_str()).config().https_only(scheme == "https");
+        let mut request = config.proxy(proxy).build();
         for (name, value) in
             [("Authorization", location.authorization.as_deref()), ("If-None-Match", known)]
         {

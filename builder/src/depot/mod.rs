@@ -11,6 +11,7 @@ mod config;
 mod error;
 mod http;
 mod location;
+mod proxy;
 pub(crate) mod unpack;
 
 use std::collections::HashSet;
@@ -230,7 +231,7 @@ impl Depot {
         Ok(packages.iter().map(|package| self.unpacked_path(package)).collect())
     }
 
-    /// Removes the cached packages that are not `live`, and returns the archives' size.
+    /// Removes the cached packages that are not `live`, and returns their size.
     pub(crate) fn collect(&self, live: &[Arc<Package>], dry_run: bool) -> Result<u64> {
         let kept: HashSet<_> = live
             .iter()

@@ -3,6 +3,7 @@
 //! Links are made last and never in another link, so nothing is ever written through one.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -51,7 +52,7 @@ pub(crate) struct Unpacker {
 }
 
 impl Unpacker {
-    pub(crate) fn new(root: &Path, package: impl ToString) -> Self {
+    pub(crate) fn new(root: &Path, package: impl Display) -> Self {
         Self {
             root: root.into(),
             package: package.to_string(),
@@ -61,7 +62,7 @@ impl Unpacker {
         }
     }
 
-    pub(crate) fn refuse(&self, why: impl ToString) -> Error {
+    pub(crate) fn refuse(&self, why: impl Display) -> Error {
         DepotError::Archive { package: self.package.clone(), why: why.to_string() }.into()
     }
 

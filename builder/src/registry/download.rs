@@ -71,7 +71,7 @@ pub(crate) fn program(
                     return Ok(Ok(found));
                 }
                 Node::File(on_disk) if crate::depot::unpack::is_executable(&on_disk) => {
-                    names.push(child.to_string_lossy().into_owned())
+                    names.push(child.to_string_lossy().into_owned());
                 }
                 _ => {}
             }
