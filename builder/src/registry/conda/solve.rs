@@ -1,6 +1,7 @@
 //! Picks conda packages, with rattler's solver.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
@@ -37,11 +38,11 @@ struct Index<'a> {
 /// A record's folder, file name and text.
 type Unparsed<'a> = (&'a str, &'a str, &'a RawValue);
 
-fn damaged(why: impl ToString) -> Error {
+fn damaged(why: impl Display) -> Error {
     DepotError::Index { what: "conda-forge's index".into(), why: why.to_string() }.into()
 }
 
-fn unsolvable(why: impl ToString) -> Error {
+fn unsolvable(why: impl Display) -> Error {
     let why = why.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
     DepotError::Unsolvable { registry: Registry::Conda, why: why.chars().take(1500).collect() }
         .into()
@@ -156,13 +157,22 @@ pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> R
     };
     let is_held =
         |record: &&RepoDataRecord| target.held.iter().any(|held| held.file == record.url.path());
-    let task = SolverTask {
-        specs: specs.iter().map(match_spec).collect::<Result<_>>()?,
-        virtual_packages: system.into_iter().filter_map(virtual_package).collect(),
-        pinned_packages: records.iter().filter(is_held).collect(),
-        ..SolverTask::from_iter([&records])
+    let specs_to_match = specs.iter().map(match_spec).collect::<Result<Vec<_>>>()?;
+    let attempt = |pinned_packages, locked_packages| {
+        resolvo::Solver.solve(SolverTask {
+            specs: specs_to_match.clone(),
+            virtual_packages: system.clone().into_iter().filter_map(virtual_package).collect(),
+            pinned_packages,
+            locked_packages,
+            ..SolverTask::from_iter([&records])
+        })
     };
-    let solved = resolvo::Solver.solve(task).map_err(unsolvable)?.records;
+    // Where not all pins can stay they are still preferred, so that only those in the way move.
+    let held = || records.iter().filter(is_held).collect();
+    let solved = attempt(held(), Vec::new())
+        .or_else(|_| attempt(Vec::new(), held()))
+        .map_err(unsolvable)?
+        .records;
     let by_name: BTreeMap<_, _> =
         solved.iter().map(|record| (record.package_record.name.as_normalized(), record)).collect();
     let with_needs = |spec: &Spec| {
