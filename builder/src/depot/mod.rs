@@ -35,7 +35,7 @@ use crate::registry;
 
 /// Part of each unpacked folder's name. Pins depend on the layout, so a change of it needs a new
 /// lock version too.
-const LAYOUT: &str = "1";
+const LAYOUT: &str = "2";
 
 /// Downloads mostly wait, so there are more of them than processors.
 const PARALLEL_DOWNLOADS: usize = 8;

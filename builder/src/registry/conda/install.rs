@@ -2,18 +2,26 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use walkdir::WalkDir;
 
-use super::PREFIX;
+use super::{PREFIX, dwarf};
 use crate::depot::unpack::Unpacker;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::package::Package;
+
+#[derive(Deserialize)]
+struct Identity {
+    name: String,
+    version: String,
+}
 
 #[derive(Deserialize)]
 struct Paths {
@@ -37,7 +45,14 @@ enum Mode {
     Binary,
 }
 
+const IDENTITY: &str = "info/index.json";
 const PATHS: &str = "info/paths.json";
+
+fn read_info<T: DeserializeOwned>(name: &str, into: &Path, unpacker: &Unpacker) -> Result<T> {
+    let text =
+        fs::read(into.join(name)).map_err(|_| unpacker.refuse(format!("it has no {name}")))?;
+    serde_json::from_slice(&text).map_err(|error| unpacker.refuse(format!("{name}: {error}")))
+}
 
 pub(in crate::registry) fn unpack(
     package: &Package,
@@ -49,7 +64,7 @@ pub(in crate::registry) fn unpack(
         // Every locale's, 440 MB, of which a cell uses none.
         let is_locales = path.file_name()?.as_encoded_bytes().starts_with(b"locale-archive");
         if path.starts_with("info") {
-            (path == Path::new(PATHS)).then(|| path.into())
+            [IDENTITY, PATHS].map(Path::new).contains(&path).then(|| path.into())
         } else {
             (!is_locales).then(|| Path::new(&PREFIX[1..]).join(path))
         }
@@ -65,9 +80,12 @@ pub(in crate::registry) fn unpack(
             }
         }
     }
-    let paths =
-        fs::read(into.join(PATHS)).map_err(|_| unpacker.refuse("it has no info/paths.json"))?;
-    let Paths { paths } = serde_json::from_slice(&paths).map_err(|error| unpacker.refuse(error))?;
+    // A reviewer reads the lock's name and version, but only its hash decides what arrives.
+    let Identity { name, version } = read_info(IDENTITY, into, unpacker)?;
+    if !name.eq_ignore_ascii_case(&package.name) || version != package.version {
+        return Err(unpacker.refuse(format!("it is really {name} {version}")));
+    }
+    let Paths { paths } = read_info(PATHS, into, unpacker)?;
     disk::remove(&into.join("info"))?;
 
     // The list of paths is the archive's own word, so only files that a walk finds are touched.
@@ -96,6 +114,9 @@ pub(in crate::registry) fn unpack(
     {
         keep_bytecode(&prefix.join(path), patched.contains(&source_of(path)))?;
     }
+    for on_disk in files.iter().map(|path| prefix.join(path)) {
+        strip(&on_disk).doing("write", &on_disk)?;
+    }
     if package.name.starts_with("sysroot_") {
         lay_out_glibc(&files, unpacker)?;
     }
@@ -123,6 +144,19 @@ fn replace_prefix(bytes: &[u8], placeholder: &[u8], mode: Mode) -> Vec<u8> {
         lost += placeholder.len() - PREFIX.len();
         rest = &rest[at + placeholder.len()..];
     }
+}
+
+fn strip(on_disk: &Path) -> io::Result<()> {
+    let mut head = [0; 18];
+    // Some bytecode has been removed by now.
+    let Some(file) = disk::if_present(File::open(on_disk))? else { return Ok(()) };
+    file.read_at(&mut head, 0)?;
+    if dwarf::is_linked(&head)
+        && let Some(stripped) = dwarf::stripped(&fs::read(on_disk)?)
+    {
+        fs::write(on_disk, stripped)?;
+    }
+    Ok(())
 }
 
 fn source_of(bytecode: &Path) -> PathBuf {

@@ -1,5 +1,6 @@
 //! conda-forge. Every package lies under one prefix, and glibc comes from the sysroot package.
 
+mod dwarf;
 mod install;
 mod settings;
 mod solve;
