@@ -1,1 +1,10 @@
-//! The conda source.
+//! conda as a source and as a base. [`forge`] uses the real conda-forge, through this machine's
+//! settings; the rest use a [`channel`] on loopback.
+
+mod channel;
+
+mod cache;
+mod forge;
+mod mirrors;
+mod packages;
+mod updates;

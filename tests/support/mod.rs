@@ -11,11 +11,16 @@ pub(crate) mod elf;
 mod outcome;
 mod process;
 mod project;
+mod server;
+mod settings;
+mod sources;
 mod terminal;
 mod user;
 
 pub(crate) use outcome::Outcome;
 pub(crate) use process::{Launch, Running, eventually};
 pub(crate) use project::{Project, manifest};
+pub(crate) use server::{Fault, Server};
+pub(crate) use sources::sha256;
 pub(crate) use terminal::Terminal;
 pub(crate) use user::{User, as_each_user, with_root};

@@ -1,6 +1,6 @@
 //! A throwaway project with a store of its own.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
@@ -31,6 +31,8 @@ pub(crate) struct Project {
     top: TempDir,
     user: User,
     pub(crate) workspace: PathBuf,
+    /// Further variables for every command.
+    pub(super) variables: Vec<(&'static str, OsString)>,
 }
 
 /// Making one.
@@ -54,7 +56,7 @@ impl Project {
     pub(crate) fn placed(user: User, parent: &str, name: impl AsRef<Path>) -> Self {
         let top = tempfile::Builder::new().prefix("e2e-").tempdir_in(parent).unwrap();
         let workspace = top.path().canonicalize().unwrap().join(name);
-        let project = Self { top, user, workspace };
+        let project = Self { top, user, workspace, variables: Vec::new() };
         fs::create_dir(&project.workspace).unwrap();
         fs::create_dir(project.outside("user")).unwrap();
         if user == User::Ordinary {
@@ -170,6 +172,7 @@ impl Project {
         };
         command.current_dir(&self.workspace).env_clear().env("PATH", "/usr/bin:/bin");
         command.env("HOME", self.outside("user")).env("TOOLCELL_HOME", self.home());
+        command.envs(self.variables.iter().cloned());
         command
     }
 
