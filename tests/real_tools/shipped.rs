@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use walkdir::WalkDir;
+
 use super::audit::Audit;
 use super::workshop::{Builds, REPOSITORY, Workshop};
-use crate::support::Launch;
+use crate::support::{Launch, Project};
 
 const NETWORK_CLIENTS: &[&str] =
     &["curl", "ftp", "nc", "rsync", "scp", "sftp", "socat", "ssh", "telnet", "wget"];
+
+/// The toolsets on the conda base, whose locks are committed.
+const LOCKED: [&str; 4] = ["go-agent", "go-dev", "python-coder", "reviewer"];
 
 #[track_caller]
 pub(super) fn assert_no_network_client(audit: &Audit) {
@@ -26,9 +31,19 @@ fn manifests_in(folder: &str) -> BTreeSet<String> {
 }
 
 fn toolset(name: &str) -> Workshop {
-    let workshop = Workshop::with_tools(Builds::Debian, "", "");
-    let text = workshop.project.read(format!("{REPOSITORY}/toolsets/{name}.toml"));
-    workshop.project.write("toolcell.toml", text);
+    let mut workshop = Workshop::with_tools(Builds::Debian, "", "");
+    workshop.project = workshop.project.reaching_conda().sharing_downloads();
+    let project = &workshop.project;
+    // The others too: it may extend one.
+    for entry in fs::read_dir(Path::new(REPOSITORY).join("toolsets")).unwrap() {
+        let entry = entry.unwrap();
+        project.write(entry.file_name(), project.read(entry.path()));
+    }
+    project.write("toolcell.toml", project.read(format!("{name}.toml")));
+    if LOCKED.contains(&name) {
+        project.write("toolcell.lock", project.read(format!("{name}.lock")));
+        project.toolcell("build --locked").succeeds();
+    }
     assert_no_network_client(&workshop.audit());
     workshop
 }
@@ -38,8 +53,55 @@ fn toolset(name: &str) -> Workshop {
 fn every_preset_and_toolset_has_a_test() {
     let presets = ["c", "go", "node", "python", "rust", "shell"];
     assert_eq!(manifests_in("builder/presets"), presets.map(String::from).into());
-    let toolsets = ["git-make", "minimal", "python-coder", "reviewer"];
+    let toolsets = ["git-make", "go-agent", "go-dev", "minimal", "python-coder", "reviewer"];
     assert_eq!(manifests_in("toolsets"), toolsets.map(String::from).into());
+}
+
+#[test]
+fn the_committed_locks_answer_their_manifests() {
+    let project = Project::new();
+    let mut copy = project.program("cp");
+    copy.arg("-R").arg(Path::new(REPOSITORY).join("toolsets")).arg(".").outcome().succeeds();
+    for name in LOCKED {
+        let (check, manifest) =
+            (format!("lock --check --offline -m {name}"), format!("toolsets/{name}.toml"));
+        project.toolcell(&check).succeeds();
+        let text = project.read(&manifest);
+        project.write(&manifest, text.replace("[tools]\n", "[tools]\nxz = '*'\n"));
+        project.toolcell(&check).exits(1).says("tools.xz is not pinned");
+        project.write(&manifest, text);
+    }
+}
+
+#[test]
+fn the_go_agent_builds_and_runs_a_program() {
+    let project = toolset("go-agent").project;
+    project.write("main.go", "package main\nimport \"fmt\"\nfunc main() { fmt.Print(6 * 7) }");
+    project.cell(["go", "run", "main.go"]).succeeds().prints("42");
+    project.cell(["git", "hash-object", "main.go"]).succeeds();
+    project.cell(["make", "--version"]).exits(127);
+}
+
+#[test]
+fn the_go_developer_has_the_agents_bytes_and_more() {
+    let workshop = toolset("go-dev");
+    let script = r"printf 'check:\n\tgofmt -l .\n\tgo vet\n\tgo test -json > log\n' > Makefile; make -s
+        jq -r 'select(.Test) | .Action + .Test' log | rg '^pass' | sort";
+    workshop.compare_job("go", script).shows("passTestHourInTokyo");
+
+    let agents = workshop.project.toolcell("build --locked --path -m go-agent.toml");
+    let (agents, devs) = (agents.succeeds().text(), workshop.project.closure());
+    let contents = |path: &Path| fs::read_link(path).map_err(|_| fs::read(path).ok());
+    let files = WalkDir::new(&agents).into_iter().map(Result::unwrap);
+    let files: Vec<_> = files.filter(|entry| !entry.file_type().is_dir()).collect();
+    assert!(files.len() > 1000, "Go's source tree is missing");
+    for file in files {
+        let inner = file.path().strip_prefix(&agents).unwrap();
+        // It lists a closure's libraries, and the developer has more.
+        let is_same = inner == Path::new("etc/ld.so.cache")
+            || contents(file.path()) == contents(&devs.join(inner));
+        assert!(is_same, "{} differs", inner.display());
+    }
 }
 
 #[test]

@@ -1,3 +1,3 @@
-module work
+module example.com/work
 
 go 1.19
