@@ -4,11 +4,14 @@
 //! of their medians is the figure to quote: the times themselves describe the machine.
 
 mod build;
+mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
 mod elf;
 mod python;
 mod race;
+#[path = "../tests/support/settings.rs"]
+mod settings;
 mod site;
 mod start;
 mod toolsets;
@@ -21,6 +24,7 @@ type Benchmark = fn() -> Result;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
     ("build", build::run),
+    ("conda", conda::run),
     ("toolsets", toolsets::run),
     ("python", python::run),
 ];

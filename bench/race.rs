@@ -83,7 +83,7 @@ pub(crate) fn quartiles(mut times: Vec<f64>) -> [f64; 3] {
 
 /// The largest resident set of any process of the command. GNU time measures it, because a child
 /// of this process would start with this one's peak on its account.
-fn peak_mebibytes(contestant: Contestant<'_>) -> Result<f64> {
+pub(crate) fn peak_mebibytes(contestant: Contestant<'_>) -> Result<f64> {
     let report = tempfile::NamedTempFile::new()?;
     let mut peak = 0.0_f64;
     for _ in 0..MEMORY_RUNS {

@@ -26,7 +26,7 @@ pub(crate) fn run() -> Result {
     println!("toolsets: the closure, and the packages of its files with their dependencies");
     let columns = format!("{:>8} {:>7} {:>7}", "programs", "scripts", "MB");
     println!("  {:<14} {columns} | {:>8} {columns}", "", "packages");
-    for (name, manifest) in manifests()? {
+    for (name, manifest) in manifests(&site)? {
         fs::write(site.workspace.join("toolcell.toml"), manifest)?;
         let root = site.closure()?;
         let (mut closure, mut owners) = (Census::default(), Vec::new());
@@ -56,7 +56,8 @@ pub(crate) fn run() -> Result {
     Ok(())
 }
 
-fn manifests() -> Result<Vec<(String, String)>> {
+/// Every toolset is taken from the host here, whatever its base: the packages are Debian's.
+fn manifests(site: &Site) -> Result<Vec<(String, String)>> {
     let tools = TOOLS.map(|(name, line)| (name.into(), format!("base = 'host'\n[tools]\n{line}")));
     let presets = PRESETS.map(|name| {
         (format!("preset:{name}"), format!("base = 'host'\nextends = ['preset:{name}']"))
@@ -65,7 +66,10 @@ fn manifests() -> Result<Vec<(String, String)>> {
     for entry in WalkDir::new(TOOLSETS).max_depth(1).sort_by_file_name() {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".toml") {
-            all.push((name.to_owned(), fs::read_to_string(entry.path())?));
+            let text = fs::read_to_string(entry.path())?.replace(r#""conda""#, r#""host""#);
+            // Another may extend it.
+            fs::write(site.workspace.join(entry.file_name()), &text)?;
+            all.push((name.to_owned(), text));
         }
     }
     Ok(all)
