@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::lock::{Entries, Lock, LockError, LockFiles, Pins, Rivals};
 use crate::manifest::{Manifest, ManifestError, Request};
+use crate::package::Package;
 use crate::platform::Platform;
 use crate::resolve::{self, Resolved, Setting};
 use crate::store::Session;
@@ -240,10 +242,11 @@ impl Pinner<'_> {
         own.retain(|request| {
             !self.update.names(request) && seeds.iter().all(|seed| !seed.requests.contains(request))
         });
+        let mut dislodged = Vec::new();
         loop {
             seeds.retain(|seed| seed.parent.is_some());
             seeds.extend(previous.map(|lock| Seed::new(lock, platform, own.clone(), None)));
-            let rivals = match self.combine(platform, &seeds)? {
+            let rivals = match self.combine(platform, &seeds, &dislodged)? {
                 Ok((entries, fresh)) => {
                     let supply = Supply::of_manifest(self.manifest, &self.session.store);
                     return Ok((supply.seal(self.session, entries, platform)?, fresh));
@@ -260,6 +263,10 @@ impl Pinner<'_> {
                     .and_then(|seed| seed.parent.clone());
                 return Err(pinned_otherwise(&rivals, in_parent.filter(|_| movable.is_empty())));
             }
+            let moved = seeds
+                .iter()
+                .map(|seed| seed.entries.needed_by(|request| movable.contains(request)));
+            dislodged.extend(moved.flat_map(|entries| entries.packages()));
             own.retain(|request| !movable.contains(request));
         }
     }
@@ -269,6 +276,7 @@ impl Pinner<'_> {
         &self,
         platform: Platform,
         seeds: &[Seed],
+        dislodged: &[Arc<Package>],
     ) -> Result<Result<(Entries, Resolved), Rivals>> {
         let mut entries = Entries::default();
         if let Err(rivals) = seeds.iter().try_for_each(|seed| entries.extend(&seed.entries)) {
@@ -280,6 +288,7 @@ impl Pinner<'_> {
             manifest,
             platform,
             pinned: &entries,
+            dislodged,
             depot: &session.store.depot,
             host_path,
         };

@@ -135,6 +135,7 @@ impl Builder {
             manifest,
             platform: Platform::CURRENT,
             pinned,
+            dislodged: &[],
             depot: &self.session.store.depot,
             host_path: &self.host_path,
         }

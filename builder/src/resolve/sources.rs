@@ -26,6 +26,8 @@ pub(crate) struct Setting<'a> {
     pub(crate) platform: Platform,
     /// The entries that keep their pins.
     pub(crate) pinned: &'a Entries,
+    /// The packages of entries that are resolved again only because they share a file that moves.
+    pub(crate) dislodged: &'a [Arc<Package>],
     pub(crate) depot: &'a Arc<Depot>,
     pub(crate) host_path: &'a [PathBuf],
 }
@@ -42,7 +44,10 @@ impl Setting<'_> {
             .pinned
             .packages()
             .into_iter()
+            .chain(self.dislodged.iter().cloned())
             .filter(|package| package.registry == registry)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
             .collect();
         let target = |held| Target {
             depot: self.depot,
