@@ -4,6 +4,7 @@
 //! downloads/HASH     an archive, checked again before each use
 //! unpacked/KEY/      an archive's files, laid out as a closure has them; synced before it appears
 //! indexes/KEY        a registry's index, by the hash of its address, and KEY.etag
+//! indexes/apt/       apt's indexes, converted for searching
 //! tmp/               whatever is half made
 //! ```
 

@@ -184,7 +184,7 @@ impl<'linker> Resolver<'linker> {
                 let mut process = host.clone();
                 match process.open(source, found, elf, &path) {
                     Err(error) if beside.is_some() => {
-                        tracing::warn!("{} will not load: {error}", path.display())
+                        tracing::warn!("{} will not load: {error}", path.display());
                     }
                     opened => opened.and_then(|()| {
                         self.record_loaded(&mut process, Some((top, &scan.listing)))

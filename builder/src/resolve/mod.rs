@@ -127,7 +127,7 @@ impl Resolver<'_> {
     ) -> Result<()> {
         match (request, program, want.from.modules()) {
             (Request::Tool(name), Some((source, found)), _) => {
-                self.tool(name, want, source, found)?
+                self.tool(name, want, source, found)?;
             }
             (Request::Library(name), _, None) => self.library(request, name, want)?,
             (Request::File(path), ..) => return self.declared_data(request, path, want),

@@ -99,6 +99,13 @@ fn conda_specs(request: &Request, want: &Want) -> Vec<Spec> {
     own.into_iter().chain(helpers.iter().map(|helper| conda::package_of(helper.as_ref()))).collect()
 }
 
+/// Whether a package's programs are links into other packages.
+fn leads_elsewhere(package: &Source) -> Result<bool> {
+    let folder = Path::new(SYSTEM_PROGRAMS[0]);
+    let targets = package.names(folder)?.into_iter().map(|name| package.find(&folder.join(name)));
+    Ok(targets.collect::<Result<Vec<_>>>()?.iter().any(Option::is_none))
+}
+
 impl<'a> Sources<'a> {
     /// Opens what the `new` entries need.
     pub(super) fn open(
@@ -245,6 +252,8 @@ impl<'a> Sources<'a> {
                 let own = suite.only(spec)?;
                 let around = match self.setting.manifest.base {
                     Base::Apt(_) => self.base.clone(),
+                    // `python3` is only a link, and must not lead to the base's Python.
+                    _ if leads_elsewhere(&own)? => suite.source(false).over(&self.base),
                     _ => self.base.over(&suite.source(false)),
                 };
                 let folder = format!("/usr/lib/{}-linux-gnu", self.setting.platform);
