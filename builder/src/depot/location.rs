@@ -90,7 +90,18 @@ impl Location {
         joined
     }
 
-    pub(super) fn is_local(&self) -> bool {
+    /// Where a link in the document at this address leads. The login goes along only to the same
+    /// server, and a server cannot point at this machine's files.
+    pub(crate) fn follow(&self, link: &str) -> Option<Self> {
+        let mut next = Self::anonymous(self.url.join(link).ok()?.as_str()).ok()?;
+        next.url.set_fragment(None);
+        if next.url.origin() == self.url.origin() && self.authorization.is_some() {
+            next.authorization.clone_from(&self.authorization);
+        }
+        (self.is_local() || !next.is_local()).then_some(next)
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
         self.url.scheme() == "file"
     }
 }

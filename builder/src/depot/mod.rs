@@ -5,6 +5,7 @@
 //! unpacked/KEY/      an archive's files, laid out as a closure has them; synced before it appears
 //! indexes/KEY        a registry's index, by the hash of its address, and KEY.etag
 //! indexes/apt/       apt's indexes, converted for searching
+//! uv/, npm/          those clients' own caches
 //! tmp/               whatever is half made
 //! ```
 
@@ -22,7 +23,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub(crate) use config::Config;
 pub(crate) use error::DepotError;
-pub(crate) use location::{Location, netrc_login};
+pub(crate) use location::{Location, basic, netrc_login};
 use rayon::prelude::*;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -65,6 +66,11 @@ impl Depot {
             client: OnceLock::new(),
             fresh: Mutex::default(),
         }
+    }
+
+    /// Another depot with the same cache and settings.
+    pub(crate) fn twin(&self) -> Self {
+        Self::new(self.cache.clone(), self.config_file.clone(), self.offline)
     }
 
     pub(crate) fn is_offline(&self) -> bool {

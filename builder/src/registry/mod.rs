@@ -2,6 +2,7 @@
 //! stands for a closure's root. No install script is ever run.
 
 pub(crate) mod apt;
+mod client;
 pub(crate) mod conda;
 pub(crate) mod download;
 pub(crate) mod nix;

@@ -1,0 +1,200 @@
+//! Runs a registry's own client, uv or npm: the machine's, or else conda-forge's.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{env, fs};
+
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::{Target, conda};
+use crate::depot::unpack::is_executable;
+use crate::depot::{Depot, DepotError};
+use crate::disk::Draft;
+use crate::error::{Error, IoContext, Result};
+use crate::package::{Registry, Spec};
+use crate::platform::Platform;
+
+/// All that a client inherits. Any other variable could make it build or run something.
+const INHERITED: [&str; 7] =
+    ["HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+
+/// A build is not told which folders of `PATH` are the workspace's, so it looks only here.
+const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+
+/// The oldest glibc that the clients' current builds run on.
+const GLIBC: (u32, u32) = (2, 28);
+
+/// A program that toolcell runs on the host.
+pub(super) struct Tool {
+    pub(super) program: &'static str,
+    /// The conda package that has it.
+    pub(super) package: &'static str,
+    /// Arguments that make it describe itself, and whether what it then prints will do.
+    pub(super) probe: (&'static [&'static str], fn(&str) -> bool),
+}
+
+/// An empty folder to run clients in, so that no project's file has a say.
+pub(super) struct Bench<'a> {
+    pub(super) depot: &'a Depot,
+    folder: TempDir,
+    path: Vec<PathBuf>,
+}
+
+/// What a client printed: its standard output, or else why it failed.
+pub(super) type Answer = std::result::Result<String, String>;
+
+impl<'a> Bench<'a> {
+    pub(super) fn new(depot: &'a Depot, host_path: &[PathBuf]) -> Result<Self> {
+        Ok(Self { depot, folder: depot.scratch_folder()?, path: host_path.into() })
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(super) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.folder().join(name);
+        fs::write(&path, contents).doing("write", &path).map(|()| path)
+    }
+
+    pub(super) fn command(&self, program: &Path) -> Command {
+        let is_inherited = |name: &str| INHERITED.contains(&name.to_uppercase().as_str());
+        // npm's first line looks for node, which is to be the one beside it.
+        let path = program.parent().into_iter().chain(self.path.iter().map(PathBuf::as_path));
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.folder())
+            .stdin(Stdio::null())
+            .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
+            .env("PATH", env::join_paths(path).unwrap_or_default());
+        command
+    }
+
+    /// The machine's `tool` if it will do, or else conda-forge's.
+    pub(super) fn find(&self, tool: &Tool) -> Result<PathBuf> {
+        let (arguments, will_do) = tool.probe;
+        let probe = |program: &Path| run(self.command(program).args(arguments));
+        let own = self.path.iter().map(|folder| folder.join(tool.program)).find(|program| {
+            is_executable(program) && probe(program).is_ok_and(|text| will_do(&text))
+        });
+        if let Some(program) = own {
+            return Ok(program);
+        }
+        let program = self.borrow(tool.package)?.join("bin").join(tool.program);
+        probe(&program).map_err(|why| DepotError::Setting {
+            message: format!(
+                "this machine has no usable {}, and conda-forge's does not run here: {why}",
+                tool.program
+            ),
+            hint: format!("install a current {}, or lock on another machine", tool.program),
+        })?;
+        Ok(program)
+    }
+
+    /// Links a conda package and its needs into one prefix, where they find each other.
+    fn borrow(&self, package: &str) -> Result<PathBuf> {
+        let (depot, spec) = (Arc::new(self.depot.twin()), Spec::any(package));
+        let target =
+            Target { depot: &depot, platform: Platform::CURRENT, held: &[], host_path: &[] };
+        let solution = conda::solve(&target, std::slice::from_ref(&spec), GLIBC)?;
+        let prefix = self.folder().join(format!("conda-{package}"));
+        for root in depot.unpacked(solution.get(&spec).map_or(&[], Vec::as_slice))? {
+            for entry in WalkDir::new(root.join(&conda::PREFIX[1..])).into_iter().flatten() {
+                let to = prefix.join(entry.relative_path());
+                // Packages may disagree on a path, and nothing is to be written through a link.
+                let is_taken = to.symlink_metadata().is_ok()
+                    || to.ancestors().take_while(|above| *above != prefix).any(Path::is_symlink);
+                if is_taken {
+                    continue;
+                }
+                let made = if entry.file_type().is_dir() {
+                    fs::create_dir(&to)
+                } else {
+                    fs::hard_link(entry.path(), &to)
+                };
+                made.doing("create", &to)?;
+            }
+        }
+        Ok(prefix)
+    }
+
+    /// A client's failure to get an answer from its registry.
+    pub(super) fn unreachable(&self, registry: Registry, why: &str) -> Error {
+        let what = format!("{registry}'s list of versions");
+        if self.depot.is_offline() {
+            return DepotError::Offline { what }.into();
+        }
+        DepotError::Setting {
+            message: format!("cannot get {what}: {why}"),
+            hint: format!(
+                "if the registry is only down, try again; else check its address and login in the client's settings, or set `{registry}` under [mirrors] in toolcell's config"
+            ),
+        }
+        .into()
+    }
+}
+
+pub(super) fn run(command: &mut Command) -> Answer {
+    let output = command.output().map_err(|error| error.to_string())?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    let words: Vec<_> = said.split_whitespace().collect();
+    Err(if words.is_empty() {
+        output.status.to_string()
+    } else {
+        words.join(" ").chars().take(1500).collect()
+    })
+}
+
+/// The first mirror's answer that is no error, or else the first error.
+pub(super) fn first_answer<M, T>(mirrors: &[M], ask: impl Fn(&M) -> Result<T>) -> Result<T> {
+    let mut first = None;
+    for mirror in mirrors {
+        match ask(mirror) {
+            Ok(answer) => return Ok(answer),
+            Err(error) => first = first.or(Some(error)),
+        }
+    }
+    Err(first.unwrap_or_else(|| {
+        let hint = "list one under [mirrors] in toolcell's config".into();
+        DepotError::Setting { message: "there is no mirror to ask".into(), hint }.into()
+    }))
+}
+
+/// The address that a registry's client uses when nothing is set. The client is asked once, and
+/// the cache keeps its answer.
+pub(super) fn default_address(
+    depot: &Depot,
+    registry: Registry,
+    host_path: Option<&[PathBuf]>,
+    ask: fn(&Bench<'_>) -> Result<String>,
+) -> Result<String> {
+    static ASKING: Mutex<()> = Mutex::new(());
+    let kept = depot.folder("indexes")?.join(format!("{registry}-default"));
+    let find = || {
+        let _turn = ASKING.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(address) = fs::read_to_string(&kept) {
+            return Ok(address);
+        }
+        let address = ask(&Bench::new(depot, host_path.unwrap_or(&SYSTEM_PATH.map(Into::into)))?)?;
+        Draft::new(&kept, address.as_bytes())?.commit().map(|()| address)
+    };
+    // On a thread of its own: a pool's worker takes other downloads while it waits, and one of
+    // those would wait for the turn that the worker holds.
+    let found: Result<String> = std::thread::scope(|scope| scope.spawn(find).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let config = depot.config()?.path.display();
+    found.map_err(|error| match error.as_depot_error() {
+        Some(DepotError::Offline { .. }) => error,
+        _ => DepotError::Setting {
+            message: format!("no address is set for {registry}, and its client cannot be asked: {error}"),
+            hint: format!("add `{registry} = [\"https://mirror.example.com/path\"]` under [mirrors] in {config}"),
+        }
+        .into(),
+    })
+}
