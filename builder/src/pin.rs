@@ -7,8 +7,8 @@ use std::sync::Arc;
 use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::lock::{Entries, Lock, LockError, LockFiles, Pins, Rivals};
-use crate::manifest::{Manifest, ManifestError, Request};
-use crate::package::Package;
+use crate::manifest::{Manifest, ManifestError, Request, Want};
+use crate::package::{Package, Registry};
 use crate::platform::Platform;
 use crate::resolve::{self, Resolved, Setting};
 use crate::store::Session;
@@ -248,12 +248,22 @@ impl Pinner<'_> {
             seeds.extend(previous.map(|lock| Seed::new(lock, platform, own.clone(), None)));
             let rivals = match self.combine(platform, &seeds, &dislodged)? {
                 Ok((entries, fresh)) => {
+                    let old = previous.and_then(|lock| lock.platforms.get(&platform));
+                    let count = own.len();
+                    own.retain(|request| {
+                        old.is_none_or(|old| {
+                            keeps_interpreter(&self.manifest.wants[request], &old.entries, &entries)
+                        })
+                    });
+                    if own.len() < count {
+                        continue;
+                    }
                     let supply = Supply::of_manifest(self.manifest, &self.session.store);
                     return Ok((supply.seal(self.session, entries, platform)?, fresh));
                 }
                 Err(rivals) => rivals,
             };
-            let holders = |seed: &Seed| seed.entries.requests_needing(&rivals.0.path);
+            let holders = |seed: &Seed| seed.entries.requests_needing(&rivals.0);
             let movable: Vec<_> =
                 seeds.iter().filter(|seed| seed.parent.is_none()).flat_map(holders).collect();
             if movable.is_empty() || !matches!(self.update, Update::Only(_)) {
@@ -294,6 +304,20 @@ impl Pinner<'_> {
         };
         let fresh = resolve::resolve(setting, is_new, session)?;
         Ok(entries.extend(&fresh.entries).map(|()| (entries, fresh)))
+    }
+}
+
+/// Wheels are picked and compiled for one version of Python, which its path tells. npm's packages
+/// only need some Node.
+fn keeps_interpreter(want: &Want, old: &Entries, new: &Entries) -> bool {
+    let path = |entries: &Entries, tool: &str| {
+        let (_, entry) = entries.tools().into_iter().find(|(name, _)| name.as_ref() == tool)?;
+        Some(entry.path.clone())
+    };
+    match want.from.modules() {
+        Some((Registry::Pypi, _)) => path(old, "python3") == path(new, "python3"),
+        Some(_) => path(new, "node").is_some(),
+        None => true,
     }
 }
 

@@ -274,7 +274,7 @@ impl Pinned {
         let entries = &self.pins().entries;
         let of_project =
             entries.iter().filter(|entry| matches!(entry.origin(), Some(Origin::Project(_))));
-        of_project.flat_map(|entry| entries.requests_needing(&entry.path)).collect()
+        of_project.flat_map(|entry| entries.requests_needing(entry)).collect()
     }
 
     /// The pins at the paths that `asked` picks, and that this machine does not have at their

@@ -311,9 +311,11 @@ impl Entries {
         chains
     }
 
-    /// The requests that need something at `path`.
-    pub(crate) fn requests_needing(&self, path: &ClosurePath) -> Vec<Request> {
-        self.at(path).flat_map(|entry| self.chains(entry).into_keys().cloned()).collect()
+    /// The requests that need what is here in `entry`'s place. The path alone would not do, since
+    /// all wheels share one.
+    pub(crate) fn requests_needing(&self, entry: &Entry) -> Vec<Request> {
+        let own = self.0.get(&entry.slot()).into_iter();
+        own.flat_map(|own| self.chains(own).into_keys().cloned()).collect()
     }
 
     fn at(&self, path: &ClosurePath) -> impl Iterator<Item = &Entry> {

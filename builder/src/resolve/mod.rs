@@ -161,15 +161,12 @@ pub(crate) fn resolve(
         let uncompiled = std::mem::take(&mut resolver.record.uncompiled);
         let mut entries = resolver.record.finish()?;
         let mut world = if uncompiled.is_empty() { Entries::default() } else { entries.clone() };
-        // A pin that differs is for the caller to explain.
-        setting
-            .pinned
-            .iter()
-            .filter(|_| !uncompiled.is_empty())
-            .for_each(|entry| drop(world.insert(entry.clone())));
-        let supply = Supply::of_manifest(setting.manifest, &session.store);
-        for entry in supply.compiled(session, &world, uncompiled)? {
-            entries.insert(entry).map_err(|rivals| clash(&rivals))?;
+        // A pin that differs is for the caller to explain, who will meet it too.
+        if !uncompiled.is_empty() && world.extend(setting.pinned).is_ok() {
+            let supply = Supply::of_manifest(setting.manifest, &session.store);
+            for entry in supply.compiled(session, &world, uncompiled)? {
+                entries.insert(entry).map_err(|rivals| clash(&rivals))?;
+            }
         }
         Ok(Resolved { entries, trials: resolver.trials })
     })
