@@ -1,46 +1,53 @@
-//! Wheels.
+//! Wheels. uv picks them, and they are laid out as Python's user installation.
 
-use std::fs::File;
-use std::path::Path;
+mod index;
+mod install;
+mod settings;
+mod solve;
+mod uv;
+mod wheel;
 
-use crate::depot::unpack::Unpacker;
-use crate::depot::{Depot, DepotError, Location};
-use crate::error::Result;
-use crate::package::{Package, Spec};
-use crate::registry::{Solution, Target};
+pub(super) use index::locations;
+pub(super) use install::unpack;
+pub(crate) use solve::solve;
 
-/// Where wheels' modules lie.
-pub(crate) const SITE: &str = "/opt/toolcell/python/lib";
+/// The installation, which holds wheels' data beside [`SITE`] and [`BIN`].
+pub(crate) const PREFIX: &str = "/opt/toolcell/python";
+/// Where wheels' modules lie. It names no version of Python, since one wheel may serve many.
+pub(crate) const SITE: &str = "/opt/toolcell/python/site-packages";
 /// Where their scripts lie, with one for each entry point.
 pub(crate) const BIN: &str = "/opt/toolcell/python/bin";
 
-/// Resolves `specs` together, for this version of Python and this glibc.
-pub(crate) fn solve(
-    _target: &Target<'_>,
-    _specs: &[Spec],
-    _python: &str,
-    _glibc: (u32, u32),
-) -> Result<Solution> {
-    Err(missing())
+/// A project's name in its one spelling (PEP 503).
+fn normalized(name: &str) -> String {
+    let words: Vec<_> = name.split(['-', '_', '.']).filter(|word| !word.is_empty()).collect();
+    words.join("-").to_lowercase()
 }
 
-pub(super) fn locations(_depot: &Depot, _package: &Package) -> Result<Vec<Location>> {
-    Err(missing())
+/// The name of the file that an address or a path ends in.
+fn file_in(link: &str) -> String {
+    let path = link.split(['#', '?']).next().unwrap_or(link);
+    let name = path.rsplit('/').next().unwrap_or(path);
+    percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned()
 }
 
-pub(super) fn unpack(
-    _package: &Package,
-    _archive: File,
-    _unpacker: &mut Unpacker,
-    _into: &Path,
-) -> Result<()> {
-    Err(missing())
-}
-
-fn missing() -> crate::Error {
-    DepotError::Setting {
-        message: "pypi is not available yet".into(),
-        hint: "use another source".into(),
+/// The (section, key, value) of each setting in a file that Python's `configparser` reads.
+fn ini(text: &str, separators: &[char]) -> Vec<(String, String, String)> {
+    let (mut section, mut depth) = ("", usize::MAX);
+    let mut settings: Vec<(String, String, String)> = Vec::new();
+    for line in text.lines() {
+        let (indent, line) = (line.len() - line.trim_start().len(), line.trim());
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        }
+        if let Some((_, _, value)) = settings.last_mut().filter(|_| indent > depth) {
+            value.extend([" ", line]);
+        } else if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            (section, depth) = (name.trim(), usize::MAX);
+        } else if let Some((key, value)) = line.split_once(separators) {
+            settings.push((section.into(), key.trim().into(), value.trim().into()));
+            depth = indent;
+        }
     }
-    .into()
+    settings
 }

@@ -1,0 +1,102 @@
+//! Finds a wheel by its name, on its project's page in a simple index (PEP 503, PEP 691).
+
+use std::fs;
+
+use serde::Deserialize;
+
+use super::{file_in, normalized, settings};
+use crate::depot::{Depot, DepotError, Location};
+use crate::error::{IoContext, Result};
+use crate::package::Package;
+
+#[derive(Deserialize)]
+struct JsonPage {
+    files: Vec<JsonFile>,
+}
+
+#[derive(Deserialize)]
+struct JsonFile {
+    url: String,
+}
+
+fn links(page: &str) -> Vec<String> {
+    if let Ok(JsonPage { files }) = serde_json::from_str(page) {
+        return files.into_iter().map(|file| file.url).collect();
+    }
+    let lowered = page.to_ascii_lowercase();
+    let value = |(at, name): (usize, &str)| {
+        let rest = page[at + name.len()..].trim_start().strip_prefix('=')?.trim_start();
+        let value = match rest.chars().next()? {
+            quote @ ('"' | '\'') => rest[1..].split(quote).next()?,
+            _ => rest.split(|c: char| c == '>' || c.is_whitespace()).next()?,
+        };
+        Some(value.replace("&#43;", "+").replace("&amp;", "&"))
+    };
+    lowered.match_indices("href").filter_map(value).collect()
+}
+
+/// Where the indexes have the project `name`'s `file`.
+pub(super) fn find(depot: &Depot, name: &str, file: &str) -> Result<Vec<Location>> {
+    let (mut found, mut failures) = (Vec::new(), Vec::new());
+    for index in settings::mirrors(depot, None)?.into_iter().flat_map(|mirror| mirror.0) {
+        let page =
+            index.join(&normalized(name)).join(if index.is_local() { "index.html" } else { "" });
+        match depot.index(&format!("the list of {name}'s files"), std::slice::from_ref(&page)) {
+            Ok(path) => {
+                let text = fs::read(&path).doing("read", &path)?;
+                let link = links(&String::from_utf8_lossy(&text))
+                    .into_iter()
+                    .find(|link| file_in(link) == file);
+                match link.and_then(|link| page.follow(&link)) {
+                    Some(location) => found.push(location),
+                    None => failures.push(format!("{page}: it does not list {file}")),
+                }
+            }
+            Err(error) => match error.as_depot_error() {
+                Some(DepotError::Unavailable { failures: why, .. }) => {
+                    failures.extend_from_slice(why);
+                }
+                Some(DepotError::Offline { .. }) => {}
+                _ => return Err(error),
+            },
+        }
+    }
+    // Offline, the download itself tells best what is missing.
+    if found.is_empty() && !depot.is_offline() {
+        let config = depot.config()?.path.clone();
+        return Err(
+            DepotError::Unavailable { what: format!("pypi:{name}"), failures, config }.into()
+        );
+    }
+    Ok(found)
+}
+
+pub(in crate::registry) fn locations(depot: &Depot, package: &Package) -> Result<Vec<Location>> {
+    find(depot, &package.name, &package.file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_found_in_either_format() {
+        let html =
+            "<A HREF = '../a%2B1.whl#sha256=0'>ä</A><a href=b.whl>href</a><a href=\"c?d&amp;e\">";
+        assert_eq!(links(html), ["../a%2B1.whl#sha256=0", "b.whl", "c?d&e"]);
+        assert_eq!(file_in(&links(html)[0]), "a+1.whl");
+        assert_eq!(links(r#"{"files": [{"url": "a.whl", "size": 1}]}"#), ["a.whl"]);
+    }
+
+    #[test]
+    fn a_login_stays_with_its_server() {
+        let page = Location::anonymous("https://a:b@example.com/simple/c/").unwrap();
+        assert!(page.follow("../../c.whl").unwrap().authorization.is_some());
+        for other in
+            ["https://example.org/c.whl", "http://example.com/c.whl", "//example.com:8443/c.whl"]
+        {
+            assert!(page.follow(other).unwrap().authorization.is_none(), "{other}");
+        }
+        assert_eq!(page.follow("file:///c.whl"), None);
+    }
+}

@@ -1,0 +1,120 @@
+//! Lays a wheel out as an installer would.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use super::{BIN, PREFIX, SITE, ini};
+use crate::depot::unpack::Unpacker;
+use crate::disk;
+use crate::error::{IoContext, Result};
+use crate::package::Package;
+
+const SHEBANG: &str = "#!/usr/bin/python3";
+
+fn has_ending(name: &Path, ending: &str) -> bool {
+    name.extension().is_some_and(|found| found == ending)
+}
+
+fn place(path: &Path) -> Option<PathBuf> {
+    // Bytecode is made for the declared interpreter.
+    if path.iter().any(|name| name == "__pycache__") {
+        return None;
+    }
+    let below =
+        |folder: &str, rest: &Path| rest.file_name().map(|_| Path::new(&folder[1..]).join(rest));
+    let mut names = path.iter();
+    if !has_ending(names.next()?.as_ref(), "data") || names.as_path().as_os_str().is_empty() {
+        return below(SITE, path);
+    }
+    let (scheme, rest) = (names.next()?.to_str()?, names.as_path());
+    match scheme {
+        "purelib" | "platlib" => below(SITE, rest),
+        "scripts" => below(BIN, rest),
+        "headers" => below(PREFIX, &Path::new("include").join(rest)),
+        // Some wheels reach their modules' folder by its usual path.
+        "data"
+            if rest.starts_with("lib")
+                && rest.iter().nth(2).is_some_and(|name| name == "site-packages") =>
+        {
+            below(SITE, &rest.iter().skip(3).collect::<PathBuf>())
+        }
+        "data" => below(PREFIX, rest),
+        _ => None,
+    }
+}
+
+/// The script for an entry point, which is `module:object.attribute [extras]`.
+fn launcher(reference: &str) -> Option<String> {
+    let (module, object) = reference.split('[').next()?.split_once(':')?;
+    let (module, object) = (module.trim(), object.trim());
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let first = object.split('.').next()?;
+    module.split('.').chain(object.split('.')).all(is_name).then(|| {
+        format!("{SHEBANG}\nimport sys\nfrom {module} import {first}\n\nif __name__ == \"__main__\":\n    sys.exit({object}())\n")
+    })
+}
+
+pub(in crate::registry) fn unpack(
+    _package: &Package,
+    archive: File,
+    unpacker: &mut Unpacker,
+    into: &Path,
+) -> Result<()> {
+    unpacker.zip(archive, &place)?;
+    let bin = Path::new(&BIN[1..]);
+    for on_disk in disk::entries(&into.join(bin))?.into_iter().filter(|path| path.is_file()) {
+        let mut bytes = fs::read(&on_disk).doing("read", &on_disk)?;
+        if bytes.starts_with(b"#!python") {
+            let end = memchr::memchr(b'\n', &bytes).unwrap_or(bytes.len());
+            bytes.splice(..end, SHEBANG.bytes());
+        }
+        unpacker.file(&bin.join(on_disk.file_name().unwrap_or_default()), &bytes[..], true)?;
+    }
+    let mut infos = disk::entries(&into.join(&SITE[1..]))?;
+    infos.retain(|path| has_ending(path, "dist-info"));
+    let [info] = &infos[..] else {
+        return Err(unpacker.refuse("a wheel has exactly one .dist-info folder"));
+    };
+    let entry_points = fs::read_to_string(info.join("entry_points.txt")).unwrap_or_default();
+    for (group, name, reference) in ini(&entry_points, &['=']) {
+        if matches!(group.as_str(), "console_scripts" | "gui_scripts") {
+            let is_file_name = Path::new(&name).file_name().is_some_and(|file| *file == *name);
+            let script = launcher(&reference).filter(|_| is_file_name);
+            let script = script
+                .ok_or_else(|| unpacker.refuse(format!("its entry point `{name}` is malformed")))?;
+            unpacker.file(&bin.join(name), script.as_bytes(), true)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_scheme_has_its_place() {
+        for (archived, placed) in [
+            ("a/b.py", Some("site-packages/a/b.py")),
+            ("a.data", Some("site-packages/a.data")),
+            ("a-1.data/platlib/b.so", Some("site-packages/b.so")),
+            ("a-1.data/scripts/b", Some("bin/b")),
+            ("a-1.data/data/share/b", Some("share/b")),
+            ("a-1.data/data/lib/python3.9/site-packages/b.pth", Some("site-packages/b.pth")),
+            ("a-1.data/scripts", None),
+            ("a/__pycache__/b.pyc", None),
+        ] {
+            assert_eq!(
+                place(archived.as_ref()),
+                placed.map(|path| Path::new(&PREFIX[1..]).join(path))
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_reference_becomes_a_script() {
+        assert!(launcher("a.b : C.main [extra]").unwrap().contains("from a.b import C\n"));
+        assert_eq!([launcher("a"), launcher("a:b()"), launcher("a;b:c")], [None, None, None]);
+    }
+}

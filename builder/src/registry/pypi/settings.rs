@@ -1,0 +1,176 @@
+//! Where this machine's uv and pip would get wheels.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use serde::Deserialize;
+
+use super::{ini, uv};
+use crate::depot::{Depot, DepotError, Location, basic};
+use crate::error::Result;
+use crate::package::Registry;
+use crate::registry::client;
+
+/// Indexes that are used together. As in uv, the first that has a project supplies it.
+pub(super) struct Mirror(pub(super) Vec<Location>);
+
+impl From<Location> for Mirror {
+    fn from(index: Location) -> Self {
+        Self(vec![index])
+    }
+}
+
+/// What one file or one client's variables say. An index is `URL` or `NAME=URL`.
+#[derive(Debug, Default, PartialEq)]
+struct Layer {
+    main: Option<String>,
+    extra: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct UvToml {
+    index: Vec<UvIndex>,
+    index_url: Option<String>,
+    extra_index_url: Vec<String>,
+    pip: Option<Box<UvToml>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct UvIndex {
+    name: Option<String>,
+    url: String,
+    default: bool,
+    explicit: bool,
+}
+
+impl From<UvToml> for Layer {
+    fn from(file: UvToml) -> Self {
+        let mut layer = file.pip.map(|pip| Self::from(*pip)).unwrap_or_default();
+        for UvIndex { name, url, default, explicit } in file.index {
+            let index = name.map_or_else(|| url.clone(), |name| format!("{name}={url}"));
+            match (explicit, default) {
+                (true, _) => {}
+                (_, true) => layer.main = layer.main.or(Some(index)),
+                _ => layer.extra.push(index),
+            }
+        }
+        layer.extra.extend(file.extra_index_url);
+        Self { main: layer.main.or(file.index_url), ..layer }
+    }
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(Into::into).collect()
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn variables(main: &[&str], extra: &[&str]) -> Layer {
+    let extra = extra.iter().filter_map(|name| variable(name)).flat_map(|list| words(&list));
+    Layer { main: main.iter().find_map(|name| variable(name)), extra: extra.collect() }
+}
+
+fn pip_conf(text: &str) -> Layer {
+    let settings = ini(text, &['=', ':']);
+    let value = |wanted: &str| {
+        ["install", "global"].into_iter().find_map(|place| {
+            let is_it = |(section, key, _): &&(String, String, String)| {
+                section == place && key.trim_start_matches('-').replace('_', "-") == wanted
+            };
+            settings.iter().rfind(is_it).map(|(_, _, value)| value.trim())
+        })
+    };
+    Layer {
+        main: value("index-url").map(Into::into),
+        extra: value("extra-index-url").map(words).unwrap_or_default(),
+    }
+}
+
+fn uv_toml(path: &Path, text: &str) -> Result<Layer> {
+    // Only the message: the whole error quotes a line, which may hold a password.
+    let file: UvToml = toml::from_str(text).map_err(|error| DepotError::Setting {
+        message: format!("cannot read uv's settings in {}: {}", path.display(), error.message()),
+        hint: "mend the file, or set `pypi` under [mirrors] in toolcell's config".into(),
+    })?;
+    Ok(file.into())
+}
+
+/// The strongest first. A relative path would lead into the project, so it counts for nothing.
+fn layers() -> Result<Vec<Layer>> {
+    let home = env::home_dir().unwrap_or("/".into());
+    let user = variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+    let system = variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg".into());
+    let files = |named: &str, file: &str, others: &[PathBuf], last: &str| {
+        let named = variable(named).map(PathBuf::from);
+        // pip's way to switch all of its files off.
+        let is_off = named.as_deref() == Some("/dev/null".as_ref());
+        let all = named.into_iter().chain([user.join(file)]).chain(others.iter().cloned());
+        all.chain([last.into()])
+            .chain(env::split_paths(&system).map(|folder| folder.join(file)))
+            .filter(|path| path.is_absolute() && !is_off)
+            .filter_map(|path| Some((fs::read_to_string(&path).ok()?, path)))
+            .collect::<Vec<_>>()
+    };
+    let mut layers = vec![
+        variables(&["UV_DEFAULT_INDEX", "UV_INDEX_URL"], &["UV_INDEX", "UV_EXTRA_INDEX_URL"]),
+        variables(&["PIP_INDEX_URL"], &["PIP_EXTRA_INDEX_URL"]),
+    ];
+    for (text, path) in files("UV_CONFIG_FILE", "uv/uv.toml", &[], "/etc/uv/uv.toml") {
+        layers.push(uv_toml(&path, &text)?);
+    }
+    let pips =
+        files("PIP_CONFIG_FILE", "pip/pip.conf", &[home.join(".pip/pip.conf")], "/etc/pip.conf");
+    layers.extend(pips.iter().map(|(text, _)| pip_conf(text)));
+    Ok(layers)
+}
+
+/// A named index may have its login in uv's variables.
+fn location(index: &str) -> Result<Location> {
+    let Some((name, address)) =
+        index.split_once('=').filter(|(name, _)| !name.contains([':', '/']))
+    else {
+        return Location::parse(index);
+    };
+    let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let [user, password] =
+        ["USERNAME", "PASSWORD"].map(|part| variable(&format!("UV_INDEX_{name}_{part}")));
+    let mut location = Location::parse(address)?;
+    if user.is_some() || password.is_some() {
+        location.authorization =
+            Some(basic(&user.unwrap_or_default(), &password.unwrap_or_default()));
+    }
+    Ok(location)
+}
+
+pub(super) fn mirrors(depot: &Depot, host_path: Option<&[PathBuf]>) -> Result<Vec<Mirror>> {
+    depot.config()?.mirrors(Registry::Pypi, || {
+        let layers = layers()?;
+        let main = match layers.iter().find_map(|layer| layer.main.clone()) {
+            Some(main) => main,
+            None => client::default_address(depot, Registry::Pypi, host_path, uv::default_index)?,
+        };
+        let indexes = layers.iter().flat_map(|layer| &layer.extra).chain([&main]);
+        Ok(vec![Mirror(indexes.map(|index| location(index)).collect::<Result<_>>()?)])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_clients_files_are_read() {
+        let layer = |main: &str, extra| Layer { main: Some(main.into()), extra: words(extra) };
+        let pip = "[global]\nindex-url = /a\nextra_index_url:\n  /b\n  # no\n  /c\n[install]\nindex-url=/d";
+        assert_eq!(pip_conf(pip), layer("/d", "/b /c"));
+        let uv = r#"
+            no-build = false
+            index = [{ url = "/a", explicit = true }, { url = "/b", name = "b", default = true }, { url = "/c" }]
+            pip.extra-index-url = ["/d"]"#;
+        assert_eq!(uv_toml("uv.toml".as_ref(), uv).unwrap(), layer("b=/b", "/d /c"));
+    }
+}
