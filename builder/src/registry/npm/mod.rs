@@ -1,48 +1,50 @@
-//! npm's packages.
+//! npm's packages. npm itself picks and arranges them.
 
-use std::fs::File;
-use std::path::Path;
+mod install;
+mod lockfile;
+mod manifest;
+mod settings;
+mod solve;
 
-use crate::depot::unpack::Unpacker;
-use crate::depot::{Depot, DepotError, Location};
+use std::fs;
+
+pub(crate) use install::programs;
+pub(super) use install::unpack;
+pub(crate) use solve::solve;
+
+use self::settings::Settings;
+use crate::depot::{Depot, Location};
 use crate::error::Result;
-use crate::package::{Package, Spec};
-use crate::registry::{Solution, Target};
-use crate::source::Source;
+use crate::package::Package;
 
 /// The folder that holds `node_modules`. A package lies at its `at` below this.
 pub(crate) const TOP: &str = "/opt/toolcell/node";
 
-/// Resolves `specs` together.
-pub(crate) fn solve(_target: &Target<'_>, _specs: &[Spec]) -> Result<Solution> {
-    Err(missing())
+/// The usual path of a tarball below a registry's root.
+fn tarball(name: &str, version: &str) -> String {
+    format!("{name}/-/{}-{version}.tgz", name.rsplit('/').next().unwrap_or(name))
 }
 
-/// The programs that a package's `bin` names, with their paths in `source`.
-pub(crate) fn programs(
-    _source: &Source,
-    _package: &Package,
-) -> Result<Vec<(String, std::path::PathBuf)>> {
-    Err(missing())
+/// Where a registry's own document about the package puts the tarball.
+fn listed(depot: &Depot, registry: &Location, name: &str, version: &str) -> Option<Location> {
+    let mut document = registry.clone();
+    document.url.path_segments_mut().ok()?.pop_if_empty().push(name);
+    let path = depot.index(&format!("the list of {name}'s versions"), &[document.clone()]).ok()?;
+    let listing: serde_json::Value = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    document.follow(listing["versions"][version]["dist"]["tarball"].as_str()?)
 }
 
-pub(super) fn locations(_depot: &Depot, _package: &Package) -> Result<Vec<Location>> {
-    Err(missing())
-}
-
-pub(super) fn unpack(
-    _package: &Package,
-    _archive: File,
-    _unpacker: &mut Unpacker,
-    _into: &Path,
-) -> Result<()> {
-    Err(missing())
-}
-
-fn missing() -> crate::Error {
-    DepotError::Setting {
-        message: "npm is not available yet".into(),
-        hint: "use another source".into(),
+fn find(depot: &Depot, name: &str, version: &str) -> Result<Vec<Location>> {
+    let (settings, file) = (Settings::read(), tarball(name, version));
+    // The registries of single scopes are those that have layouts of their own.
+    if let Some(registry) = settings.registry_of_scope(name)? {
+        let listed = listed(depot, &registry, name, version).map(|found| settings.logged_in(found));
+        return Ok(vec![listed.unwrap_or_else(|| registry.join(&file))]);
     }
-    .into()
+    Ok(settings.mirrors(depot, None)?.iter().map(|mirror| mirror.join(&file)).collect())
+}
+
+/// By the name and version, which are what a reviewer of the lock reads.
+pub(super) fn locations(depot: &Depot, package: &Package) -> Result<Vec<Location>> {
+    find(depot, &package.name, &package.version)
 }

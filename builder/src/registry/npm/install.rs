@@ -1,0 +1,112 @@
+//! Lays a tarball out, with a launcher for each of its Node scripts.
+//!
+//! The launchers lie outside the package, so that a closure gets only the declared ones, and they
+//! name Node itself, so that `env` need not be granted.
+
+use std::fs::{self, File, Permissions};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::TOP;
+use super::manifest::Manifest;
+use crate::depot::unpack::Unpacker;
+use crate::error::{IoContext, Result};
+use crate::package::Package;
+use crate::source::Source;
+
+/// The package's folder and that of its launchers, from the root.
+fn folders(package: &Package) -> Option<(PathBuf, PathBuf)> {
+    let (top, at) = (Path::new(&TOP[1..]), package.at.as_deref()?);
+    Some((top.join(at), top.join("bin").join(at.strip_prefix("node_modules/")?)))
+}
+
+/// The launcher for the file at `path` that starts with `head`, if that is for Node.
+fn launcher(path: &Path, head: &[u8]) -> Option<String> {
+    let text = String::from_utf8_lossy(head);
+    let option = match text.lines().next()?.strip_prefix("#!") {
+        Some(line) => {
+            let is_node = |word: &str| matches!(word.rsplit('/').next(), Some("node" | "nodejs"));
+            let mut words = line.split_whitespace().skip_while(|word| !is_node(word));
+            // The kernel passes an interpreter only one.
+            words.next().map(|_| words.next().map(|word| format!(" {word}")))?
+        }
+        None if head.starts_with(b"\x7fELF") => return None,
+        None => None,
+    };
+    // The script is the main module, whichever kind it is, as if Node had been given its path.
+    Some(format!(
+        "#!/usr/bin/node{}\nprocess.argv[1] = {};\nrequire(\"module\").runMain();\n",
+        option.unwrap_or_default(),
+        serde_json::Value::from(path.to_str()?)
+    ))
+}
+
+pub(in crate::registry) fn unpack(
+    package: &Package,
+    archive: File,
+    unpacker: &mut Unpacker,
+    into: &Path,
+) -> Result<()> {
+    let (home, launchers) =
+        folders(package).ok_or_else(|| unpacker.refuse("its `at` is not in node_modules"))?;
+    // All lies in one folder, which is usually called `package`.
+    unpacker.tar(archive, &|path| {
+        let inner: PathBuf = path.iter().skip(1).collect();
+        inner.file_name().map(|_| home.join(&inner))
+    })?;
+    let manifest = Manifest::read(&into.join(&home).join("package.json"))
+        .ok_or_else(|| unpacker.refuse("it has no readable package.json"))?;
+    for (name, file) in manifest.programs(&package.name) {
+        let (path, mut head) = (home.join(file), Vec::new());
+        let on_disk = into.join(&path);
+        // An install script may have been meant to make it.
+        if !on_disk.is_file() {
+            continue;
+        }
+        File::open(&on_disk)
+            .and_then(|file| file.take(256).read_to_end(&mut head))
+            .doing("read", &on_disk)?;
+        let script = launcher(&Path::new("/").join(path), &head);
+        let mode = if script.is_some() { 0o644 } else { 0o755 };
+        fs::set_permissions(&on_disk, Permissions::from_mode(mode)).doing("write", &on_disk)?;
+        if let Some(script) = script {
+            unpacker.file(&launchers.join(name), script.as_bytes(), true)?;
+        }
+    }
+    Ok(())
+}
+
+/// The programs that a package's `bin` names, with their paths in `source`.
+pub(crate) fn programs(source: &Source, package: &Package) -> Result<Vec<(String, PathBuf)>> {
+    let Some((home, launchers)) = folders(package) else { return Ok(Vec::new()) };
+    let (home, launchers) = (Path::new("/").join(home), Path::new("/").join(launchers));
+    let found = source.find_file(&home.join("package.json"))?;
+    let manifest = found.and_then(|found| Manifest::read(found.file()?));
+    let mut programs = Vec::new();
+    for (name, file) in manifest.iter().flat_map(|manifest| manifest.programs(&package.name)) {
+        let launcher = launchers.join(&name);
+        programs.push((
+            name,
+            if source.node(&launcher)?.is_some() { launcher } else { home.join(file) },
+        ));
+    }
+    Ok(programs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_nodes_scripts_get_a_launcher() {
+        let first_line =
+            |head: &str| Some(launcher("/a".as_ref(), head.as_bytes())?.lines().next()?.to_owned());
+        assert_eq!(first_line("#!/usr/bin/env node\r\n").unwrap(), "#!/usr/bin/node");
+        assert_eq!(
+            first_line("#!/usr/bin/env -S node --expose-gc\n").unwrap(),
+            "#!/usr/bin/node --expose-gc"
+        );
+        assert_eq!([first_line("#!/bin/sh\nnode"), first_line("\x7fELF")], [None, None]);
+    }
+}

@@ -1,0 +1,162 @@
+//! Has npm pick and arrange packages, without installing any.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::lockfile::{self, Lockfile, ONLY_REGISTRIES, damaged};
+use super::manifest::cpu;
+use super::settings::Settings;
+use crate::depot::DepotError;
+use crate::error::{Error, IoContext, Result};
+use crate::package::{Package, Registry, Spec};
+use crate::progress::Progress;
+use crate::registry::client::{self, Bench, Tool};
+use crate::registry::{Solution, Target};
+
+/// Version 7 brought the lock's present format.
+const NPM: Tool = Tool {
+    program: "npm",
+    package: "nodejs",
+    probe: (&["--version"], |version| {
+        version
+            .split('.')
+            .next()
+            .and_then(|major| major.parse::<u32>().ok())
+            .is_some_and(|major| major >= 7)
+    }),
+};
+
+/// npm with no settings but `npmrc`.
+fn command(bench: &Bench<'_>, npm: &Path, npmrc: &str) -> Result<Command> {
+    let path = bench.folder().join("user.npmrc");
+    // It may hold logins.
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
+    file.and_then(|mut file| file.write_all(npmrc.as_bytes())).doing("write", &path)?;
+    let mut command = bench.command(npm);
+    command
+        .args([Path::new("--prefix"), bench.folder()])
+        .args([Path::new("--userconfig"), &path])
+        .args([Path::new("--globalconfig"), &bench.write("global.npmrc", "")?])
+        .args([Path::new("--cache"), &bench.depot.folder("npm")?])
+        .args(["--no-update-notifier", "--logs-max=0", "--loglevel=error", "--no-color"]);
+    Ok(command)
+}
+
+pub(super) fn default_registry(bench: &Bench<'_>) -> Result<String> {
+    let mut command = command(bench, &bench.find(&NPM)?, "")?;
+    let said =
+        client::run(command.args(["config", "get", "registry"])).map_err(|why| damaged(&why))?;
+    Ok(said.trim().into())
+}
+
+/// Node has CAs of its own, and is to trust those that the downloads will.
+fn system_certificates() -> String {
+    let pem = |der: &[u8]| {
+        let lines: Vec<_> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    };
+    rustls_native_certs::load_native_certs().certs.iter().map(|der| pem(der)).collect()
+}
+
+/// The `package.json` that asks for `specs`. To npm, `5` and `5.1` are ranges already.
+fn project(target: &Target<'_>, specs: &[Spec]) -> Result<Value> {
+    let mut ranges: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for spec in specs {
+        // Anything else could be a file or a repository.
+        let is_version = |version: &str| {
+            let release = version.split(['-', '+']).next().unwrap_or(version);
+            release.split('.').all(|part| part.parse::<u64>().is_ok()) && !version.contains(':')
+        };
+        if spec.name != spec.package() || !spec.version.as_deref().is_none_or(is_version) {
+            let message = format!("`{spec}` is not one of npm's packages with a version's number");
+            return Err(DepotError::Setting {
+                message,
+                hint: "write it like \"npm:typescript@5\"".into(),
+            }
+            .into());
+        }
+        let held = lockfile::held_as(target, "", &spec.name)
+            .filter(|held| held.name == spec.name && spec.allows(&held.version));
+        let version = held.map(|held| &held.version).or(spec.version.as_ref());
+        ranges.entry(&spec.name).or_default().push(version.map_or("*", String::as_str));
+    }
+    let dependencies: Value = ranges.into_iter().map(|(name, all)| (name, all.join(" "))).collect();
+    Ok(json!({ "name": "toolcell-manifest", "dependencies": dependencies }))
+}
+
+fn explain(bench: &Bench<'_>, specs: &[Spec], said: &str) -> Error {
+    let said = said.replace("npm error ", "").replace("npm ERR! ", "");
+    let said = said.split(" Log files were not written").next().unwrap_or_default();
+    let code =
+        said.split_once("code ").and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
+    let missing = specs.iter().find(|spec| said.contains(&format!("'{}@", spec.name)));
+    let (registry, why) = (Registry::Npm, said.to_owned());
+    match (code, missing) {
+        ("E404", Some(spec)) => {
+            DepotError::NoPackage { registry, name: spec.name.clone(), nearest: None }
+        }
+        ("E404" | "ETARGET" | "ERESOLVE" | "EBADPLATFORM" | "ENOVERSIONS", _) => {
+            DepotError::Unsolvable { registry, why }
+        }
+        _ if code.starts_with("EALLOW")
+            || code == "EUNSUPPORTEDPROTOCOL"
+            || said.contains("git error") =>
+        {
+            DepotError::Setting {
+                message: format!("a package needs one from outside the registry: {why}"),
+                hint: ONLY_REGISTRIES.into(),
+            }
+        }
+        _ => return bench.unreachable(registry, &why),
+    }
+    .into()
+}
+
+/// Resolves `specs` together.
+pub(crate) fn solve(target: &Target<'_>, specs: &[Spec]) -> Result<Solution> {
+    let (project, settings) = (project(target, specs)?, Settings::read());
+    let seed = lockfile::seed(target, &project)?;
+    let bench = Bench::new(target.depot, target.host_path)?;
+    let (npm, mirrors) =
+        (bench.find(&NPM)?, settings.mirrors(target.depot, Some(target.host_path))?);
+    let _progress = Progress::start("picking npm packages", 1);
+    let answer = client::first_answer(&mirrors, |mirror| {
+        bench.write("package.json", project.to_string())?;
+        let lock = bench.write("package-lock.json", seed.to_string())?;
+        let mut command = command(&bench, &npm, &settings.npmrc(mirror)?)?;
+        command
+            .args(["install", "--package-lock-only", "--lockfile-version=3", "--ignore-scripts"])
+            .args(["--no-audit", "--no-fund", "--os=linux", "--libc=glibc"])
+            .arg(format!("--cpu={}", cpu(target.platform)))
+            .args(["git", "remote", "file", "directory"].map(|kind| format!("--allow-{kind}=none")))
+            // An npm that knows none of those still cannot clone.
+            .arg("--git=/bin/false")
+            .args(["--fetch-retry-mintimeout=500", "--fetch-retry-factor=3"])
+            .arg(if target.depot.is_offline() { "--offline" } else { "--prefer-online" })
+            .env("NODE_EXTRA_CA_CERTS", bench.write("system.pem", system_certificates())?);
+        client::run(&mut command).map_err(|said| explain(&bench, specs, &said))?;
+        fs::read(&lock).doing("read", &lock)
+    })?;
+    let lockfile: Lockfile = serde_json::from_slice(&answer).map_err(|error| damaged(&error))?;
+    let with_needs = |spec: &Spec| Ok((spec.clone(), lockfile.with_needs(target, &spec.name)?));
+    let solution = specs.iter().map(with_needs).collect::<Result<Solution>>()?;
+    let is_displaced = |held: &&Arc<Package>| {
+        solution.values().flatten().any(|new| new.at == held.at && new != *held)
+    };
+    match target.held.iter().find(is_displaced) {
+        Some(held) => Err(DepotError::Unsolvable {
+            registry: Registry::Npm,
+            why: format!("{held} would have to move"),
+        }
+        .into()),
+        None => Ok(solution),
+    }
+}
