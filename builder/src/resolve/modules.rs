@@ -9,7 +9,7 @@ use super::data::Placement;
 use super::record::closure_path;
 use super::{ResolveError, Resolver, existing};
 use crate::error::Result;
-use crate::layout::VARIABLES;
+use crate::layout::{VARIABLES, relative};
 use crate::lock::{Cause, Content, Need, Origin, Reason};
 use crate::manifest::{Name, Request, Want};
 use crate::package::{Package, Registry, Spec};
@@ -118,45 +118,30 @@ impl Resolver<'_> {
         let reason = |need| Reason { need, cause: Cause::Request(request.clone()) };
         for (index, package) in modules.packages.iter().enumerate() {
             let own = self.sources.packages(std::slice::from_ref(package))?;
-            let (top, only) = match &package.at {
-                Some(at) => (Path::new(npm::TOP).join(at), BTreeSet::new()),
-                // Wheels share one folder, so their trees are told apart by what they hold.
-                None => (
-                    pypi::SITE.into(),
-                    own.children(pypi::SITE.as_ref())?
-                        .keys()
-                        .map(|name| name.to_string_lossy().into())
-                        .collect(),
-                ),
-            };
-            let Some(found) = own.find(&top)? else { continue };
-            let selection = Selection { only, exclude: BTreeSet::new() };
-            let placement = Placement {
-                at: &top,
-                selection: &selection,
-                loaded_by: None,
-                beside: Some(&modules.source),
-            };
-            let is_declared = index == 0 && tool.is_none();
-            let reason_of_tree =
-                if is_declared { Reason::declared(request) } else { reason(Need::Data) };
-            let left_out = self.place(&own, &found, &placement, &reason_of_tree)?;
-            if modules.registry == Registry::Pypi {
-                self.record.bytecode(
-                    &top,
-                    &selection,
-                    &self.tools[&modules.interpreter],
-                    &reason(Need::Data),
-                )?;
-            }
-            // Many a package's script only starts a native program of the same name.
-            for program in left_out
-                .iter()
-                .filter(|program| tool.is_some() && request.key() == file_name(program))
-            {
-                let program = existing(&modules.source, top.join(program))?;
-                if tool.is_none_or(|tool| tool.path != program.path) {
-                    self.program(&modules.source, &program, &reason(Need::Helper))?;
+            for (top, only) in trees(package, &own)? {
+                let Some(found) = own.find(&top)? else { continue };
+                let selection = Selection { only, exclude: BTreeSet::new() };
+                let placement = Placement {
+                    at: &top,
+                    selection: &selection,
+                    loaded_by: None,
+                    beside: Some(&modules.source),
+                };
+                let is_declared = index == 0 && tool.is_none() && top != Path::new(pypi::PREFIX);
+                let why = if is_declared { Reason::declared(request) } else { reason(Need::Data) };
+                let left_out = self.place(&own, &found, &placement, &why)?;
+                if top == Path::new(pypi::SITE) {
+                    let python = &self.tools[&modules.interpreter];
+                    self.record.bytecode(&top, &selection, python, &reason(Need::Data))?;
+                }
+                // Many a package's script only starts a native program of the same name.
+                for path in left_out.iter().map(|program| top.join(program)) {
+                    if tool.is_some_and(|tool| {
+                        tool.path != path && file_name(&tool.path) == file_name(&path)
+                    }) {
+                        let program = existing(&modules.source, path)?;
+                        self.program(&modules.source, &program, &reason(Need::Helper))?;
+                    }
                 }
             }
         }
@@ -164,20 +149,49 @@ impl Resolver<'_> {
             let at = closure_path(&Path::new("/usr/bin").join(modules.interpreter.as_ref()))?;
             self.record.traits(tool)?.needs.insert(at, modules.interpreter.clone());
         }
-        match modules.registry {
-            Registry::Pypi => self.record.entry(
-                &Path::new(VARIABLES).join("PYTHONPATH"),
-                Content::Variable(pypi::SITE.into()),
-                &reason(Need::Setting),
-            ),
-            // Both `require` and `import` look in every folder above the caller's.
-            _ => self.record.entry(
-                "/node_modules".as_ref(),
-                Content::Link(format!("{}/node_modules", &npm::TOP[1..])),
-                &reason(Need::Setting),
-            ),
-        }
+        self.show_to_interpreter(modules, &reason(Need::Setting))
     }
+
+    fn show_to_interpreter(&mut self, modules: &Modules, reason: &Reason) -> Result<()> {
+        if modules.registry == Registry::Npm {
+            // Both `require` and `import` look in every folder above the caller's.
+            let link = Content::Link(format!("{}/node_modules", &npm::TOP[1..]));
+            return self.record.entry("/node_modules".as_ref(), link, reason);
+        }
+        // Unlike `PYTHONPATH`, the user's installation has its `.pth` files read, comes after the
+        // standard library, and survives a command that sets a path of its own.
+        let version = self.python_version(&modules.interpreter)?;
+        let folder = Path::new(pypi::PREFIX).join(format!("lib/python{version}"));
+        let link = Content::Link(relative(&folder, pypi::SITE.as_ref()).display().to_string());
+        self.record.entry(&folder.join("site-packages"), link, reason)?;
+        let variable = Path::new(VARIABLES).join("PYTHONUSERBASE");
+        self.record.entry(&variable, Content::Variable(pypi::PREFIX.into()), reason)
+    }
+}
+
+/// The folders that hold a package's files, each with the names to take from it; none for all.
+fn trees(package: &Package, own: &Source) -> Result<Vec<(PathBuf, BTreeSet<String>)>> {
+    if let Some(at) = &package.at {
+        return Ok(vec![(Path::new(npm::TOP).join(at), BTreeSet::new())]);
+    }
+    let names_in = |folder: &str| {
+        let names = own.names(folder.as_ref())?.into_iter();
+        Ok::<BTreeSet<String>, crate::Error>(
+            names.map(|name| name.to_string_lossy().into()).collect(),
+        )
+    };
+    // Wheels share their folders, so their trees are told apart by the names that they take.
+    let mut trees = vec![(pypi::SITE.into(), names_in(pypi::SITE)?)];
+    let mut data = names_in(pypi::PREFIX)?;
+    data.retain(|name| {
+        [pypi::SITE, pypi::BIN].iter().all(|other| file_name(other.as_ref()) != name)
+    });
+    if !data.is_empty() {
+        // Many have just `share`, so a name that is the wheel's alone is added.
+        data.insert(format!("{}.data", package.name));
+        trees.push((pypi::PREFIX.into(), data));
+    }
+    Ok(trees)
 }
 
 /// Whether a tree's bytecode came with it.
