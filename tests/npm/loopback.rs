@@ -1,0 +1,163 @@
+//! Packages of our own, from a registry with a password.
+
+use serde_json::{Value, json};
+
+use crate::pypi::registry::{LOGIN, Server, forget_downloads};
+use crate::support::{Launch, Project};
+
+const INTEGRITY: &str = "'sha512-' + crypto.createHash('sha512').update(fs.readFileSync('package.tgz')).digest('base64')";
+
+struct Scene {
+    project: Project,
+    server: Server,
+}
+
+impl Scene {
+    fn new(rest: &str) -> Self {
+        let (project, server) = (Project::new(), Server::start());
+        let host = &server.host;
+        let npmrc = format!(
+            "registry=http://{host}/main/\n@own:registry=http://{host}/own/\n//{host}/:_auth={LOGIN}\n"
+        );
+        project.write(project.outside("user/.npmrc"), npmrc);
+        project.declare("node", rest);
+        Self { project, server }
+    }
+
+    /// The scope's registry has a layout of its own, and no hashes.
+    fn publish(&self, name: &str, major: u32, mut manifest: Value) {
+        let (version, folder) = (format!("{major}.0.0"), self.project.outside("publishing"));
+        (manifest["name"], manifest["version"]) = (name.into(), version.as_str().into());
+        let write =
+            |file: &str, text: &str| self.project.write(format!("{folder}/package/{file}"), text);
+        write("package.json", &manifest.to_string());
+        write("index.js", &format!("module.exports = {major}"));
+        write(
+            "old.js",
+            "#!/usr/bin/env node\nconsole.log(require.main === module, process.argv[2])",
+        );
+        write("new.mjs", "#!/usr/bin/env node\nimport own from '@own/beta'; console.log(own)");
+        let run = |program: &str, arguments: &[&str]| {
+            self.project
+                .program(program)
+                .current_dir(&folder)
+                .args(arguments)
+                .outcome()
+                .succeeds()
+                .text()
+        };
+        run("tar", &["czf", "package.tgz", "package"]);
+        let (document, file) = if name.starts_with('@') {
+            (format!("/own/{name}"), format!("/own/download/{name}/{major}"))
+        } else {
+            manifest["dist"]["integrity"] = run("node", &["-p", INTEGRITY]).into();
+            (format!("/main/{name}"), format!("/main/{name}/-/{name}-{version}.tgz"))
+        };
+        manifest["dist"]["tarball"] = format!("http://{}{file}", self.server.host).into();
+        let mut listing = self
+            .server
+            .get(&document)
+            .map_or(json!({ "name": name }), |old| serde_json::from_slice(&old).unwrap());
+        listing["versions"][&version] = manifest;
+        listing["dist-tags"]["latest"] = version.into();
+        self.server.put(&document, listing.to_string());
+        self.server.put(&file, std::fs::read(format!("{folder}/package.tgz")).unwrap());
+    }
+}
+
+#[test]
+fn the_project_has_no_say_no_script_runs_and_a_changed_package_is_refused() {
+    let scene = Scene::new("old = \"npm:alpha\"\nnew = \"npm:alpha\"");
+    let Scene { project, server } = &scene;
+    let touch = format!("touch {}", project.outside("ran"));
+    scene.publish("@own/beta", 1, json!({}));
+    scene.publish("alpha", 1, json!({
+        "bin": { "old": "old.js", "new": "./new.mjs", "third": "old.js" },
+        "dependencies": { "@own/beta": "1" },
+        "scripts": { "preinstall": touch, "install": touch, "postinstall": touch, "prepare": touch },
+    }));
+    project.write(
+        ".npmrc",
+        format!("registry=http://{}/elsewhere/\nignore-scripts=false\n", server.host),
+    );
+    project.write("package.json", json!({ "scripts": { "preinstall": touch } }).to_string());
+    project.toolcell("lock").succeeds();
+    project.cell(["old", "word"]).prints("true word\n");
+    project.cell(["new"]).prints("1\n");
+    assert!(!project.closure().join("opt/toolcell/node/bin/alpha/third").exists());
+    assert!(!project.has(project.outside("ran")) && !project.has("package-lock.json"));
+    let (lock, digest) = (project.read("toolcell.lock"), project.digest());
+    assert!(!lock.contains(LOGIN) && !lock.contains(&server.host));
+
+    forget_downloads(project);
+    project.toolcell("build --locked --offline").exits(3).says("--offline");
+    let file = "/main/alpha/-/alpha-1.0.0.tgz";
+    let tarball = server.get(file).unwrap();
+    server.put(file, "changed");
+    project
+        .toolcell("build --locked")
+        .exits(3)
+        .says("npm:alpha@1.0.0")
+        .says("its hash is")
+        .omits(LOGIN);
+    assert_eq!(project.read("toolcell.lock"), lock);
+
+    // A further mirror still has it.
+    let mirror = Server::start();
+    mirror.put(file, tarball);
+    let config =
+        format!("[mirrors]\nnpm = [\"default\", \"http://user:s3cret@{}/main\"]\n", mirror.host);
+    project.write(format!("{}/config/config.toml", project.home()), config);
+    assert_eq!(project.toolcell("build --locked").succeeds().text(), digest);
+}
+
+#[test]
+fn only_an_update_moves_a_pin_and_only_what_it_must() {
+    let scene = Scene::new("[libraries]\nalpha = \"npm:alpha\"\ngamma = \"npm:gamma\"");
+    let project = &scene.project;
+    let release = |major| {
+        for name in ["shared", "gamma"] {
+            scene.publish(name, major, json!({}));
+        }
+        for name in ["alpha", "beta"] {
+            scene.publish(name, major, json!({ "dependencies": { "shared": "*" } }));
+        }
+    };
+    let versions = |names: &str| {
+        let script = format!("'{names}'.split(' ').map(name => require(name)).join(' ')");
+        project.cell(["node", "-p", &script]).succeeds().text()
+    };
+    release(1);
+    project.toolcell("lock").succeeds();
+    release(2);
+    project.toolcell("add npm:beta").succeeds();
+    assert_eq!(versions("alpha beta gamma shared"), "1 2 1 1");
+    project.toolcell("lock --update alpha").succeeds();
+    assert_eq!(versions("alpha beta gamma shared"), "2 2 1 1");
+
+    // Another version of a held package is nested.
+    scene.publish("delta", 1, json!({ "dependencies": { "shared": "2" } }));
+    project.toolcell("add npm:delta").succeeds();
+    assert_eq!(versions("shared delta/node_modules/shared"), "1 2");
+}
+
+#[test]
+fn only_a_registrys_packages_are_taken() {
+    let scene = Scene::new("[libraries]\nalpha = \"npm:alpha\"");
+    let Scene { project, server } = &scene;
+    project.toolcell("lock").exits(3).says("npm has no package `alpha`");
+    scene.publish("beta", 1, json!({}));
+    let sources = [
+        format!("git+http://{}/beta.git", server.host),
+        format!("http://{}/main/beta/-/beta-1.0.0.tgz", server.host),
+        "file:../beta".into(),
+    ];
+    for (major, source) in (1..).zip(sources) {
+        scene.publish("alpha", major, json!({ "dependencies": { "beta": source } }));
+        project.toolcell("lock").exits(3).says("git, file or URL");
+    }
+    project
+        .write(project.outside("user/.npmrc"), format!("registry=http://{}/main/\n", server.host));
+    project.toolcell("lock").exits(3).says("E401").says("login");
+    assert!(!project.has("toolcell.lock"));
+}

@@ -1,0 +1,189 @@
+//! Wheels of our own, from an index with a password.
+
+use std::fmt::Write;
+
+use sha2::{Digest, Sha256};
+
+use super::registry::{Server, forget_downloads, online};
+use crate::support::{Launch, Outcome, Project};
+
+struct Scene {
+    project: Project,
+    server: Server,
+}
+
+impl Scene {
+    fn new(libraries: &[&str]) -> Self {
+        let scene = Self { project: Project::new(), server: Server::start() };
+        scene.log_in("s3cret");
+        scene.declare(libraries);
+        scene
+    }
+
+    fn log_in(&self, password: &str) {
+        let settings =
+            format!("[global]\nindex-url = http://user:{password}@{}/simple\n", self.server.host);
+        self.project.write(self.project.outside("user/.config/pip/pip.conf"), settings);
+    }
+
+    fn declare(&self, libraries: &[&str]) {
+        let lines: Vec<_> =
+            libraries.iter().map(|name| format!("{name} = \"pypi:{name}\"")).collect();
+        self.project.declare("python3", &format!("[libraries]\n{}", lines.join("\n")));
+    }
+
+    /// With the machine's way to conda-forge, for uv, but not its index.
+    #[track_caller]
+    fn toolcell(&self, words: &str) -> Outcome {
+        let mut command = online(&self.project, words);
+        for (name, _) in std::env::vars().filter(|(name, _)| name.contains("_INDEX")) {
+            command.env_remove(name);
+        }
+        command.outcome()
+    }
+
+    fn list(&self, name: &str, file: &str, contents: Vec<u8>) {
+        let hash = Sha256::digest(&contents).iter().fold(String::new(), |mut hex, byte| {
+            write!(hex, "{byte:02x}").unwrap();
+            hex
+        });
+        let page = format!("/simple/{name}/");
+        let link = format!("<a href=\"../../files/{file}#sha256={hash}\">{file}</a>\n");
+        self.server.put(&page, [self.server.get(&page).unwrap_or_default(), link.into()].concat());
+        self.server.put(&format!("/files/{file}"), contents);
+    }
+
+    fn publish(&self, name: &str, version: u32, needs: &[&str], files: &[(&str, &str)]) {
+        let (folder, info) = (
+            self.project.outside(&format!("{name}-{version}")),
+            format!("{name}-{version}.dist-info"),
+        );
+        let write =
+            |path: &str, text: &str| self.project.write(format!("{folder}/wheel/{path}"), text);
+        let needs =
+            needs.iter().flat_map(|need| ["Requires-Dist: ", need, "\n"]).collect::<String>();
+        write(
+            &format!("{info}/METADATA"),
+            &format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"),
+        );
+        write(&format!("{name}.py"), &format!("version = {version}\ndef main(): print('main')\n"));
+        for (path, text) in files {
+            write(path, text);
+        }
+        let zip = "import shutil; shutil.make_archive('wheel', 'zip', 'wheel')";
+        self.project.program("python3").current_dir(&folder).args(["-c", zip]).outcome().succeeds();
+        let wheel = std::fs::read(format!("{folder}/wheel.zip")).unwrap();
+        self.list(name, &format!("{name}-{version}-py3-none-any.whl"), wheel);
+    }
+
+    #[track_caller]
+    fn python(&self, script: &str) -> String {
+        self.project.cell(["python3", "-c", script]).succeeds().text()
+    }
+}
+
+#[test]
+fn a_wheel_is_laid_out_whole_and_a_changed_one_refused() {
+    let scene = Scene::new(&[]);
+    let Scene { project, server } = &scene;
+    scene.publish("beta", 1, &[], &[("beta-1.data/data/share/beta", "b")]);
+    scene.publish(
+        "alpha",
+        1,
+        &["beta"],
+        &[
+            (
+                "alpha-1.dist-info/entry_points.txt",
+                "[console_scripts]\nfirst = alpha:main\nsecond = alpha:main\n",
+            ),
+            ("alpha-1.data/scripts/script", "#!python\nimport pure, deep\nprint('script')\n"),
+            ("alpha-1.data/purelib/pure.py", ""),
+            ("alpha-1.data/data/share/alpha", "a"),
+            ("alpha.pth", "folder\n"),
+            ("folder/deep.py", ""),
+        ],
+    );
+    project.declare("python3", "first = \"pypi:alpha\"\nscript = \"pypi:alpha\"");
+    let elsewhere = format!("index-url = \"http://{}/elsewhere\"\n", server.host);
+    project.write("uv.toml", &elsewhere);
+    project.write("pyproject.toml", format!("[tool.uv]\n{elsewhere}"));
+    scene.log_in("mistaken");
+    scene.toolcell("lock").exits(3).says("login").omits("mistaken");
+    scene.log_in("s3cret");
+    scene.toolcell("lock").succeeds();
+    project.cell(["first"]).prints("main\n");
+    project.cell(["script"]).prints("script\n");
+    assert_eq!(
+        scene.python("import os, site; print(*sorted(os.listdir(site.USER_BASE + '/share')))"),
+        "alpha beta"
+    );
+    assert!(!project.closure().join("opt/toolcell/python/bin/second").exists());
+    let (lock, digest) = (project.read("toolcell.lock"), project.digest());
+    assert!(!lock.contains("s3cret") && !lock.contains(&server.host));
+
+    forget_downloads(project);
+    scene.toolcell("build --locked --offline").exits(3).says("--offline");
+    let file = "/files/alpha-1-py3-none-any.whl";
+    let wheel = server.get(file).unwrap();
+    server.put(file, "changed");
+    scene
+        .toolcell("build --locked")
+        .exits(3)
+        .says("pypi:alpha@1")
+        .says("its hash is")
+        .omits("s3cret");
+    assert_eq!(project.read("toolcell.lock"), lock);
+    server.put(file, wheel);
+    assert_eq!(scene.toolcell("build --locked").succeeds().text(), digest);
+}
+
+#[test]
+fn only_an_update_moves_a_pin_and_only_what_it_must() {
+    let scene = Scene::new(&["alpha", "gamma"]);
+    let release = |version| {
+        for (name, needs) in
+            [("shared", &[][..]), ("alpha", &["shared"]), ("beta", &["shared"]), ("gamma", &[])]
+        {
+            scene.publish(name, version, needs, &[]);
+        }
+    };
+    let versions = || {
+        scene.python(
+            "print(*(__import__(name).version for name in 'alpha beta gamma shared'.split()))",
+        )
+    };
+    release(1);
+    scene.toolcell("lock").succeeds();
+    release(2);
+    scene.toolcell("add pypi:beta").succeeds();
+    assert_eq!(versions(), "1 2 1 1");
+    scene.toolcell("lock --update alpha").succeeds();
+    assert_eq!(versions(), "2 2 1 1");
+
+    scene.publish("delta", 1, &["shared>=2"], &[]);
+    scene.declare(&["alpha", "beta", "gamma", "delta"]);
+    scene.toolcell("lock").exits(3).says("lock --update");
+    scene.toolcell("lock --update delta").succeeds();
+    assert_eq!(versions(), "2 2 1 2");
+
+    scene.project.declare("", "[libraries]\ngamma = \"pypi:gamma\"");
+    scene.toolcell("lock").exits(3).says("python3");
+}
+
+#[test]
+fn only_an_indexs_wheels_are_taken() {
+    let scene = Scene::new(&["source"]);
+    scene.list("source", "source-1.tar.gz", Vec::new());
+    scene.toolcell("lock").exits(3).says("builds nothing from source");
+    scene.publish(
+        "linked",
+        1,
+        &[&format!("other @ http://{}/other-1-py3-none-any.whl", scene.server.host)],
+        &[],
+    );
+    scene.declare(&["linked"]);
+    scene.toolcell("lock").exits(3).says("git, file or URL");
+    scene.declare(&["absent"]);
+    scene.toolcell("lock").exits(3).says("pypi has no package `absent`");
+    assert!(!scene.project.has("toolcell.lock"));
+}
