@@ -24,7 +24,7 @@ impl Plan {
         let null = File::open("/dev/null").map_err(Error::supervise("open /dev/null"))?;
         let (mut out, mut err) = (Collector::new()?, Collector::new()?);
         let streams = [null.as_fd(), out.writer.as_fd(), err.writer.as_fd()];
-        let cell = Running::start(self, Some(streams))?;
+        let cell = Running::start(self, Some(streams), None)?;
         let outcome = loop {
             let left = timeout.saturating_sub(started.elapsed());
             // Rounded up, or the last millisecond would be spent spinning.

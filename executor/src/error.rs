@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
+use crate::Limit;
 use crate::step::Stage;
 
 /// A refusal to plan a cell, or a failure to start one.
@@ -58,6 +59,12 @@ pub enum Error {
     Clone { source: io::Error },
     #[error("cannot {step}")]
     Step { step: String, stage: Stage, source: io::Error },
+    #[error("this machine's kernel cannot enforce the limit `{limit}`, and `strict` is set")]
+    NotStrict { limit: Limit },
+    #[error("cannot make the cell's cgroup in {path:?}")]
+    Cgroup { path: PathBuf, source: io::Error },
+    #[error("the cell was ended: the host replaced a file, and toolcell could not again {step}")]
+    Unprotected { step: String, source: io::Error },
     #[error("cannot execute {program:?}")]
     Exec { program: PathBuf, source: io::Error },
     #[error("cannot {action}")]
@@ -89,6 +96,10 @@ impl Error {
                 let barrier = path.ancestors().find(|folder| folder.symlink_metadata().is_ok())?;
                 return Some(format!("let yourself into the folder: `chmod u+rx {barrier:?}`"));
             }
+            Self::NotStrict { .. } | Self::Cgroup { .. } => {
+                "run it in a delegated cgroup v2, as `systemd-run --user --scope -p Delegate=yes` makes one"
+            }
+            Self::Unprotected { .. } => "start the command again",
             Self::MountConcealed { .. } => "use a folder outside it",
             Self::ConcealedMissing { .. } => "create that folder, so that it can be covered",
             Self::FolderAsStream { .. } => "redirect it to a file, a pipe or /dev/null",
@@ -144,6 +155,10 @@ fn step_hint(stage: Stage, errno: Errno) -> Option<String> {
                 "{APPARMOR}; Docker needs AppArmor and seccomp profiles that allow mounts, and \
                  its root needs CAP_SETFCAP"
             ));
+        }
+        (Stage::Layer, _) => {
+            "copy-on-write needs a workspace that holds no other mount, and a state folder outside it \
+             on a file system with extended attributes, such as ext4"
         }
         (Stage::Network, _) => return clone_hint(errno),
         (Stage::Proc, Errno::EPERM) => {

@@ -8,6 +8,7 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::unistd::{getegid, geteuid};
 
+use crate::limits::Delegation;
 use crate::trail::{Kind, Trail, rebase};
 use crate::{Error, Spec, sys};
 
@@ -17,6 +18,8 @@ pub(crate) struct Facts {
     pub(crate) gid: u32,
     /// 0 where the kernel has no Landlock.
     pub(crate) landlock_abi: u32,
+    /// Sought only if a limit could use it.
+    pub(crate) cgroup: Option<Delegation>,
     /// The host paths that matter, by their real names. Comparing these as bytes is several times
     /// faster than as paths.
     pub(crate) files: BTreeMap<OsString, Kind>,
@@ -33,8 +36,12 @@ impl Facts {
             uid: geteuid().as_raw(),
             gid: getegid().as_raw(),
             landlock_abi: sys::landlock_abi(),
+            cgroup: None,
             files: BTreeMap::new(),
         };
+        if spec.limits.for_cgroup().next().is_some() {
+            facts.cgroup = Delegation::find(spec.cgroup.as_deref(), facts.uid);
+        }
         let root = facts.look_up(&spec.root).end;
         let mut folders: Vec<_> = places.flat_map(Path::ancestors).collect();
         folders.sort_unstable_by_key(|folder| folder.as_os_str());
@@ -44,7 +51,7 @@ impl Facts {
                 facts.list(&folder).map_err(|source| Error::Inspect { path: folder, source })?;
             }
         }
-        for path in spec.protected.iter().chain(&spec.concealed) {
+        for path in spec.protected.iter().chain(&spec.concealed).chain(&spec.hidden) {
             facts.look_up(path);
         }
         for mount in &spec.mounts {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::Mount;
 use crate::landlock::Ruleset;
+use crate::{Limit, Mount};
 
 /// A protection that a cell goes without on this kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Gap {
     ReopenStreams,
     /// The cell can truncate a file that it was given only to read, as its standard input.
     TruncateStreams,
+    /// The kernel does not enforce this limit, so the cell may pass it for a while.
+    Approximate(Limit),
 }
 
 impl Gap {
@@ -35,6 +37,12 @@ impl Gap {
 impl fmt::Display for Gap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Approximate(limit) => {
+                return write!(
+                    f,
+                    "the limit `{limit}` is approximate (needs a delegated cgroup v2)"
+                );
+            }
             Self::HostSockets => {
                 "a host socket in a mounted folder is reachable (needs Landlock of Linux 7.1)"
             }

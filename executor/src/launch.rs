@@ -1,4 +1,4 @@
-//! The launcher's side: clones PID 1, forwards signals to it, and explains its report.
+//! The launcher's side: clones PID 1, and explains its report.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -9,12 +9,12 @@ use std::process::ExitStatus;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::fstat;
 use nix::unistd::{Pid, pipe2};
 
-use crate::cell::{self, FORWARDED, Streams};
+use crate::cell::{self, Streams};
+use crate::limits::{Cgroup, Limit};
 use crate::report::{Report, Wire};
 use crate::{Error, Plan, sys};
 
@@ -27,28 +27,8 @@ pub enum Outcome {
     Signaled(i32),
     /// The cell was killed at its time limit.
     TimedOut,
-}
-
-impl Plan {
-    /// Runs the cell on the caller's standard streams. When this returns, the cell is gone.
-    ///
-    /// Meanwhile `INT`, `QUIT`, `HUP` and `WINCH` go to the command's process group, as they would
-    /// from a terminal, and `TERM`, `USR1` and `USR2` to the command. That needs the caller's other
-    /// threads, if it has any, to block them.
-    pub fn run(&self) -> Result<Outcome, Error> {
-        check_streams([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
-        let signals = Signals::intercept()?;
-        let cell = Running::start(self, None)?;
-        loop {
-            let [reported, signaled] = ready([cell.report(), signals.as_fd()], PollTimeout::NONE)?;
-            if reported {
-                return cell.finish();
-            }
-            if signaled {
-                signals.forward_to(&cell)?;
-            }
-        }
-    }
+    /// The cell was ended at, or failed for, this limit.
+    Exceeded(Limit),
 }
 
 /// A cell that has been cloned. Dropping it kills it.
@@ -56,29 +36,36 @@ pub(crate) struct Running<'a> {
     plan: &'a Plan,
     init: Init,
     report: File,
+    /// The final report, once it has been read.
+    last: Option<Report>,
 }
 
 impl<'a> Running<'a> {
     /// Starts a cell on `streams`, or else on the caller's own.
-    pub(crate) fn start(plan: &'a Plan, streams: Option<Streams>) -> Result<Self, Error> {
+    pub(crate) fn start(
+        plan: &'a Plan,
+        streams: Option<Streams>,
+        cgroup: Option<&Cgroup>,
+    ) -> Result<Self, Error> {
         let pipe = pipe2(OFlag::O_CLOEXEC).map_err(Error::supervise("make a pipe"))?;
-        Self::start_reporting(plan, streams, pipe)
+        Self::start_reporting(plan, streams, cgroup, pipe)
     }
 
     /// The same, with the two ends of the report's channel given.
     pub(crate) fn start_reporting(
         plan: &'a Plan,
         streams: Option<Streams>,
+        cgroup: Option<&Cgroup>,
         (report, sender): (OwnedFd, OwnedFd),
     ) -> Result<Self, Error> {
         let command =
             sys::Program::new(plan.exec.program.as_c_str(), &plan.exec.argv, &plan.exec.env);
-        let pid = sys::clone_init(|init| {
+        let pid = sys::clone_init(cgroup.map(Cgroup::as_fd), |init| {
             cell::main(init, &plan.steps, &command, streams, sender.as_fd());
         })
         .map_err(|errno| Error::Clone { source: errno.into() })?;
         tracing::debug!(%pid, steps = plan.steps.len(), "cloned the cell's PID 1");
-        Ok(Self { plan, init: Init(pid), report: report.into() })
+        Ok(Self { plan, init: Init(pid), report: report.into(), last: None })
     }
 
     /// The host's number of its PID 1.
@@ -91,15 +78,40 @@ impl<'a> Running<'a> {
         self.report.as_fd()
     }
 
-    /// Waits for the cell's end.
-    pub(crate) fn finish(mut self) -> Result<Outcome, Error> {
-        let lost = Error::supervise("learn how the cell ended");
+    pub(crate) fn signal(&self, signal: Signal) -> Result<(), Error> {
+        kill(self.init(), signal).map_err(Error::supervise("forward a signal"))
+    }
+
+    /// The descriptors that a step hands over. If the cell failed before, its report is left unread.
+    pub(crate) fn receive_pair(&self) -> Result<Option<[OwnedFd; 2]>, Error> {
+        let received = loop {
+            match sys::peek_pair(self.report()) {
+                Err(Errno::EINTR) => {}
+                result => break result,
+            }
+        };
+        let consume = |pair| nix::unistd::read(self.report(), &mut [0]).map(|_| pair);
+        received
+            .and_then(|pair| pair.map(consume).transpose())
+            .map_err(Error::supervise("hear from the cell"))
+    }
+
+    /// Reads the next report, and tells whether the cell has only stopped.
+    pub(crate) fn has_stopped(&mut self) -> Result<bool, Error> {
         let mut wire = Wire::default();
-        let report = match self.report.read_exact(wire.as_flattened_mut()) {
+        self.last = match self.report.read_exact(wire.as_flattened_mut()) {
             Ok(()) => Report::decode(wire),
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
-            Err(error) => return Err(lost(error)),
+            Err(error) => return Err(Error::supervise("learn how the cell ended")(error)),
         };
+        Ok(self.last.take_if(|report| *report == Report::Stopped).is_some())
+    }
+
+    /// Waits for the cell's end.
+    pub(crate) fn finish(mut self) -> Result<Outcome, Error> {
+        let lost = Error::supervise::<io::Error>("learn how the cell ended");
+        while self.last.is_none() && self.has_stopped()? {}
+        let report = self.last;
         let init_status = self.init.wait().map_err(|errno| lost(errno.into()))?;
         match report {
             Some(Report::Ended(status)) => Ok(outcome(status)),
@@ -111,13 +123,23 @@ impl<'a> Running<'a> {
                 }),
                 None => Err(lost(ErrorKind::InvalidData.into())),
             },
+            Some(Report::Unprotected(index, errno)) => {
+                let step = self
+                    .plan
+                    .steps
+                    .get(index as usize)
+                    .map(ToString::to_string)
+                    .unwrap_or_default();
+                Err(Error::Unprotected { step, source: errno.into() })
+            }
+            Some(Report::ScratchFull) => Ok(Outcome::Exceeded(Limit::Scratch)),
             Some(Report::InitFailed(errno)) => Err(Error::supervise("run the command")(errno)),
             Some(Report::ExecFailed(errno)) => Err(Error::Exec {
                 program: self.plan.exec.program.as_path().to_owned(),
                 source: errno.into(),
             }),
             // Someone outside killed PID 1, and the kernel the rest.
-            None => match outcome(init_status) {
+            None | Some(Report::Stopped) => match outcome(init_status) {
                 killed @ Outcome::Signaled(_) => Ok(killed),
                 _ => Err(lost(ErrorKind::UnexpectedEof.into())),
             },
@@ -141,52 +163,6 @@ impl Drop for Init {
     fn drop(&mut self) {
         let _ = kill(self.0, Signal::SIGKILL);
         let _ = sys::wait_for(self.0);
-    }
-}
-
-/// Holds back the forwarded signals from this thread, until it is dropped.
-pub(crate) struct Signals {
-    fd: SignalFd,
-    previous_mask: SigSet,
-}
-
-impl Signals {
-    pub(crate) fn intercept() -> Result<Self, Error> {
-        Self::block().map_err(Error::supervise("intercept signals"))
-    }
-
-    fn block() -> nix::Result<Self> {
-        let mut set: SigSet = FORWARDED.iter().map(|(signal, _)| *signal).collect();
-        // Under `nohup` the command is meant to outlive the terminal.
-        if sys::is_ignored(Signal::SIGHUP)? {
-            set.remove(Signal::SIGHUP);
-        }
-        let fd = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { fd, previous_mask: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
-    }
-
-    pub(crate) fn forward_to(&self, cell: &Running) -> Result<(), Error> {
-        let forward = || {
-            while let Some(info) = self.fd.read_signal()? {
-                kill(cell.init(), Signal::try_from(info.ssi_signo.cast_signed())?)?;
-            }
-            nix::Result::Ok(())
-        };
-        forward().map_err(Error::supervise("forward a signal"))
-    }
-}
-
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
-    }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        // Those that came too late for the command must not cost the caller its outcome.
-        while let Ok(Some(_)) = self.fd.read_signal() {}
-        let _ = self.previous_mask.thread_set_mask();
     }
 }
 

@@ -22,22 +22,29 @@ mod facts;
 mod gap;
 mod landlock;
 mod launch;
+mod limits;
 mod plan;
+mod relay;
 mod report;
+mod run;
 mod seccomp;
+mod signals;
 mod spec;
 mod step;
 #[allow(unsafe_code)]
 mod sys;
+mod terminal;
 mod trace;
 mod trail;
 
 pub use error::Error;
 pub use gap::Gap;
 pub use launch::Outcome;
+pub use limits::{Limit, Limits};
 pub use plan::{Plan, fixture_paths};
-pub use spec::{Access, Command, Mount, Spec};
+pub use spec::{Access, Command, Layer, Mount, Spec};
 pub use step::Stage;
+pub use terminal::is_interactive;
 pub use trace::{Act, Event, Found, Traced, View};
 
 /// The home folder of the cell's user.

@@ -1,4 +1,4 @@
-//! The one message that PID 1 sends to the launcher before it ends.
+//! What PID 1 tells the launcher. It ends after any message but `Stopped`.
 
 use nix::errno::Errno;
 
@@ -11,6 +11,11 @@ pub(crate) enum Report {
     ExecFailed(Errno),
     /// The command ended with this wait status.
     Ended(i32),
+    /// The command has stopped, on a private terminal.
+    Stopped,
+    ScratchFull,
+    /// The host has undone the step with this index, and it cannot be done again.
+    Unprotected(u32, Errno),
 }
 
 /// A tag, a step's index and a value: short enough for a pipe to carry whole.
@@ -23,6 +28,9 @@ impl Report {
             Self::InitFailed(errno) => (2, 0, errno as i32),
             Self::ExecFailed(errno) => (3, 0, errno as i32),
             Self::Ended(status) => (4, 0, status),
+            Self::Stopped => (5, 0, 0),
+            Self::ScratchFull => (6, 0, 0),
+            Self::Unprotected(step, errno) => (7, step, errno as i32),
         };
         [tag.to_ne_bytes(), step.to_ne_bytes(), value.to_ne_bytes()]
     }
@@ -34,6 +42,9 @@ impl Report {
             2 => Some(Self::InitFailed(Errno::from_raw(value))),
             3 => Some(Self::ExecFailed(Errno::from_raw(value))),
             4 => Some(Self::Ended(value)),
+            5 => Some(Self::Stopped),
+            6 => Some(Self::ScratchFull),
+            7 => Some(Self::Unprotected(u32::from_ne_bytes(step), Errno::from_raw(value))),
             _ => None,
         }
     }

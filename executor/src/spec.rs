@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::Limits;
+
 /// Everything that a cell holds and may do.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -20,6 +22,21 @@ pub struct Spec {
     pub concealed: Vec<PathBuf>,
     /// Whether files in `/tmp`, `/dev/shm`, the home folder and memory may run as code.
     pub scratch_exec: bool,
+    /// Host files and folders that look empty, and stay in place, under every mount that shows them.
+    pub hidden: Vec<PathBuf>,
+    /// Where the changes to some of the writable mounts go, in place of their sources.
+    pub layers: Vec<Layer>,
+    /// The real host folder that is the cell's home, which may lie in a concealed one. Without it
+    /// the home is scratch space.
+    pub home: Option<PathBuf>,
+    /// Whether the streams that are a terminal get a private one in its place. Only for
+    /// [`Plan::run`](crate::Plan::run), and only where [`is_interactive`](crate::is_interactive).
+    pub terminal: bool,
+    /// What the cell may use.
+    pub limits: Limits,
+    /// An empty cgroup that is delegated to the caller. Without it, the caller's own is used if that
+    /// is delegated.
+    pub cgroup: Option<PathBuf>,
 }
 
 impl Spec {
@@ -32,6 +49,12 @@ impl Spec {
             protected: Vec::new(),
             concealed: Vec::new(),
             scratch_exec: false,
+            hidden: Vec::new(),
+            layers: Vec::new(),
+            home: None,
+            terminal: false,
+            limits: Limits::default(),
+            cgroup: None,
         }
     }
 }
@@ -60,6 +83,18 @@ pub struct Mount {
     pub access: Access,
     /// Whether its files may run as code.
     pub exec: bool,
+}
+
+/// The copy-on-write layer of one mount. Its folders are real paths on one file system, as overlayfs
+/// wants them, and its marks are `user.overlay.*` attributes.
+#[derive(Debug, Clone)]
+pub struct Layer {
+    /// The mount's path in the cell.
+    pub target: PathBuf,
+    /// The folder that takes the changes.
+    pub upper: PathBuf,
+    /// An empty folder for the kernel's own use.
+    pub work: PathBuf,
 }
 
 /// What a cell may do to a mount.

@@ -9,7 +9,10 @@ use crate::landlock::Ruleset;
 use crate::seccomp::Filter;
 use crate::{Error, HOSTNAME};
 
-/// One thing that PID 1 does before it starts the command.
+/// The empty file that covers hidden ones.
+pub(crate) const BLANK: &CStr = c"/dev/.blank";
+
+/// One thing that is done before the command starts.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     ResetSignals,
@@ -26,7 +29,10 @@ pub(crate) enum Step {
     StartNetwork,
     JoinNetwork,
     /// Mounts the tmpfs that becomes the root. Until `EnterRoot`, the host's stays in reach.
-    NewRoot,
+    NewRoot {
+        size: CString,
+        files: CString,
+    },
     Folder {
         path: CPath,
         mode: u32,
@@ -70,7 +76,26 @@ pub(crate) enum Step {
     Protect {
         path: CPath,
     },
+    /// Covers a file with an empty one.
+    Hide {
+        path: CPath,
+    },
+    /// Shows `lower` at `target`, with the changes going to `upper`.
+    Overlay {
+        lower: CPath,
+        upper: CPath,
+        work: CPath,
+        target: CPath,
+        exec: bool,
+    },
     EnterRoot,
+    /// Puts a private terminal in place of the caller's, and hands the launcher its other end.
+    Terminal,
+    /// The steps from here on are the command's own process's.
+    BecomeCommand,
+    LimitProcesses(u64),
+    /// Keeps the command to so many of the caller's processors.
+    LimitProcessors(usize),
     /// Swaps the host's `/dev/null`, where it is a standard stream, for the cell's read-only one.
     ReopenNull,
     DropPrivileges,
@@ -79,7 +104,7 @@ pub(crate) enum Step {
     },
     Landlock(Ruleset),
     Seccomp(Filter),
-    /// Hands the launcher the filter's listener. It must come last: PID 1's own calls wait too.
+    /// Hands the launcher the filter's listener. It must come last: later steps' calls would wait too.
     Trace(Filter),
 }
 
@@ -95,6 +120,8 @@ pub enum Stage {
     Network,
     /// Files, folders and mounts.
     Files,
+    /// Mounting a copy-on-write layer.
+    Layer,
     /// Mounting `/proc`.
     Proc,
     /// Entering the command's folder.
@@ -111,12 +138,17 @@ impl Step {
             | Self::DieWithLauncher
             | Self::NewSession
             | Self::ReopenNull
+            | Self::Terminal
+            | Self::BecomeCommand
+            | Self::LimitProcesses(_)
+            | Self::LimitProcessors(_)
             | Self::DropPrivileges
             | Self::Landlock(_)
             | Self::Seccomp(_) => Stage::Process,
-            Self::MapIds { .. } | Self::SetHostname | Self::NewRoot => Stage::Namespaces,
+            Self::MapIds { .. } | Self::SetHostname | Self::NewRoot { .. } => Stage::Namespaces,
             Self::StartNetwork | Self::JoinNetwork => Stage::Network,
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
+            Self::Overlay { .. } => Stage::Layer,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
             Self::Trace(_) => Stage::Trace,
             _ => Stage::Files,
@@ -140,7 +172,21 @@ impl fmt::Display for Step {
             Self::JoinNetwork => {
                 write!(f, "enter a new network namespace with only its loopback, up")
             }
-            Self::NewRoot => write!(f, "mount a tmpfs as the new root"),
+            Self::NewRoot { size, .. } => {
+                write!(f, "mount a tmpfs of size {} as the new root", size.to_string_lossy())
+            }
+            Self::Hide { path } => write!(f, "hide {path}"),
+            Self::Overlay { lower, upper, target, exec, .. } => {
+                write!(
+                    f,
+                    "show {lower} at {target}, with its changes in {upper} ({})",
+                    noexec(*exec)
+                )
+            }
+            Self::Terminal => write!(f, "make a private terminal"),
+            Self::BecomeCommand => write!(f, "start the command's process, as a job of its own"),
+            Self::LimitProcesses(most) => write!(f, "limit the user to {most} processes"),
+            Self::LimitProcessors(count) => write!(f, "keep to {count} processor(s)"),
             Self::Folder { path, .. } => write!(f, "make the folder {path}"),
             Self::File { path, .. } => write!(f, "make the file {path}"),
             Self::Symlink { path, target } => write!(f, "link {path} to {target}"),
@@ -216,6 +262,12 @@ impl CPath {
     /// Without its leading slash, for a lookup from the new root's descriptor.
     pub(crate) fn relative(&self) -> &CStr {
         &self.as_c_str()[usize::from(self.0.as_bytes().starts_with(b"/"))..]
+    }
+}
+
+impl From<&CStr> for CPath {
+    fn from(path: &CStr) -> Self {
+        Self(path.into())
     }
 }
 

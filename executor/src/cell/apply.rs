@@ -29,6 +29,8 @@ pub(super) struct Setup<'a> {
     /// From `NewRoot` until `EnterRoot`.
     root: Option<OwnedFd>,
     callers_umask: Mode,
+    /// The private terminal, from `Terminal` on.
+    pub(super) terminal: Option<OwnedFd>,
 }
 
 impl<'a> Setup<'a> {
@@ -37,7 +39,15 @@ impl<'a> Setup<'a> {
         streams: Option<Streams<'a>>,
         launcher: BorrowedFd<'a>,
     ) -> Self {
-        Self { init, streams, launcher, network: None, root: None, callers_umask: Mode::empty() }
+        Self {
+            init,
+            streams,
+            launcher,
+            network: None,
+            root: None,
+            callers_umask: Mode::empty(),
+            terminal: None,
+        }
     }
 
     pub(super) fn apply(&mut self, step: &Step) -> Result<()> {
@@ -63,9 +73,9 @@ impl<'a> Setup<'a> {
                 Ok(())
             }
             Step::JoinNetwork => self.network.take().ok_or(Errno::ECHILD)?.join(),
-            Step::NewRoot => {
+            Step::NewRoot { size, files } => {
                 self.callers_umask = umask(Mode::empty());
-                self.root = Some(mount::new_root()?);
+                self.root = Some(mount::new_root(size, files)?);
                 Ok(())
             }
             Step::Folder { path, mode } => {
@@ -86,6 +96,17 @@ impl<'a> Setup<'a> {
             Step::Mask { path } => mount::mask(path),
             Step::Pin { path } => mount::pin(self.root()?, path),
             Step::Protect { path } => mount::protect(self.root()?, path),
+            Step::Hide { path } => mount::hide(self.root()?, path),
+            Step::Overlay { lower, upper, work, target, exec } => {
+                mount::overlay(self.root()?, [lower, upper, work], target, *exec)
+            }
+            Step::Terminal => {
+                self.terminal = Some(confine::private_terminal(self.init, self.launcher)?);
+                Ok(())
+            }
+            Step::BecomeCommand => confine::become_job(self.terminal.as_ref()),
+            Step::LimitProcesses(most) => confine::limit_processes(*most),
+            Step::LimitProcessors(count) => confine::limit_processors(*count),
             Step::EnterRoot => {
                 umask(self.callers_umask);
                 mount::enter(self.root.take().ok_or(Errno::EBADF)?.as_fd())

@@ -1,13 +1,16 @@
-//! The steps that take rights away. PID 1 takes them itself, and the command inherits the result.
+//! The steps that take rights away.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, fstat, makedev};
-use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, setsid, tcsetpgrp};
 
 use crate::landlock::Ruleset;
 use crate::seccomp::Filter;
@@ -31,10 +34,50 @@ pub(super) fn reopen_null(init: &Init) -> Result<()> {
     Ok(())
 }
 
+/// The terminal starts as a copy of the caller's. PID 1 leads its session: a command that led it
+/// would be deaf to Ctrl-Z.
+pub(super) fn private_terminal(init: &Init, launcher: BorrowedFd) -> Result<OwnedFd> {
+    let [input, _, error] = init.streams();
+    let master =
+        open(c"/dev/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
+    let terminal = sys::open_peer(master.as_fd())?;
+    tcsetattr(&terminal, SetArg::TCSANOW, &tcgetattr(input)?)?;
+    sys::copy_size(input, terminal.as_fd())?;
+    sys::take_control(terminal.as_fd())?;
+    if tcgetattr(error).is_ok() {
+        dup2_stderr(&terminal)?;
+    }
+    dup2_stdin(&terminal).and(dup2_stdout(&terminal))?;
+    sys::send_pair(launcher, [master.as_fd(); 2]).map(|()| terminal)
+}
+
+pub(super) fn become_job(terminal: Option<&OwnedFd>) -> Result<()> {
+    match terminal {
+        Some(terminal) => setpgid(getpid(), getpid()).and_then(|()| tcsetpgrp(terminal, getpid())),
+        None => setsid().map(drop),
+    }
+}
+
+/// Since Linux 5.14 this counts the processes of one user namespace.
+pub(super) fn limit_processes(most: u64) -> Result<()> {
+    let most = getrlimit(Resource::RLIMIT_NPROC)?.0.min(most);
+    setrlimit(Resource::RLIMIT_NPROC, most, most)
+}
+
+/// It starts from the current processor, so that cells spread over the machine.
+pub(super) fn limit_processors(count: usize) -> Result<()> {
+    let own = Pid::from_raw(0);
+    let (allowed, current, mut chosen) = (sched_getaffinity(own)?, sched_getcpu()?, CpuSet::new());
+    let all =
+        (current..CpuSet::count()).chain(0..current).filter(|cpu| allowed.is_set(*cpu) == Ok(true));
+    all.take(count).try_for_each(|cpu| chosen.set(cpu))?;
+    sched_setaffinity(own, &chosen)
+}
+
 pub(super) fn drop_privileges() -> Result<()> {
     sys::drop_capabilities()?;
     prctl::set_no_new_privs()?;
-    // PID 1 holds the launcher's memory and program; this keeps both from the command. It comes
+    // This marks the memory that is still PID 1's, and keeps it from the command. It comes
     // late, because a process that is not dumpable cannot write its own `uid_map`.
     prctl::set_dumpable(false)
 }

@@ -5,7 +5,8 @@
 //! such folder is in the new root, and go by path, in a quarter of the system calls.
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use libc::{
     MOUNT_ATTR_NOATIME as NOATIME, MOUNT_ATTR_NODEV as NODEV, MOUNT_ATTR_NODIRATIME as NODIRATIME,
@@ -18,18 +19,22 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::unistd::{chdir, fchdir, pivot_root};
 
-use crate::step::{CPath, Filesystem, Flags};
-use crate::sys::{Depth, attach, clone_tree, new_filesystem, set_attributes};
+use crate::step::{BLANK, CPath, Filesystem, Flags, Step};
+use crate::sys::{Depth, attach, clone_tree, is_mount_point, new_filesystem, set_attributes};
 
 const INERT: u64 = NOSUID | NODEV | NOEXEC;
 
 /// Mounts an empty tmpfs on top of `/`. Absolute paths start below it, so they still lead to the
 /// host's files, and no host folder is needed as a mount point. Relative paths start in it.
-pub(super) fn new_root() -> Result<OwnedFd> {
+pub(super) fn new_root(size: &CStr, files: &CStr) -> Result<OwnedFd> {
     // Or what the host mounts later would appear in the cell, without the cell's flags.
     let none = None::<&CStr>;
     mount(none, c"/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
-    let root = new_filesystem(c"tmpfs", &[(c"mode", c"755")], INERT)?;
+    let root = new_filesystem(
+        c"tmpfs",
+        &[(c"mode", c"755"), (c"size", size), (c"nr_inodes", files)],
+        INERT,
+    )?;
     attach(&root, &locate(AT_FDCWD, c"/", OFlag::empty())?)?;
     fchdir(&root)?;
     Ok(root)
@@ -78,6 +83,56 @@ pub(super) fn protect(root: BorrowedFd, path: &CPath) -> Result<()> {
     let tree = clone_tree(&place)?;
     set_attributes(tree.as_fd(), c"", Depth::All, READ_ONLY, 0)?;
     attach(&tree, &place)
+}
+
+pub(super) fn hide(root: BorrowedFd, path: &CPath) -> Result<()> {
+    let blank = clone_tree(&locate(root, &BLANK[1..], OFlag::empty())?)?;
+    set_attributes(blank.as_fd(), c"", Depth::Top, READ_ONLY, 0)?;
+    attach(&blank, &in_cell(root, path)?)
+}
+
+/// Applies a step that shields a path again, if the path is there and has lost its mount.
+pub(super) fn restore(root: BorrowedFd, step: &Step) -> Result<()> {
+    let (Step::Protect { path }
+    | Step::Hide { path }
+    | Step::Filesystem { kind: Filesystem::Empty, target: path }) = step
+    else {
+        return Ok(());
+    };
+    let restored = in_cell(root, path).and_then(|place| match step {
+        _ if is_mount_point(&place)? => Ok(()),
+        Step::Protect { .. } => protect(root, path),
+        Step::Hide { .. } => hide(root, path),
+        _ => filesystem(root, Filesystem::Empty, path),
+    });
+    // Gone, or replaced once more just now.
+    restored.or_else(|errno| if errno == Errno::ENOENT { Ok(()) } else { Err(errno) })
+}
+
+/// The folders go by descriptor: overlayfs would follow links, and split a path at `:` and `,`.
+pub(super) fn overlay(
+    root: BorrowedFd,
+    folders: [&CPath; 3],
+    target: &CPath,
+    exec: bool,
+) -> Result<()> {
+    let [lower, upper, work] =
+        folders.map(|folder| locate(AT_FDCWD, folder.as_c_str(), OFlag::O_DIRECTORY));
+    let (held, mut texts) = ([lower?, upper?, work?], [[0; 32]; 3]);
+    for (fd, text) in held.iter().zip(&mut texts) {
+        write!(&mut text[..], "/proc/self/fd/{}", fd.as_raw_fd())
+            .map_err(|_| Errno::ENAMETOOLONG)?;
+    }
+    let path =
+        |index: usize| CStr::from_bytes_until_nul(&texts[index]).map_err(|_| Errno::ENAMETOOLONG);
+    let options = [
+        (c"lowerdir", path(0)?),
+        (c"upperdir", path(1)?),
+        (c"workdir", path(2)?),
+        (c"userxattr", c""),
+    ];
+    let flags = Flags { write: true, exec, devices: false };
+    attach(&new_filesystem(c"overlay", &options, attributes(flags))?, &in_cell(root, target)?)
 }
 
 pub(super) fn pin(root: BorrowedFd, path: &CPath) -> Result<()> {

@@ -1,18 +1,21 @@
-//! Starts the command, forwards signals to it, reaps orphans, and ends whatever it leaves behind.
+//! Forwards signals to the command, reaps orphans, and keeps the cell's protections in place.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::Mode;
-use nix::unistd::Pid;
+use nix::sys::statvfs::fstatvfs;
+use nix::unistd::{Pid, write};
 
+use super::mount;
 use crate::report::Report;
-use crate::sys::{self, Init, Program};
+use crate::step::Step;
+use crate::sys;
 
 /// Who gets a forwarded signal.
 #[derive(Clone, Copy)]
@@ -32,37 +35,104 @@ pub(crate) const FORWARDED: [(Signal, Recipient); 7] = [
     (Signal::SIGUSR2, Recipient::Command),
 ];
 
-/// Every signal must be blocked. PID 1's exit afterwards kills the rest of the cell.
-pub(super) fn run(init: Init, program: &Program, launcher: BorrowedFd) -> Result<Report> {
-    let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
-    let command = match init.spawn(program)? {
-        Ok(pid) => pid,
-        Err(errno) => return Ok(Report::ExecFailed(errno)),
-    };
-    // Whoever is at the other end of a pipe must notice when the command closes it.
-    init.close_streams()?;
-    defer_unmounting();
-    loop {
-        let mut fds = [
-            PollFd::new(signals.as_fd(), PollFlags::POLLIN),
-            PollFd::new(launcher, PollFlags::empty()),
-        ];
-        match poll(&mut fds, PollTimeout::NONE) {
-            Err(Errno::EINTR) => continue,
-            result => result?,
-        };
-        // A sibling cell's copy of the pipe can hide a dead launcher from the check at the start.
-        if fds[1].any() != Some(false) {
-            return Err(Errno::EPIPE);
-        }
-        let Some(info) = signals.read_signal()? else { continue };
-        forward(info.ssi_signo, command);
-        while let Some((pid, status)) = sys::reap()? {
-            if pid == command {
-                return Ok(Report::Ended(status));
+const EVERYONE: Pid = Pid::from_raw(-1);
+
+/// How often to look for what no event announces: full scratch space, and a protected file that
+/// the host has renamed or made anew.
+const ROUND_MILLISECONDS: u8 = 200;
+
+pub(super) struct Supervisor<'a> {
+    pub(super) steps: &'a [Step],
+    pub(super) command: Pid,
+    pub(super) launcher: BorrowedFd<'a>,
+    /// From before the command started, so that no change of the mounts goes unseen.
+    pub(super) mounts: OwnedFd,
+    pub(super) has_terminal: bool,
+}
+
+pub(super) fn open_mounts() -> Result<OwnedFd> {
+    open(c"/proc/self/mountinfo", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())
+}
+
+impl Supervisor<'_> {
+    /// Every signal must be blocked. PID 1's exit afterwards kills the rest of the cell.
+    pub(super) fn run(&self) -> Result<Report> {
+        let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
+        let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        defer_unmounting();
+        let (mut is_stopped, mut last_round) = (false, std::time::Instant::now());
+        loop {
+            let mut fds = [
+                PollFd::new(signals.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.launcher, PollFlags::empty()),
+                PollFd::new(self.mounts.as_fd(), PollFlags::POLLPRI),
+            ];
+            match poll(&mut fds, ROUND_MILLISECONDS) {
+                Err(Errno::EINTR) => continue,
+                result => result?,
+            };
+            let [signaled, orphaned, remounted] = fds.map(|fd| fd.any() != Some(false));
+            // A sibling cell's copy of the pipe can hide a dead launcher from the check at the start.
+            if orphaned {
+                return Err(Errno::EPIPE);
+            }
+            if remounted || last_round.elapsed().as_millis() >= ROUND_MILLISECONDS.into() {
+                last_round = std::time::Instant::now();
+                if let Some(report) = self
+                    .restore(root.as_fd())
+                    .or_else(|| is_full(&root).then_some(Report::ScratchFull))
+                {
+                    return Ok(report);
+                }
+            }
+            let Some(info) = signaled.then(|| signals.read_signal()).transpose()?.flatten() else {
+                continue;
+            };
+            self.forward(info.ssi_signo, &mut is_stopped);
+            while let Some((pid, status)) = sys::reap()? {
+                match (pid == self.command, libc::WIFSTOPPED(status)) {
+                    (true, false) if status != 0 && is_full(&root) => {
+                        return Ok(Report::ScratchFull);
+                    }
+                    (true, false) => return Ok(Report::Ended(status)),
+                    // Ctrl-Z on the private terminal, which only the caller's shell can undo.
+                    (true, true) if self.has_terminal && !is_stopped => {
+                        is_stopped = true;
+                        write(self.launcher, Report::Stopped.encode().as_flattened())?;
+                    }
+                    _ => {}
+                }
             }
         }
     }
+
+    /// A mount goes when the host replaces the file under it, as editors and `git config` do.
+    fn restore(&self, root: BorrowedFd) -> Option<Report> {
+        (0..).zip(self.steps).find_map(|(index, step)| {
+            Some(Report::Unprotected(index, mount::restore(root, step).err()?))
+        })
+    }
+
+    fn forward(&self, number: u32, is_stopped: &mut bool) {
+        let Ok(signal) = Signal::try_from(number.cast_signed()) else { return };
+        let recipient =
+            FORWARDED.into_iter().find(|(forwarded, _)| *forwarded == signal).map(|(_, to)| to);
+        // It can fail only if the command has just ended.
+        let _ = match (signal, recipient) {
+            (_, Some(Recipient::Group)) => killpg(self.command, signal),
+            (_, Some(Recipient::Command)) => kill(self.command, signal),
+            (Signal::SIGTSTP | Signal::SIGCONT, None) => {
+                *is_stopped = signal == Signal::SIGTSTP;
+                kill(EVERYONE, if *is_stopped { Signal::SIGSTOP } else { Signal::SIGCONT })
+            }
+            _ => Ok(()),
+        };
+    }
+}
+
+/// The root and the scratch folders are one tmpfs.
+fn is_full(root: &OwnedFd) -> bool {
+    fstatvfs(root).is_ok_and(|space| space.blocks_available() == 0 || space.files_available() == 0)
 }
 
 /// This only saves time, so a failure is no reason to stop.
@@ -70,13 +140,4 @@ fn defer_unmounting() {
     let namespace = open(c"/proc/self/ns/mnt", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
     // The sockets must stay open until the exit.
     std::mem::forget(namespace.and_then(|namespace| sys::hold_past_exit(&namespace)));
-}
-
-fn forward(number: u32, command: Pid) {
-    // It can fail only if the command has just ended.
-    let _ = match FORWARDED.into_iter().find(|(signal, _)| *signal as u32 == number) {
-        Some((signal, Recipient::Group)) => killpg(command, signal),
-        Some((signal, Recipient::Command)) => kill(command, signal),
-        None => Ok(()),
-    };
 }

@@ -8,6 +8,7 @@ mod skeleton;
 #[cfg(test)]
 mod tests;
 
+use std::ffi::CString;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
@@ -15,8 +16,9 @@ pub(crate) use self::command::Exec;
 use self::shield::Shield;
 use crate::facts::Facts;
 use crate::landlock::Ruleset;
+use crate::limits::{Delegation, Limit, Limits};
 use crate::seccomp::{Filter, Policy};
-use crate::step::{CPath, Step};
+use crate::step::{BLANK, CPath, Step};
 use crate::trail::{Kind, Trail};
 use crate::{Error, Gap, ID, Spec};
 
@@ -25,6 +27,11 @@ pub struct Plan {
     pub(crate) steps: Vec<Step>,
     pub(crate) exec: Exec,
     gaps: Vec<Gap>,
+    pub(crate) has_terminal: bool,
+    pub(crate) limits: Limits,
+    /// Those of the limits that the kernel will not enforce.
+    pub(crate) approximate: Vec<Limit>,
+    pub(crate) cgroup: Option<Delegation>,
 }
 
 impl Plan {
@@ -39,8 +46,12 @@ impl Plan {
     /// One line for each step. Variables are named, but their values are left out.
     pub fn describe(&self) -> Vec<String> {
         let clone = "create user, mount, pid, ipc, uts and cgroup namespaces".to_owned();
+        let cgroup = self
+            .cgroup
+            .as_ref()
+            .map(|parent| format!("make a cgroup in {}", parent.path().display()));
         let steps = self.steps.iter().map(Step::to_string);
-        [clone].into_iter().chain(steps).chain(self.exec.describe()).collect()
+        cgroup.into_iter().chain([clone]).chain(steps).chain(self.exec.describe()).collect()
     }
 
     /// The promises that this kernel cannot keep for this cell.
@@ -54,6 +65,10 @@ impl Plan {
         let root = existing(facts.trail(&spec.root), &spec.root)?;
         if root.kind != Kind::Folder {
             return Err(Error::NotAFolder { path: spec.root.clone() });
+        }
+        let approximate = spec.limits.approximate(facts.cgroup.as_ref(), facts.uid == 0);
+        if let Some(&limit) = approximate.first().filter(|_| spec.limits.strict) {
+            return Err(Error::NotStrict { limit });
         }
         let shield = Shield::new(spec, facts)?;
         let mounts = mounts::check(&spec.mounts, &shield, facts)?;
@@ -69,18 +84,32 @@ impl Plan {
                 gid_map: format!("{ID} {} 1", facts.gid),
             },
             Step::SetHostname,
-            Step::NewRoot,
+            new_root(&spec.limits),
         ];
-        steps.extend(skeleton::steps(&root.end, &mounts, spec.scratch_exec, facts)?);
+        steps.extend(skeleton::steps(&root.end, &mounts, spec, facts)?);
+        if shield.hides_a_file() {
+            steps.push(Step::File { path: CPath::from(BLANK), text: String::new() });
+        }
         for path in fixtures::masked(facts.uid) {
             steps.push(Step::Mask { path: CPath::new(Path::new(path))? });
         }
         for mount in &mounts {
-            steps.extend(shield.steps(mount, &mounts)?);
+            steps.extend(shield.steps(
+                mount,
+                &mounts,
+                spec.layers.iter().find(|layer| layer.target == mount.target),
+            )?);
         }
         steps.push(Step::EnterRoot);
         steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
         steps.push(Step::JoinNetwork);
+        steps.extend(spec.terminal.then_some(Step::Terminal));
+        steps.push(Step::BecomeCommand);
+        // Room for PID 1, and for the one too many by which the watchdog knows.
+        steps.push(Step::LimitProcesses(u64::from(spec.limits.most_processes()) + 2));
+        let processors = spec.limits.millicpus.filter(|_| approximate.contains(&Limit::Cpus));
+        steps
+            .extend(processors.map(|millis| Step::LimitProcessors(millis.div_ceil(1000) as usize)));
         steps.push(Step::DropPrivileges);
         steps.push(Step::ChangeFolder { path: CPath::new(&spec.command.cwd)? });
         let landlock = Ruleset::for_abi(facts.landlock_abi);
@@ -89,7 +118,10 @@ impl Plan {
             memory_files: spec.scratch_exec,
             setgid: facts.uid != 0 && facts.gid != 0,
         })));
-        Ok(Self { steps, exec, gaps: Gap::find(landlock, &spec.mounts) })
+        let mut gaps = Gap::find(landlock, &spec.mounts);
+        gaps.extend(approximate.iter().copied().map(Gap::Approximate));
+        let (limits, cgroup) = (spec.limits.clone(), facts.cgroup.clone());
+        Ok(Self { steps, exec, gaps, has_terminal: spec.terminal, limits, approximate, cgroup })
     }
 }
 
@@ -105,10 +137,21 @@ pub fn fixture_paths<'a>() -> impl Iterator<Item = &'a Path> {
     fixtures::paths().map(Path::new)
 }
 
+/// The skeleton shares the scratch folders' tmpfs, so it gets room of its own. Empty files take
+/// memory too, and so are counted: about one to a page.
+fn new_root(limits: &Limits) -> Step {
+    const SKELETON: u64 = 64 << 10;
+    let text = |text: String| CString::new(text).unwrap_or_default();
+    let size =
+        limits.scratch.map_or("25%".into(), |bytes| bytes.saturating_add(SKELETON).to_string());
+    let files = limits.scratch.map_or(1 << 20, |bytes| (bytes / 4096).min(1 << 30) + 8192);
+    Step::NewRoot { size: text(size), files: text(files.to_string()) }
+}
+
 /// Spells each path in one way, and puts every mount after those that it lies in.
 fn normalize(spec: &Spec) -> Result<Spec, Error> {
     let followed = [&spec.root, &spec.command.cwd].into_iter();
-    let mut followed = followed.chain(&spec.protected).chain(&spec.concealed);
+    let mut followed = followed.chain(&spec.protected).chain(&spec.concealed).chain(&spec.hidden);
     if let Some(path) = followed.find(|path| !path.is_absolute()) {
         return Err(Error::NotAbsolute { path: path.clone() });
     }

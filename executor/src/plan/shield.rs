@@ -14,7 +14,7 @@ use super::mounts::Checked;
 use crate::facts::Facts;
 use crate::step::{CPath, Filesystem, Flags, Step};
 use crate::trail::{Kind, Trail};
-use crate::{Error, Spec};
+use crate::{Error, Layer, Spec};
 
 /// Real paths have one spelling, so they can be compared as bytes, which is faster.
 type Paths = BTreeSet<OsString>;
@@ -24,6 +24,8 @@ type Paths = BTreeSet<OsString>;
 pub(super) struct Shield {
     protected: Paths,
     concealed: Paths,
+    /// The concealed paths that are no folders.
+    files: Paths,
     /// The folders and links on the way to the others.
     pinned: Paths,
     /// Paths that cannot be shielded, which matters only where a mount shows the trail's end.
@@ -56,7 +58,24 @@ impl Shield {
                 _ => shield.unresolved.push((path.clone(), trail)),
             }
         }
+        for path in &spec.hidden {
+            let trail = facts.trail(path);
+            shield.pin(&trail);
+            match trail.kind {
+                Kind::Missing => continue,
+                Kind::Unreadable(errno) => {
+                    return Err(Error::Inspect { path: path.clone(), source: errno.into() });
+                }
+                Kind::Folder => {}
+                _ => drop(shield.files.insert(trail.end.clone().into())),
+            }
+            shield.concealed.insert(trail.end.into());
+        }
         Ok(shield)
+    }
+
+    pub(super) fn hides_a_file(&self) -> bool {
+        !self.files.is_empty()
     }
 
     fn pin(&mut self, trail: &Trail) {
@@ -76,14 +95,30 @@ impl Shield {
     }
 
     /// The steps that bind `mount`, one of `mounts`, and shield what it shows.
-    pub(super) fn steps(&self, mount: &Checked, mounts: &[Checked]) -> Result<Vec<Step>, Error> {
+    pub(super) fn steps(
+        &self,
+        mount: &Checked,
+        mounts: &[Checked],
+        layer: Option<&Layer>,
+    ) -> Result<Vec<Step>, Error> {
         self.check_unresolved(mount)?;
         let (source, target) = (CPath::new(&mount.source)?, CPath::new(&mount.target)?);
         let flags = Flags { write: mount.write, exec: mount.exec, devices: false };
         let bind = || Step::Bind { source: source.clone(), target: target.clone(), flags };
         let mut steps = vec![bind()];
+        if let Some(layer) = layer.filter(|_| mount.write) {
+            let (upper, work) = (CPath::new(&layer.upper)?, CPath::new(&layer.work)?);
+            steps[0] = Step::Overlay {
+                lower: source.clone(),
+                upper,
+                work,
+                target: target.clone(),
+                exec: mount.exec,
+            };
+        }
         if mount.write {
-            for path in self.pins(mount, mounts) {
+            // Nothing that is moved in a layer moves on the host.
+            for path in self.pins(mount, mounts).into_iter().filter(|_| layer.is_none()) {
                 steps.push(Step::Pin { path: CPath::new(&path)? });
             }
             if steps.len() > 1 {
@@ -101,9 +136,12 @@ impl Shield {
         for path in self.concealed.iter().map(Path::new) {
             let Some(shown) = mount.shows(path) else { continue };
             if path.parent().and_then(|parent| self.concealer(parent)).is_none() {
-                steps.push(Step::Filesystem {
-                    kind: Filesystem::Empty,
-                    target: CPath::new(&shown)?,
+                let target = CPath::new(&shown)?;
+                let is_file = self.files.contains(path.as_os_str());
+                steps.push(if is_file {
+                    Step::Hide { path: target }
+                } else {
+                    Step::Filesystem { kind: Filesystem::Empty, target }
                 });
             }
         }

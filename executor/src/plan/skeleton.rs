@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::fixtures::{FIXTURES, Fixture, Need};
 use super::mounts::Checked;
-use crate::Error;
 use crate::facts::Facts;
 use crate::step::{CPath, Flags, Step};
 use crate::trail::{Kind, rebase};
+use crate::{Error, HOME, Spec};
 
 enum Node {
     Folder,
@@ -31,7 +31,7 @@ enum Node {
 pub(super) fn steps(
     root: &Path,
     mounts: &[Checked],
-    scratch_exec: bool,
+    spec: &Spec,
     facts: &Facts,
 ) -> Result<Vec<Step>, Error> {
     let mut skeleton = Skeleton { root, facts, nodes: BTreeMap::new() };
@@ -42,7 +42,13 @@ pub(super) fn steps(
         skeleton.add_fixture(Path::new(path), fixture, need, mounts)?;
     }
     skeleton.add_root_entries()?;
-    skeleton.into_steps(scratch_exec)
+    // An earlier cell has written a kept home, so it is no place for a mount point.
+    let in_home =
+        skeleton.nodes.keys().find(|path| path.starts_with(HOME) && *path != Path::new(HOME));
+    if let Some(target) = in_home.filter(|_| spec.home.is_some()) {
+        return Err(Error::MountCoversReserved { target: target.clone(), reserved: HOME.into() });
+    }
+    skeleton.into_steps(spec)
 }
 
 struct Skeleton<'a> {
@@ -154,7 +160,7 @@ impl Skeleton<'_> {
     }
 
     /// Everything is made before anything is mounted, so nothing can be made in a host folder.
-    fn into_steps(self, scratch_exec: bool) -> Result<Vec<Step>, Error> {
+    fn into_steps(self, spec: &Spec) -> Result<Vec<Step>, Error> {
         let (mut steps, mut mounted) = (Vec::new(), Vec::new());
         for (path, node) in self.nodes.iter().filter(|(path, _)| path.parent().is_some()) {
             let path = CPath::new(path)?;
@@ -181,8 +187,15 @@ impl Skeleton<'_> {
                 Node::Fixture(Fixture::Device) => {
                     Step::Graft { source: target.clone(), target, flags: Flags::DEVICE }
                 }
+                Node::Fixture(Fixture::Scratch(_))
+                    if let Some(home) =
+                        spec.home.as_ref().filter(|_| target.as_path() == Path::new(HOME)) =>
+                {
+                    let flags = Flags { write: true, exec: spec.scratch_exec, devices: false };
+                    Step::Bind { source: CPath::new(home)?, target, flags }
+                }
                 Node::Fixture(Fixture::Scratch(_)) => {
-                    Step::Scratch { path: target, exec: scratch_exec }
+                    Step::Scratch { path: target, exec: spec.scratch_exec }
                 }
                 Node::Fixture(Fixture::Filesystem(kind)) => {
                     Step::Filesystem { kind: *kind, target }

@@ -1,6 +1,6 @@
 //! The system calls that `nix` has no safe form of. All of the crate's `unsafe` is here.
 //!
-//! Apart from [`Program::new`], nothing allocates or takes a lock.
+//! Apart from [`Program::new`] and [`has_attribute`], nothing allocates or takes a lock.
 
 mod confine;
 mod mount;
@@ -9,18 +9,22 @@ mod notify;
 mod process;
 mod rights;
 mod teardown;
+mod terminal;
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
 pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
-pub(crate) use self::mount::{Depth, attach, clone_tree, new_filesystem, set_attributes};
+pub(crate) use self::mount::{
+    Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
+};
 pub(crate) use self::net::Network;
 pub(crate) use self::notify::{Listener, Notification};
 pub(crate) use self::process::{Init, Program, clone_init, is_ignored, reap, wait_for};
 pub(crate) use self::rights::{peek_pair, send_pair};
 pub(crate) use self::teardown::hold_past_exit;
+pub(crate) use self::terminal::{copy_size, open_peer, take_control};
 
 /// Takes ownership of the descriptor that a system call returned.
 ///

@@ -2,11 +2,12 @@
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::ptr;
 
 use libc::{c_char, c_uint, syscall};
-use nix::Result;
 use nix::errno::Errno;
+use nix::{NixPath, Result};
 
 use super::new_fd;
 
@@ -14,6 +15,7 @@ const EMPTY_PATH: c_uint = libc::AT_EMPTY_PATH as c_uint;
 const RECURSIVE: c_uint = libc::AT_RECURSIVE as c_uint;
 const FSOPEN_CLOEXEC: c_uint = 1;
 const FSMOUNT_CLOEXEC: c_uint = 1;
+const FSCONFIG_SET_FLAG: c_uint = 0;
 const FSCONFIG_SET_STRING: c_uint = 1;
 const FSCONFIG_CMD_CREATE: c_uint = 6;
 
@@ -31,7 +33,7 @@ pub(crate) fn clone_tree(place: &OwnedFd) -> Result<OwnedFd> {
     unsafe { new_fd(syscall(libc::SYS_open_tree, place.as_raw_fd(), c"".as_ptr(), flags)) }
 }
 
-/// A detached mount of a new filesystem.
+/// A detached mount of a new filesystem. An option with an empty value is a flag.
 pub(crate) fn new_filesystem(
     kind: &CStr,
     options: &[(&CStr, &CStr)],
@@ -41,15 +43,21 @@ pub(crate) fn new_filesystem(
     let context = unsafe { new_fd(syscall(libc::SYS_fsopen, kind.as_ptr(), FSOPEN_CLOEXEC)) }?;
     let configure = |command: c_uint, option: Option<(&CStr, &CStr)>| {
         let none = (ptr::null::<c_char>(), ptr::null::<c_char>());
-        let (key, value) = option.map_or(none, |(key, value)| (key.as_ptr(), value.as_ptr()));
-        // SAFETY: both commands used here take two strings or two null pointers, and the kernel
+        let pointers = |(key, value): (&CStr, &CStr)| {
+            (key.as_ptr(), if value.is_empty() { none.1 } else { value.as_ptr() })
+        };
+        let (key, value) = option.map_or(none, pointers);
+        // SAFETY: the commands used here take strings or null pointers as given, and the kernel
         // copies the strings before it returns.
         Errno::result(unsafe {
             syscall(libc::SYS_fsconfig, context.as_raw_fd(), command, key, value, 0)
         })
     };
     for &option in [(c"source", kind)].iter().chain(options) {
-        configure(FSCONFIG_SET_STRING, Some(option))?;
+        configure(
+            if option.1.is_empty() { FSCONFIG_SET_FLAG } else { FSCONFIG_SET_STRING },
+            Some(option),
+        )?;
     }
     configure(FSCONFIG_CMD_CREATE, None)?;
     // SAFETY: the call takes no pointer, and returns a new descriptor.
@@ -85,4 +93,24 @@ pub(crate) fn attach(tree: &OwnedFd, place: &OwnedFd) -> Result<()> {
     let (from, to, empty) = (tree.as_raw_fd(), place.as_raw_fd(), c"".as_ptr());
     // SAFETY: the kernel reads only the static empty string; both descriptors stay their owners'.
     Errno::result(unsafe { syscall(libc::SYS_move_mount, from, empty, to, empty, flags) }).map(drop)
+}
+
+/// Whether `place` is the top of a mount.
+pub(crate) fn is_mount_point(place: &OwnedFd) -> Result<bool> {
+    // The kernel's `struct statx`, of which the second word is the attributes.
+    let mut status = [0_u64; 32];
+    // SAFETY: the kernel reads the static empty string, and writes 256 bytes, to `status`.
+    Errno::result(unsafe {
+        syscall(libc::SYS_statx, place.as_raw_fd(), c"".as_ptr(), EMPTY_PATH, 0, &raw mut status)
+    })?;
+    Ok(status[1] & libc::STATX_ATTR_MOUNT_ROOT as u64 != 0)
+}
+
+/// Whether `path` has the extended attribute `name`.
+pub(crate) fn has_attribute(path: &Path, name: &CStr) -> bool {
+    // SAFETY: the kernel reads two strings up to their NULs; with a size of 0 it writes nothing.
+    path.with_nix_path(|path| unsafe {
+        libc::getxattr(path.as_ptr(), name.as_ptr(), ptr::null_mut(), 0)
+    })
+    .is_ok_and(|size| size >= 0)
 }

@@ -5,13 +5,15 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
-use std::sync::atomic::{AtomicI32, Ordering};
 
 use libc::{c_char, c_int, c_uint, c_void, syscall};
-use nix::Result;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, setsid};
+use nix::unistd::Pid;
+
+use crate::report::Report;
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
 
 /// The network namespace is made apart from these.
 const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER
@@ -29,11 +31,11 @@ pub(super) type Stack = MaybeUninit<[u128; 1024]>;
 /// that it inherited.
 pub(crate) struct Init(());
 
-/// Forks into new namespaces, where `main` runs and the process then exits.
+/// Forks into new namespaces, and into `cgroup`, where `main` runs and the process then exits.
 ///
 /// `main` must not allocate or take a lock, or it may wait forever for a thread that was not copied.
 /// The child sends no `SIGCHLD`, so the caller's handling of that signal cannot take its status.
-pub(crate) fn clone_init(main: impl FnOnce(Init)) -> Result<Pid> {
+pub(crate) fn clone_init(cgroup: Option<BorrowedFd>, main: impl FnOnce(Init)) -> Result<Pid> {
     /// Keeps even a panic from unwinding into the launcher's frames.
     struct Exit;
     impl Drop for Exit {
@@ -42,9 +44,19 @@ pub(crate) fn clone_init(main: impl FnOnce(Init)) -> Result<Pid> {
             unsafe { libc::_exit(0) }
         }
     }
-    // SAFETY: without `CLONE_VM` and a stack this is a fork: the child has a copy of all memory.
-    // The other arguments, whose order depends on the architecture, are all null.
-    let pid = unsafe { syscall(libc::SYS_clone, NAMESPACES, 0_usize, 0_usize, 0_usize, 0_usize) };
+    let pid = if let Some(cgroup) = cgroup {
+        const INTO_CGROUP: u64 = 1 << 33;
+        // The kernel's `struct clone_args`: the flags come first, and the cgroup last.
+        let mut arguments = [0_u64; 11];
+        arguments[0] = NAMESPACES.cast_unsigned() | INTO_CGROUP;
+        arguments[10] = cgroup.as_raw_fd().cast_unsigned().into();
+        // SAFETY: the kernel reads `arguments`, whose pointers are all null. It is a fork, as below.
+        unsafe { syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) }
+    } else {
+        // SAFETY: without `CLONE_VM` and a stack this is a fork: the child has a copy of all memory.
+        // The other arguments, whose order depends on the architecture, are all null.
+        unsafe { syscall(libc::SYS_clone, NAMESPACES, 0_usize, 0_usize, 0_usize, 0_usize) }
+    };
     if Errno::result(pid)? == 0 {
         let _exit = Exit;
         main(Init(()));
@@ -95,38 +107,40 @@ impl Init {
         Errno::result(unsafe { syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
     }
 
-    /// Starts `program` in a new session, with no signal blocked. The inner error is `execve`'s.
-    pub(crate) fn spawn(&self, program: &Program) -> Result<Result<Pid>> {
+    /// Starts `program` in a process that calls `prepare` first, and then blocks no signal.
+    pub(crate) fn spawn(
+        &self,
+        program: &Program,
+        prepare: &mut dyn FnMut() -> Result<(), Report>,
+    ) -> Result<Pid, Report> {
         struct Shared<'a> {
             program: &'a Program<'a>,
-            errno: AtomicI32,
+            prepare: &'a mut dyn FnMut() -> Result<(), Report>,
+            failure: Option<Report>,
         }
         extern "C" fn child(shared: *mut c_void) -> c_int {
             // SAFETY: this is the `Shared` below, whose frame is suspended until this process has
             // executed or exited.
-            let shared = unsafe { &*shared.cast::<Shared>() };
-            let errno = match setsid().and_then(|_| SigSet::empty().thread_set_mask()) {
-                Ok(()) => shared.program.execute(),
-                Err(errno) => errno,
-            };
-            shared.errno.store(errno as i32, Ordering::Relaxed);
+            let shared = unsafe { &mut *shared.cast::<Shared>() };
+            let unblock = || SigSet::empty().thread_set_mask().map_err(Report::InitFailed);
+            let failure = (shared.prepare)().and_then(|()| unblock()).err();
+            shared.failure =
+                Some(failure.unwrap_or_else(|| Report::ExecFailed(shared.program.execute())));
             127
         }
+        /// 256 KiB, of which only the pages that are used cost anything.
+        static mut STACK: MaybeUninit<[u128; 16 << 10]> = MaybeUninit::uninit();
 
-        let shared = Shared { program, errno: AtomicI32::new(0) };
-        let mut stack = Stack::uninit();
+        let mut shared = Shared { program, prepare, failure: None };
         // Sharing memory saves copying the page tables of a process that is about to drop them.
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: `CLONE_VFORK` suspends the only other user of this memory. The child has a stack
-        // of its own, and no signal handler can run on it, for all were reset.
-        let pid = Errno::result(unsafe {
-            let top = stack.as_mut_ptr().add(1).cast();
-            libc::clone(child, top, flags, (&raw const shared).cast_mut().cast())
-        })?;
-        Ok(match shared.errno.load(Ordering::Relaxed) {
-            0 => Ok(Pid::from_raw(pid)),
-            errno => Err(Errno::from_raw(errno)),
-        })
+        // SAFETY: `CLONE_VFORK` suspends the only other user of this memory, the stack included,
+        // which is PID 1's own copy. No signal handler can run on it, for all were reset.
+        let pid = unsafe {
+            libc::clone(child, (&raw mut STACK).add(1).cast(), flags, (&raw mut shared).cast())
+        };
+        let pid = Errno::result(pid).map_err(Report::InitFailed)?;
+        shared.failure.map_or(Ok(Pid::from_raw(pid)), Err)
     }
 }
 
@@ -163,9 +177,10 @@ pub(crate) fn wait_for(pid: Pid) -> Result<i32> {
     }
 }
 
-/// A child that has ended, if there is one, and its raw status.
+/// A child that has ended or stopped, if there is one, and its raw status.
 pub(crate) fn reap() -> Result<Option<(Pid, i32)>> {
-    wait(-1, libc::WNOHANG).map(|(pid, status)| (pid != 0).then(|| (Pid::from_raw(pid), status)))
+    wait(-1, libc::WNOHANG | libc::WUNTRACED)
+        .map(|(pid, status)| (pid != 0).then(|| (Pid::from_raw(pid), status)))
 }
 
 fn wait(pid: libc::pid_t, flags: c_int) -> Result<(libc::pid_t, i32)> {

@@ -13,13 +13,15 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 
 pub use self::view::{Found, View};
-use crate::launch::{Running, Signals, check_streams};
+use crate::launch::{Running, check_streams};
+use crate::limits::{Cgroup, Watchdog};
 use crate::seccomp::Filter;
+use crate::signals::Signals;
 use crate::step::Step;
-use crate::sys::{self, Listener};
+use crate::sys::Listener;
 use crate::{Error, Outcome, Plan};
 
 /// What a process is about to do with a path.
@@ -71,7 +73,8 @@ impl Traced {
         self.plan.describe()
     }
 
-    /// As [`Plan::run`], with `streams` as standard input, output and error.
+    /// As [`Plan::run`], with `streams` as standard input, output and error, and so with no limit
+    /// on them.
     ///
     /// Each call waits for `observe`. If that breaks, the cell is killed before the call is carried
     /// out, and ends as by `SIGKILL`.
@@ -83,18 +86,29 @@ impl Traced {
         let failed = Error::supervise("trace the cell");
         check_streams(streams)?;
         let signals = Signals::intercept()?;
+        let cgroup = self
+            .plan
+            .cgroup
+            .as_ref()
+            .map(|parent| Cgroup::create(parent, &self.plan.limits))
+            .transpose()?;
         // A pipe could not carry the listener.
         let (ours, theirs) = UnixStream::pair().map_err(Error::supervise("make a socket"))?;
-        let cell =
-            Running::start_reporting(&self.plan, Some(streams), (ours.into(), theirs.into()))?;
-        let Some((listener, view)) = take_over(cell.report()).map_err(&failed)? else {
-            return cell.finish();
-        };
+        let cell = Running::start_reporting(
+            &self.plan,
+            Some(streams),
+            cgroup.as_ref(),
+            (ours.into(), theirs.into()),
+        )?;
+        let Some([listener, root]) = cell.receive_pair()? else { return cell.finish() };
+        let (listener, view) = (Listener::adopt(listener), View::from_root(root));
+        let mut watchdog =
+            Watchdog::new(&self.plan.limits, cgroup.as_ref(), &self.plan.approximate);
         let mut first = Some(self.first_event());
         loop {
             let mut fds = [cell.report(), signals.as_fd(), listener.as_fd()]
                 .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match poll(&mut fds, PollTimeout::NONE) {
+            match poll(&mut fds, watchdog.patience()) {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(errno) => return Err(failed(errno)),
             }
@@ -106,13 +120,15 @@ impl Traced {
             if !signaled.is_empty() {
                 signals.forward_to(&cell)?;
             }
+            if let Some(outcome) = watchdog.check(cell.init()) {
+                return Ok(outcome);
+            }
             // After a mere hang-up, some kernels would wait forever.
             if !called.contains(PollFlags::POLLIN) {
                 continue;
             }
             let Some(call) = listener.receive().map_err(&failed)? else { continue };
-            if call.thread != cell.init()
-                && let Some(event) = first.take().or_else(|| calls::decode(&call))
+            if let Some(event) = first.take().or_else(|| calls::decode(&call))
                 && listener.is_waiting(&call)
                 && observe(&event, &view).is_break()
             {
@@ -132,17 +148,4 @@ impl Traced {
         let path = cwd.map(|cwd| cwd.join(self.plan.exec.program.as_path()));
         Event { act: Act::Execute, path, caller: None }
     }
-}
-
-/// What PID 1 sends at its last step. If it failed before, its report is left to be read.
-fn take_over(report: BorrowedFd) -> nix::Result<Option<(Listener, View)>> {
-    let received = loop {
-        match sys::peek_pair(report) {
-            Err(Errno::EINTR) => {}
-            result => break result?,
-        }
-    };
-    let Some([listener, root]) = received else { return Ok(None) };
-    nix::unistd::read(report, &mut [0])?;
-    Ok(Some((Listener::adopt(listener), View::from_root(root))))
 }

@@ -1,0 +1,138 @@
+//! Carries a cell's streams where they cannot be the caller's own: to and from a private terminal,
+//! and past a limit on output.
+//!
+//! Each direction has a thread, so that a reader who stalls cannot hold off the time limit. They
+//! inherit the launcher's blocked signals.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+/// How long a cell that was cut off waits for its reader to take the last of the output.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+struct Budget {
+    left: AtomicU64,
+    is_spent: AtomicBool,
+    alarm: PipeWriter,
+}
+
+pub(crate) struct Relay {
+    budget: Arc<Budget>,
+    /// Readable once the output has passed its limit.
+    alarm: PipeReader,
+    outputs: Vec<JoinHandle<()>>,
+    /// Dropping it ends the thread that reads the keyboard.
+    input: Option<PipeWriter>,
+}
+
+impl Relay {
+    pub(crate) fn new(limit: Option<u64>) -> io::Result<Self> {
+        let (alarm, bell) = io::pipe()?;
+        let budget =
+            Budget { left: limit.unwrap_or(u64::MAX).into(), is_spent: false.into(), alarm: bell };
+        Ok(Self { budget: Arc::new(budget), alarm, outputs: Vec::new(), input: None })
+    }
+
+    pub(crate) fn alarm(&self) -> BorrowedFd<'_> {
+        self.alarm.as_fd()
+    }
+
+    /// Copies what the cell writes at the other end of `from`.
+    pub(crate) fn output(&mut self, from: OwnedFd, to: BorrowedFd) -> io::Result<()> {
+        let (from, to, budget) =
+            (File::from(from), File::from(to.try_clone_to_owned()?), Arc::clone(&self.budget));
+        self.outputs.push(thread::Builder::new().spawn(move || copy_output(&from, &to, &budget))?);
+        Ok(())
+    }
+
+    pub(crate) fn input(&mut self, from: BorrowedFd, to: OwnedFd) -> io::Result<()> {
+        let (from, to, (stop, stopper)) =
+            (File::from(from.try_clone_to_owned()?), File::from(to), io::pipe()?);
+        thread::Builder::new().spawn(move || copy_input(&from, &to, &stop))?;
+        self.input = Some(stopper);
+        Ok(())
+    }
+
+    /// Waits for the rest of the output of a cell that is gone, and tells whether there was too much.
+    pub(crate) fn finish(self, was_cut_off: bool) -> bool {
+        drop(self.input);
+        let deadline = Instant::now() + LAST_WORDS;
+        for output in self.outputs {
+            while was_cut_off && !output.is_finished() && Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(1));
+            }
+            if !was_cut_off {
+                // The thread does not panic.
+                let _ = output.join();
+            }
+        }
+        self.budget.is_spent.load(Ordering::Acquire)
+    }
+}
+
+/// Ends at any error: a terminal's end shows as one, and closing `from` passes a broken pipe on.
+fn copy_output(mut from: &File, to: &File, budget: &Budget) {
+    let mut block = vec![0; 64 << 10];
+    loop {
+        let count = match from.read(&mut block) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Ok(0) | Err(_) => return,
+            Ok(count) => count,
+        };
+        let spend = |left: u64| Some(left.saturating_sub(count as u64));
+        let left =
+            budget.left.fetch_update(Ordering::AcqRel, Ordering::Acquire, spend).unwrap_or(0);
+        let allowed = usize::try_from(left).map_or(count, |left| left.min(count));
+        budget.is_spent.fetch_or(allowed < count, Ordering::AcqRel);
+        let written = write_all(to, &block[..allowed]);
+        if allowed < count {
+            // The launcher may have ended the cell already.
+            let _ = (&budget.alarm).write(&[0]);
+        }
+        if allowed < count || written.is_err() {
+            return;
+        }
+    }
+}
+
+/// The caller may have left its stream non-blocking.
+fn write_all(mut to: &File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match to.write(bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                let _ = poll(&mut [PollFd::new(to.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn copy_input(mut from: &File, to: &File, stop: &PipeReader) {
+    let mut block = [0; 4096];
+    loop {
+        let mut fds = [from.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match poll(&mut fds, PollTimeout::NONE) {
+            Err(Errno::EINTR) => continue,
+            Ok(_) if fds[1].any() == Some(false) => {}
+            _ => return,
+        }
+        match from.read(&mut block) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Ok(count @ 1..) if write_all(to, &block[..count]).is_ok() => {}
+            _ => return,
+        }
+    }
+}
