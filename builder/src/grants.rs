@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::layout::ClosurePath;
 use crate::lock::{Content, Entries, Entry, Role};
-use crate::manifest::{Manifest, MountMode, Request, VariableName, VariablePattern, WorkspaceMode};
+use crate::manifest::{
+    Manifest, MountMode, Request, Resource, VariableName, VariablePattern, WorkspaceMode,
+};
 
 /// One thing that the user agrees to. Trust records hold these, so variants only get added.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,6 +39,32 @@ pub enum Grant {
     },
     /// `workspace.exec`.
     Exec,
+    /// An item of `workspace.hide`.
+    Hide {
+        /// The paths.
+        pattern: String,
+    },
+    /// An item of `workspace.protect`.
+    Protect {
+        /// The paths.
+        pattern: String,
+    },
+    /// An item of `workspace.unprotect`.
+    Unprotect {
+        /// The paths.
+        pattern: String,
+    },
+    /// `home.keep`.
+    KeptHome,
+    /// An amount of `[limits]`.
+    Limit {
+        /// Its key.
+        resource: Resource,
+        /// Its value, in the resource's unit.
+        amount: u64,
+    },
+    /// `limits.strict`.
+    Strict,
     /// An entry of `[mounts]`.
     Mount {
         /// Its path in the cell.
@@ -93,11 +121,28 @@ impl Grant {
                     ..
                 },
             ) => (at, from) == (other_at, other_from) && other_mode <= mode && other_exec <= exec,
+            (
+                Self::Limit { resource, amount },
+                Self::Limit { resource: other, amount: other_amount },
+            ) => resource == other && other_amount <= amount,
             // A `*` in the other pattern can be matched only by a `*` in this one.
             (Self::Pass { pattern }, Self::Pass { pattern: other }) => {
                 pattern.matches(other.as_ref())
             }
             _ => self == other,
+        }
+    }
+
+    /// Whether a cell has less with it than without it.
+    pub fn restricts(&self) -> bool {
+        match self {
+            Self::Hide { pattern } | Self::Protect { pattern } => !pattern.starts_with('!'),
+            Self::Unprotect { pattern } => pattern.starts_with('!'),
+            // These two have defaults, which a large amount goes beyond.
+            Self::Limit { resource: Resource::Processes, amount } => *amount <= 4096,
+            Self::Limit { resource: Resource::Scratch, amount } => *amount <= 1 << 30,
+            Self::Limit { .. } | Self::Strict => true,
+            _ => false,
         }
     }
 
@@ -114,7 +159,7 @@ impl Grant {
         matches!(self, Self::Program { .. } | Self::Pin { .. })
     }
 
-    /// Whether taking it away could let the cell see what it hid.
+    /// Whether the cell has more `after` a change that takes this away.
     fn shields(&self, after: &Grants) -> bool {
         let sets = |name| {
             after.iter().any(|grant| matches!(grant, Self::Set { name: set, .. } if set == name))
@@ -131,7 +176,9 @@ impl Grant {
                 let passes = |grant: &Self| matches!(grant, Self::Pass { pattern } if pattern.matches(name.as_ref()));
                 !sets(name) && after.iter().any(passes)
             }
-            _ => false,
+            Self::Limit { resource: Resource::Processes, .. } if !self.restricts() => false,
+            Self::Limit { .. } => !after.iter().any(|grant| self.includes(grant)),
+            _ => self.restricts() && !after.contains(self),
         }
     }
 }
@@ -155,9 +202,18 @@ impl fmt::Display for Grant {
                         .map_or(from.clone(), |details| format!("the base{details}"))
                 )
             }
+            Self::Workspace { mode: WorkspaceMode::Review, .. } => {
+                write!(f, "workspace  read, and write for review")
+            }
             Self::Workspace { mode, .. } => {
                 write!(f, "workspace  {}", verb(*mode == WorkspaceMode::Write))
             }
+            Self::Hide { pattern } => write!(f, "hide       {pattern}"),
+            Self::Protect { pattern } => write!(f, "protect    {pattern}"),
+            Self::Unprotect { pattern } => write!(f, "unprotect  {pattern}"),
+            Self::KeptHome => write!(f, "home       kept from run to run"),
+            Self::Limit { resource, amount } => write!(f, "limit      {}", resource.line(*amount)),
+            Self::Strict => write!(f, "limit      strict = true"),
             Self::Exec => write!(f, "exec       run files from the workspace, /tmp and HOME"),
             Self::Mount { at, from, mode, exec, .. } => {
                 let run = if *exec { ", run" } else { "" };
@@ -181,7 +237,7 @@ pub struct Grants(BTreeSet<Grant>);
 pub struct Widening {
     /// Grants that nothing earlier includes.
     pub added: Vec<Grant>,
-    /// Earlier grants whose loss uncovers something.
+    /// Earlier grants whose loss lifts a restriction or uncovers something.
     pub removed: Vec<Grant>,
 }
 
@@ -212,6 +268,22 @@ impl Grants {
         let covers = policy.mounts.keys().any(|at| workspace.starts_with(at.as_path()));
         grants.extend((mode != WorkspaceMode::None).then_some(Grant::Workspace { mode, covers }));
         grants.extend(policy.workspace.exec.then_some(Grant::Exec));
+        grants.extend(policy.workspace.hide.iter().map(|it| Grant::Hide { pattern: it.clone() }));
+        grants.extend(
+            policy.workspace.protect.iter().map(|it| Grant::Protect { pattern: it.clone() }),
+        );
+        grants.extend(
+            policy.workspace.unprotect.iter().map(|it| Grant::Unprotect { pattern: it.clone() }),
+        );
+        grants.extend(policy.keeps_home.then_some(Grant::KeptHome));
+        grants.extend(
+            policy
+                .limits
+                .amounts
+                .iter()
+                .map(|(&resource, &amount)| Grant::Limit { resource, amount }),
+        );
+        grants.extend(policy.limits.strict.then_some(Grant::Strict));
         for (at, mount) in &policy.mounts {
             // All the worktrees of a project share one record.
             let inside = mount.from.strip_prefix(workspace).map(|inner| Path::new(".").join(inner));
@@ -301,7 +373,9 @@ impl Grants {
     /// How these go beyond `trusted`.
     pub fn beyond(&self, trusted: &Self) -> Widening {
         let is_included = |grant: &Grant| {
-            trusted.0.contains(grant)
+            // At first all is shown, so that the user knows what a later change takes away.
+            (grant.restricts() && !trusted.0.is_empty())
+                || trusted.0.contains(grant)
                 || (!grant.is_pin() && trusted.iter().any(|old| old.includes(grant)))
         };
         Widening {
@@ -335,6 +409,16 @@ mod tests {
             ("", "workspace.exec = true"),
             ("env.pass = ['LC_ALL', 'LC_T*']", "env.pass = ['LC_*']"),
             ("", "env.set.A = '1'"),
+            ("workspace.mode = 'review'", ""),
+            ("workspace.hide = ['*.pem']", ""),
+            ("workspace.hide = ['*.pem']", "workspace.hide = ['*.pem', '!a.pem']"),
+            ("workspace.protect = ['/a']", ""),
+            ("", "workspace.unprotect = ['/.envrc']"),
+            ("", "home.keep = true"),
+            ("limits.time = '1m'", "limits.time = '61s'"),
+            ("limits.memory = '1GiB'", ""),
+            ("", "limits.processes = 5000"),
+            ("limits.strict = true", ""),
             ("", &mount("/data", "")),
             (&mount("/data", ""), &mount("/data", ", mode = 'write'")),
             (&mount("/data", ""), &mount("/data", ", exec = true")),

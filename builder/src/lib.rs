@@ -43,8 +43,8 @@ pub use hash::{Digest, Hash};
 pub use layout::{ClosurePath, TOOLS};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
-    Addition, Edit, Env, Manifest, Mount, MountMode, Name, Place, Policy, Request, VariableName,
-    VariablePattern, Workspace, WorkspaceMode,
+    Addition, Edit, Env, Limits, Manifest, Mount, MountMode, Name, Place, Policy, Request,
+    Resource, VariableName, VariablePattern, Workspace, WorkspaceMode,
 };
 pub use pin::Update;
 pub use project::{Builder, Pinned};

@@ -72,6 +72,11 @@ impl Dirs {
         }
     }
 
+    /// The kept home of the project and manifest with this key.
+    pub(crate) fn home_of(&self, key: Hash) -> Result<PathBuf, Failure> {
+        real(&self.state.join(format!("homes/{key}")))
+    }
+
     /// The folders that no cell may see.
     pub(crate) fn all(&self) -> Vec<PathBuf> {
         vec![self.store.clone(), self.state.clone(), self.config.clone(), self.cache.clone()]

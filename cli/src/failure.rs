@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-use toolcell_builder::Place;
+use toolcell_builder::{Place, Resource};
 
 use crate::output::{self, printable};
 
@@ -23,6 +23,7 @@ impl Exit {
     pub(crate) const NOT_STARTED: Self = Self(125);
     pub(crate) const FORBIDDEN: Self = Self(126);
     pub(crate) const NOT_IN_TOOLSET: Self = Self(127);
+    pub(crate) const MEMORY_LIMIT: Self = Self(137);
 }
 
 /// What kind of failure it is.
@@ -36,6 +37,8 @@ pub(crate) enum Cause {
     /// The cell's policy does not let the command run.
     Policy,
     NotInToolset,
+    /// The cell was ended at a limit.
+    Limit(Resource),
 }
 
 /// An error as the user reads it: what happened, to what, and what to do next.
@@ -94,13 +97,15 @@ impl Failure {
         match self.cause {
             Cause::Finding => Exit::FOUND_SOMETHING,
             Cause::Usage => Exit::WRONG_USAGE,
-            Cause::Fault | Cause::Policy | Cause::NotInToolset => Exit::FAILED,
+            Cause::Fault | Cause::Policy | Cause::NotInToolset | Cause::Limit(_) => Exit::FAILED,
         }
     }
 
     pub(crate) fn exit_of_run(&self) -> Exit {
         match self.cause {
-            Cause::Policy => Exit::FORBIDDEN,
+            Cause::Limit(Resource::Time) => Exit::TIME_LIMIT,
+            Cause::Limit(Resource::Memory) => Exit::MEMORY_LIMIT,
+            Cause::Policy | Cause::Limit(_) => Exit::FORBIDDEN,
             Cause::NotInToolset => Exit::NOT_IN_TOOLSET,
             Cause::Fault | Cause::Usage | Cause::Finding => Exit::NOT_STARTED,
         }

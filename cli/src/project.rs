@@ -5,7 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use toolcell_builder::{Builder, Edit, Grant, Grants, Manifest, Pinned, Request, Update, nearest};
+use toolcell_builder::{
+    Builder, Edit, Grant, Grants, Hash, Manifest, Pinned, Request, Update, nearest,
+};
 
 use crate::dirs::Dirs;
 use crate::failure::{Cause, Failure, near};
@@ -147,6 +149,13 @@ impl Project {
             Some(stem) => stem.to_string_lossy().into_owned(),
             None => near(path),
         }
+    }
+
+    /// Stands for this project and manifest, in every worktree.
+    pub(crate) fn key(&self) -> Hash {
+        let (workspace, manifest) = (&self.site.workspace, self.manifest.path());
+        let inner = manifest.strip_prefix(&workspace.root).unwrap_or(manifest);
+        Hash::of_parts([workspace.project(), inner].map(|path| path.as_os_str().as_bytes()))
     }
 
     /// A command line that acts on this project.

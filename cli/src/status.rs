@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 use serde::Serialize;
-use toolcell_builder::Digest;
+use toolcell_builder::{Digest, Resource};
 use toolcell_executor::Outcome;
 
 use crate::failure::{Cause, Exit, Failure};
@@ -19,7 +19,7 @@ use crate::project::Choice;
 enum Ending {
     Exited,
     Signaled,
-    TimedOut,
+    Limit,
     NotInToolset,
     Refused,
     Failed,
@@ -31,6 +31,8 @@ pub(crate) struct Status {
     code: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     signal: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit: Option<Resource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,10 +48,11 @@ impl Status {
                 Exit(u8::try_from(128 + signal).unwrap_or(u8::MAX)),
                 Some(*signal),
             ),
-            Ok(Outcome::TimedOut) => (Ending::TimedOut, Exit::TIME_LIMIT, None),
+            Ok(Outcome::TimedOut | Outcome::Exceeded(_)) => (Ending::Limit, Exit::FORBIDDEN, None),
             Err(failure) => {
                 let ending = match failure.cause {
                     Cause::NotInToolset => Ending::NotInToolset,
+                    Cause::Limit(_) => Ending::Limit,
                     Cause::Finding | Cause::Policy => Ending::Refused,
                     Cause::Fault | Cause::Usage => Ending::Failed,
                 };
@@ -57,7 +60,11 @@ impl Status {
             }
         };
         let message = result.as_ref().err().map(|failure| failure.message.clone());
-        Self { outcome, code, signal, message, closure }
+        let limit = match result {
+            Err(Failure { cause: Cause::Limit(resource), .. }) => Some(*resource),
+            _ => None,
+        };
+        Self { outcome, code, signal, limit, message, closure }
     }
 
     pub(crate) fn exit(&self) -> Exit {

@@ -36,6 +36,7 @@ mod sys;
 mod terminal;
 mod trace;
 mod trail;
+pub mod view;
 
 pub use error::Error;
 pub use gap::Gap;

@@ -29,6 +29,8 @@ pub struct Spec {
     /// The real host folder that is the cell's home, which may lie in a concealed one. Without it
     /// the home is scratch space.
     pub home: Option<PathBuf>,
+    /// Files for the generated `/etc`, by name. The root's own win.
+    pub etc: Vec<(String, String)>,
     /// Whether the streams that are a terminal get a private one in its place. Only for
     /// [`Plan::run`](crate::Plan::run), and only where [`is_interactive`](crate::is_interactive).
     pub terminal: bool,
@@ -52,6 +54,7 @@ impl Spec {
             hidden: Vec::new(),
             layers: Vec::new(),
             home: None,
+            etc: Vec::new(),
             terminal: false,
             limits: Limits::default(),
             cgroup: None,

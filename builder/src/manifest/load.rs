@@ -8,7 +8,9 @@ use std::sync::Arc;
 use super::provider::{WrittenProvider, expand};
 use super::schema::{self, Table};
 use super::text::Text;
-use super::{Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Want, preset};
+use super::{
+    Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Resource, Want, preset,
+};
 use crate::error::{Error, IoContext, Result};
 use crate::layout::{ClosurePath, TOOLS, VARIABLES};
 use crate::platform::Platform;
@@ -110,6 +112,23 @@ impl Merged {
         let workspace = &mut self.policy.workspace;
         workspace.mode = file.workspace.mode.unwrap_or(workspace.mode);
         workspace.exec = file.workspace.exec.unwrap_or(workspace.exec);
+        workspace.hide.extend(file.workspace.hide.into_iter().map(|pattern| pattern.0));
+        workspace.protect.extend(file.workspace.protect.into_iter().map(|pattern| pattern.0));
+        workspace.unprotect.extend(file.workspace.unprotect.into_iter().map(|pattern| pattern.0));
+        self.policy.keeps_home = file.home.keep.unwrap_or(self.policy.keeps_home);
+        let (written, limits) = (file.limits, &mut self.policy.limits);
+        let amounts = [
+            (Resource::Time, written.time.map(|time| time.0)),
+            (Resource::Memory, written.memory.map(|size| size.0)),
+            (Resource::Cpus, written.cpus.map(|cpus| cpus.0)),
+            (Resource::Processes, written.processes.map(|count| count.0)),
+            (Resource::Scratch, written.scratch.map(|size| size.0)),
+            (Resource::Output, written.output.map(|size| size.0)),
+        ];
+        limits
+            .amounts
+            .extend(amounts.into_iter().filter_map(|(resource, amount)| Some((resource, amount?))));
+        limits.strict = written.strict.unwrap_or(limits.strict);
         self.policy.env.pass.extend(file.env.pass);
 
         let mut tables = Tables { text, removed: &mut self.removed };

@@ -1,6 +1,7 @@
 //! The manifest: what people write, and what it amounts to once `extends` is applied.
 
 mod addition;
+mod amount;
 mod edit;
 mod error;
 mod json_schema;
@@ -17,10 +18,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use addition::Addition;
+pub use amount::Resource;
 pub use edit::Edit;
 pub(crate) use error::ManifestError;
 pub use names::{Name, Request, VariableName, VariablePattern};
-pub use policy::{Env, Mount, MountMode, Policy, Workspace, WorkspaceMode};
+pub use policy::{Env, Limits, Mount, MountMode, Policy, Workspace, WorkspaceMode};
 pub(crate) use provider::{Base, ProjectPath, Provider};
 pub(crate) use schema::{Entry, Value};
 pub use text::Place;

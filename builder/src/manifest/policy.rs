@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Place, VariableName, VariablePattern};
+use super::{Place, Resource, VariableName, VariablePattern};
 use crate::layout::ClosurePath;
 
 /// The effective policy.
@@ -19,6 +19,20 @@ pub struct Policy {
     pub mounts: BTreeMap<ClosurePath, Mount>,
     /// `[env]`.
     pub env: Env,
+    /// `home.keep`.
+    pub keeps_home: bool,
+    /// `[limits]`.
+    pub limits: Limits,
+}
+
+/// What a cell may use.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The limits that are set.
+    pub amounts: BTreeMap<Resource, u64>,
+    /// Whether to refuse to run where the kernel cannot enforce one itself.
+    pub strict: bool,
 }
 
 /// How the cell sees the workspace.
@@ -29,6 +43,12 @@ pub struct Workspace {
     pub mode: WorkspaceMode,
     /// Whether its files, and those in `/tmp` and `HOME`, may run.
     pub exec: bool,
+    /// Patterns of what looks empty.
+    pub hide: BTreeSet<String>,
+    /// Patterns of what is read-only, besides the defaults.
+    pub protect: BTreeSet<String>,
+    /// Patterns of the defaults that are writable after all.
+    pub unprotect: BTreeSet<String>,
 }
 
 /// What a cell may do to the workspace, from least to most.
@@ -41,6 +61,8 @@ pub enum WorkspaceMode {
     None,
     /// Read it.
     Read,
+    /// Change a copy of it, for `toolcell review`.
+    Review,
     /// Read and change it.
     #[default]
     Write,

@@ -10,6 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use toml::Spanned;
 
+use super::amount::{Cpus, Processes, Size, Time};
 use super::provider::WrittenProvider;
 use super::{Base, MountMode, Name, VariableName, VariablePattern, WorkspaceMode};
 use crate::hash::Hash;
@@ -48,6 +49,54 @@ pub(super) struct File {
     pub(super) mounts: Table<ClosurePath, Mount>,
     /// The variables that the cell gets beyond its own.
     pub(super) env: Env,
+    /// The cell's home folder.
+    pub(super) home: Home,
+    /// What the cell may use.
+    pub(super) limits: Limits,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Home {
+    /// Keeps it on disk from run to run, one for each project and manifest.
+    pub(super) keep: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Limits {
+    pub(super) time: Option<Time>,
+    pub(super) memory: Option<Size>,
+    pub(super) cpus: Option<Cpus>,
+    /// Threads count too.
+    pub(super) processes: Option<Processes>,
+    /// For /tmp, /dev/shm and a HOME that is not kept.
+    pub(super) scratch: Option<Size>,
+    pub(super) output: Option<Size>,
+    /// Refuses to run where the kernel cannot enforce a limit itself.
+    pub(super) strict: Option<bool>,
+}
+
+/// A gitignore pattern, from the workspace's root.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(super) struct Pattern(pub(super) String);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    /// gitignore passes over these in silence, which would leave a secret in view.
+    fn try_from(text: String) -> Result<Self, String> {
+        let names = || text.trim_start_matches('!').split('/');
+        let is_path = names().any(|name| !name.trim().is_empty())
+            && !names().any(|name| matches!(name, "." | ".." | "~"));
+        if is_path && !text.starts_with('#') && !text.contains(['\n', '\0']) {
+            return Ok(Self(text));
+        }
+        Err(format!(
+            "`{text}` matches nothing: write a pattern from the workspace's root, such as \"/.env\" or \"*.pem\""
+        ))
+    }
 }
 
 #[derive(Debug)]
@@ -81,6 +130,12 @@ pub(super) struct Workspace {
     pub(super) mode: Option<WorkspaceMode>,
     /// Lets files in the workspace, /tmp and HOME run: for agents that compile.
     pub(super) exec: Option<bool>,
+    /// What looks empty.
+    pub(super) hide: Vec<Pattern>,
+    /// What is read-only, besides the defaults.
+    pub(super) protect: Vec<Pattern>,
+    /// The defaults that are writable after all.
+    pub(super) unprotect: Vec<Pattern>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

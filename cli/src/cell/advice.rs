@@ -1,5 +1,9 @@
 //! Warns of manifests that will not do what their authors expect.
 
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 use toolcell_builder::{ClosurePath, Mark, Pinned, WorkspaceMode};
 
 use crate::project::Project;
@@ -27,13 +31,34 @@ impl Project {
         }
     }
 
+    /// git keeps its own copy of a tracked file, and takes the hidden one for changed.
+    pub(crate) fn warn_of_tracked(&self, hidden: &[PathBuf]) {
+        let workspace = &self.site.workspace;
+        let index = workspace
+            .repository
+            .as_ref()
+            .filter(|_| !hidden.is_empty())
+            .and_then(|repository| fs::read(repository.own.join("index")).ok());
+        let Some(index) = index else { return };
+        for path in hidden {
+            let Ok(inner) = path.strip_prefix(&workspace.root) else { continue };
+            // In the index a path follows a binary length, and ends in a NUL.
+            let name =
+                [inner.as_os_str().as_bytes(), if path.is_dir() { b"/" } else { b"\0" }].concat();
+            let is_whole = |at: usize| index[at.saturating_sub(2)] == 0;
+            if memchr::memmem::find_iter(&index, &name).any(is_whole) {
+                self.site.dirs.warn_once(&format!(
+                    "{} is hidden, but git tracks it: the cell can read it from git's history, and git there sees it as changed",
+                    path.display()
+                ));
+            }
+        }
+    }
+
     /// git passes over a hook that cannot run, and commits all the same.
     pub(crate) fn warn_of_hooks(&self) {
         let (policy, workspace) = (&self.manifest.policy().workspace, &self.site.workspace);
-        if policy.exec
-            || policy.mode != WorkspaceMode::Write
-            || self.manifest.tools().all(|tool| tool.as_ref() != "git")
-        {
+        if policy.exec || policy.mode < WorkspaceMode::Review || !self.declares("git") {
             return;
         }
         for hook in

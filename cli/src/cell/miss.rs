@@ -37,6 +37,9 @@ impl Project {
         if let Error::Exec { program, source } = &error {
             return self.explain_exec(program, source.kind(), spec).unwrap_or_else(|| error.into());
         }
+        if matches!(error, Error::Unprotected { .. }) {
+            return Failure::from(error).because(Cause::Policy);
+        }
         if let Error::Inspect { path, .. }
         | Error::NotAbsolute { path }
         | Error::MountThroughLink { path, .. } = &error

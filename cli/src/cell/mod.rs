@@ -2,11 +2,13 @@
 
 mod advice;
 mod jobs;
+pub(crate) mod limits;
 mod miss;
 
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,24 +18,61 @@ use toolcell_executor::{Access, Command, HOME, Mount, Spec, USER};
 pub(crate) use self::jobs::Cells;
 use crate::failure::Failure;
 use crate::project::Project;
+use crate::review::Recording;
+use crate::workspace::Shielded;
 
 impl Project {
     /// The cell in which `argv`, which is not empty, runs.
-    pub(crate) fn spec(&self, closure: &Closure, argv: Vec<OsString>) -> Result<Spec, Failure> {
+    pub(crate) fn spec(
+        &self,
+        closure: &Closure,
+        argv: Vec<OsString>,
+    ) -> Result<(Spec, Shielded), Failure> {
         let (policy, workspace) = (self.manifest.policy(), &self.site.workspace);
         let has_workspace = policy.workspace.mode != WorkspaceMode::None;
         let cwd = if has_workspace { workspace.start.clone() } else { HOME.into() };
-        let (mounts, env) = (self.mounts(), self.environment(closure)?);
+        let identity = self.declares("git").then(|| workspace.git_identity()).flatten();
+        let (mounts, mut env) = (self.mounts(), self.environment(closure)?);
+        if identity.is_some() {
+            // Where git looks for this file depends on how it was built.
+            env.entry("GIT_CONFIG_SYSTEM".into()).or_insert("/etc/gitconfig".into());
+        }
         let program = self.program(&argv[0], &env[OsStr::new("PATH")], &cwd, &mounts)?;
         let command = Command { program, argv, env: env.into_iter().collect(), cwd };
         let mut spec = Spec::new(closure.path().into(), command);
-        if mounts.iter().any(|mount| mount.access == Access::Write) {
-            spec.protected = workspace.protected(&self.manifest, closure);
-        }
+        let shielded = workspace.shielded(
+            &self.manifest,
+            closure,
+            mounts.iter().any(|mount| mount.access == Access::Write),
+        )?;
+        spec.protected.clone_from(&shielded.protected);
+        spec.hidden.clone_from(&shielded.hidden);
         spec.mounts = mounts;
         spec.concealed = self.site.dirs.all();
         spec.scratch_exec = policy.workspace.exec;
-        Ok(spec)
+        spec.etc.extend(identity.map(|text| ("gitconfig".into(), text)));
+        spec.home = policy.keeps_home.then(|| self.site.dirs.home_of(self.key())).transpose()?;
+        spec.limits = self.limits();
+        spec.cgroup = limits::named_cgroup();
+        Ok((spec, shielded))
+    }
+
+    /// Sends the changes to a `review` workspace to layers.
+    pub(crate) fn record_if_reviewed(&self, spec: &mut Spec) -> Result<Option<Recording>, Failure> {
+        let is_reviewed = self.manifest.policy().workspace.mode == WorkspaceMode::Review;
+        is_reviewed.then(|| Recording::start(self, spec)).transpose()
+    }
+
+    /// Tells what a cell that has ended leaves behind.
+    pub(crate) fn conclude(&self, recording: Option<Recording>, shielded: &Shielded) {
+        match recording {
+            Some(recording) => recording.finish(self),
+            None => shielded.report_new(),
+        }
+    }
+
+    pub(crate) fn declares(&self, name: &str) -> bool {
+        self.manifest.tools().any(|tool| tool.as_ref() == name)
     }
 
     fn mounts(&self) -> Vec<Mount> {
@@ -41,7 +80,7 @@ impl Project {
         let access = |writes| if writes { Access::Write } else { Access::Read };
         let mut mounts = Vec::new();
         if policy.workspace.mode != WorkspaceMode::None {
-            let access = access(policy.workspace.mode == WorkspaceMode::Write);
+            let access = access(policy.workspace.mode >= WorkspaceMode::Review);
             let common = workspace.repository.as_ref().map(|repository| &repository.common);
             for folder in common
                 .filter(|common| !common.starts_with(&workspace.root))
@@ -72,7 +111,9 @@ impl Project {
             closure.environment()?.into_iter().map(|(name, value)| (name.into(), value.into())),
         );
         let passes = |name: &OsStr| {
-            name == "TERM" || policy.pass.iter().any(|pattern| pattern.matches(name))
+            name == "TERM"
+                || (name == "COLORTERM" && io::stdout().is_terminal())
+                || policy.pass.iter().any(|pattern| pattern.matches(name))
         };
         variables.extend(env::vars_os().filter(|(name, _)| passes(name)));
         variables

@@ -14,6 +14,7 @@ fn has_same_key(one: &Grant, other: &Grant) -> bool {
         (Grant::Entry { entry: one, .. }, Grant::Entry { entry: other, .. }) => one == other,
         (Grant::Mount { at: one, .. }, Grant::Mount { at: other, .. }) => one == other,
         (Grant::Set { name: one, .. }, Grant::Set { name: other, .. }) => one == other,
+        (Grant::Limit { resource: one, .. }, Grant::Limit { resource: other, .. }) => one == other,
         _ => one == other,
     }
 }
@@ -63,23 +64,30 @@ pub(super) fn compare(old: &Grants, new: &Grants) -> Vec<Change> {
     let (gained, lost) = (new.beyond(old), old.beyond(new));
     let mut changes = Vec::new();
     for grant in new.iter() {
-        let is_wider = gained.added.contains(grant);
+        let is_wider = gained.added.contains(grant)
+            || gained.removed.iter().any(|old| has_same_key(old, grant));
         let group = match grant.entry() {
             _ if !is_wider => Group::Narrower,
             Some(Request::Tool(_)) => Group::Programs,
             _ => Group::Policy,
         };
         let change = match old.iter().find(|old| has_same_key(old, grant)) {
-            Some(old) if is_wider || lost.added.contains(old) => replacement(group, old, grant),
+            Some(old) if is_wider || lost.added.contains(old) || lost.removed.contains(grant) => {
+                replacement(group, old, grant)
+            }
             Some(_) => continue,
-            None if is_wider => change(group, Action::Added, grant),
+            None if is_wider || grant.restricts() => change(group, Action::Added, grant),
             None => change(group, Action::Added, grant).detail("within what was granted"),
         };
         changes.push((rank(grant), change));
     }
     for grant in old.iter().filter(|old| !new.iter().any(|new| has_same_key(old, new))) {
         let change = if gained.removed.contains(grant) {
-            change(Group::Policy, Action::Removed, grant).detail("it hid what lies beneath")
+            change(Group::Policy, Action::Removed, grant).detail(if grant.restricts() {
+                "no longer"
+            } else {
+                "it hid what lies beneath"
+            })
         } else if lost.added.contains(grant) {
             change(Group::Narrower, Action::Removed, grant)
         } else {

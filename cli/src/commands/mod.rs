@@ -4,6 +4,8 @@ mod add;
 mod build;
 mod completions;
 mod diff;
+mod doctor;
+mod env;
 mod gc;
 mod init;
 mod learn;
@@ -11,8 +13,10 @@ mod lock;
 mod ls;
 mod man;
 mod remove;
+mod review;
 mod run;
 mod schema;
+mod shell;
 mod trust;
 mod verify;
 mod why;
@@ -47,6 +51,9 @@ enum Command {
     Lock(lock::Lock),
     Build(build::Build),
     Run(run::Run),
+    Shell(shell::Shell),
+    Env(env::Env),
+    Review(review::Review),
     Ls(ls::Ls),
     Why(why::Why),
     Diff(diff::Diff),
@@ -54,6 +61,7 @@ enum Command {
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
+    Doctor(doctor::Doctor),
     Completions(completions::Completions),
     Man(man::Man),
     Schema(schema::Schema),
@@ -80,6 +88,10 @@ impl Cli {
         let done = match self.command {
             Command::Run(run) => return run.execute(choice),
             Command::Diff(diff) => return diff.execute(choice).unwrap_or_else(|it| failed(&it)),
+            Command::Shell(shell) => return shell.execute(choice),
+            Command::Env(env) => env.execute(choice),
+            Command::Review(review) => review.execute(choice),
+            Command::Doctor(doctor) => doctor.execute(choice),
             Command::Init(init) => init.execute(choice),
             Command::Add(add) => add.execute(choice),
             Command::Remove(remove) => remove.execute(choice),
@@ -112,7 +124,7 @@ pub(crate) fn wrong_usage(error: &clap::Error) -> Exit {
     output::say(error.render().to_string().lines());
     // For `run`, a 2 would pass for the command's own.
     let lenient = <Cli as clap::CommandFactory>::command().ignore_errors(true).try_get_matches();
-    if lenient.is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
+    if lenient.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "shell"))) {
         Exit::NOT_STARTED
     } else {
         Exit::WRONG_USAGE

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use toolcell_builder::{Digest, WorkspaceMode};
-use toolcell_executor::{Error, Outcome, Plan};
+use toolcell_executor::{Error, Outcome, Plan, is_interactive};
 
 use crate::failure::{Exit, Failure};
 use crate::output::Format;
@@ -13,22 +13,17 @@ use crate::trust::Check;
 
 /// Run a command in the cell, locking and building first if need be
 ///
-/// Exits as the command did, or with 128+N for signal N; with 125 if toolcell fails or refuses to
-/// start, 126 if policy refuses the command, and 127 if it is not in the toolset.
+/// Exits as the command did, or with 128+N for signal N (137 at the memory limit); with 124 at the
+/// time limit, 125 if toolcell fails or refuses to start, 126 if policy refuses or ends the command,
+/// and 127 if it is not in the toolset.
 #[derive(Debug, Default, clap::Args)]
 #[command(mut_arg("json", |json| json.requires("dry")))]
 pub(super) struct Run {
     /// Print the steps that would make the cell, and run nothing
-    #[arg(long = "dry-run")]
+    #[arg(long = "dry-run", conflicts_with = "status_file")]
     dry: bool,
-    /// Write how the run ended to this file, as JSON
-    #[arg(long, value_name = "FILE", conflicts_with = "dry")]
-    status_file: Option<PathBuf>,
-    /// Skip the trust check this once and record nothing: for reviewed revisions in CI
-    #[arg(long)]
-    trust: bool,
     #[command(flatten)]
-    locking: Locking,
+    flags: Flags,
     #[command(flatten)]
     format: Format,
     /// The program and its arguments
@@ -36,14 +31,36 @@ pub(super) struct Run {
     argv: Vec<OsString>,
 }
 
+/// What `run` and `shell` share.
+#[derive(Debug, Default, clap::Args)]
+pub(super) struct Flags {
+    /// Write how the run ended to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    status_file: Option<PathBuf>,
+    /// Skip the trust check this once and record nothing: for reviewed revisions in CI
+    #[arg(long)]
+    trust: bool,
+    #[command(flatten)]
+    locking: Locking,
+}
+
+/// In the order of choice.
+const SHELLS: [&str; 5] = ["bash", "zsh", "fish", "sh", "dash"];
+
 impl Run {
     /// `run -- ARGV…`, with no flag.
     pub(super) fn plain(argv: Vec<OsString>) -> Self {
         Self { argv, ..Self::default() }
     }
 
+    /// With no command, it runs the manifest's shell.
+    pub(super) fn shell(flags: Flags) -> Self {
+        Self { flags, ..Self::default() }
+    }
+
     pub(super) fn execute(self, choice: &Choice) -> Exit {
         let file = match self
+            .flags
             .status_file
             .as_deref()
             .map(|path| StatusFile::create(path, choice))
@@ -78,16 +95,33 @@ impl Run {
             project.site.workspace.refuse_if_too_wide()?;
         }
         // A dry run runs nothing, and is a way to see what one would be trusting.
-        let check = match (self.dry, self.trust) {
+        let check = match (self.dry, self.flags.trust) {
             (true, _) => Check::Needless,
             (_, true) => Check::Skipped,
             _ => Check::Required,
         };
-        let closure = project.trusted_closure(&self.locking.update(), check)?;
+        let closure = project.trusted_closure(&self.flags.locking.update(), check)?;
         *digest = Some(closure.digest());
-        let mut spec = project.spec(&closure, self.argv)?;
+        let shell = || {
+            vec![
+                SHELLS
+                    .into_iter()
+                    .find(|shell| project.declares(shell))
+                    .unwrap_or(SHELLS[0])
+                    .into(),
+            ]
+        };
+        let (mut spec, shielded) =
+            project.spec(&closure, if self.argv.is_empty() { shell() } else { self.argv })?;
         spec.protected.extend(status_file.map(|file| file.path.clone()));
-        let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+        spec.terminal = is_interactive();
+        let mut plan = Plan::new(&spec);
+        project.enter_scope_for(plan.as_ref());
+        let recording = project.record_if_reviewed(&mut spec)?;
+        if recording.is_some() {
+            plan = Plan::new(&spec);
+        }
+        let plan = plan.map_err(|error| project.explain(error, &spec))?;
         if self.dry {
             let (steps, gaps): (_, Vec<_>) =
                 (plan.describe(), plan.gaps().iter().map(ToString::to_string).collect());
@@ -107,13 +141,16 @@ impl Run {
             project.site.dirs.warn_once(&gap.to_string());
         }
         project.warn_of_hooks();
+        project.warn_of_tracked(&spec.hidden);
         let result = plan.run();
+        project.conclude(recording, &shielded);
         // 127 is what the loader and `env` exit with when they miss something.
         if matches!(result, Ok(Outcome::Exited(127)) | Err(Error::Exec { .. }))
             && let Some(miss) = project.explain_miss(&closure, &spec)
         {
             return Err(miss);
         }
-        result.map_err(|error| project.explain(error, &spec))
+        let outcome = result.map_err(|error| project.explain(error, &spec))?;
+        project.explain_limit(outcome).map_or(Ok(outcome), Err)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -41,12 +40,8 @@ fn fingerprint(grants: &Grants, lock_key: Hash) -> Hash {
 
 impl Ledger {
     pub(crate) fn of(project: &Project) -> Self {
-        let (workspace, manifest) = (&project.site.workspace, project.manifest.path());
-        let inner = manifest.strip_prefix(&workspace.root).unwrap_or(manifest);
-        let name =
-            Hash::of_parts([workspace.project(), inner].map(|path| path.as_os_str().as_bytes()));
-        let path = project.site.dirs.state.join(format!("trust/{name}.json"));
-        Self { path, manifest: manifest.display().to_string() }
+        let path = project.site.dirs.state.join(format!("trust/{}.json", project.key()));
+        Self { path, manifest: project.manifest.path().display().to_string() }
     }
 
     /// Whether this very manifest and lock are what was last trusted.

@@ -97,12 +97,7 @@ impl<'a> Review<'a> {
                 count(pins, "pin")
             ));
         }
-        lines.extend(
-            self.widening
-                .removed
-                .iter()
-                .map(|grant| format!("  - {grant}, which hid what lies beneath")),
-        );
+        lines.extend(self.widening.removed.iter().map(|grant| format!("  - {grant} (no longer)")));
         let unconfirmed = self.unconfirmed.iter();
         lines.extend(
             unconfirmed

@@ -15,6 +15,8 @@ const DEEPEST_MODULE: usize = 12;
 pub(crate) struct Repository {
     /// The real folder that holds its objects, hooks and config.
     pub(crate) common: PathBuf,
+    /// The one that holds this work tree's index.
+    pub(crate) own: PathBuf,
 }
 
 /// The real path that the one-line file `file` names after `prefix`.
@@ -43,16 +45,16 @@ impl Repository {
         let dot_git = workspace.join(".git");
         let kind = dot_git.symlink_metadata().ok()?.file_type();
         if !kind.is_file() {
-            return kind.is_dir().then_some(Self { common: dot_git });
+            return kind.is_dir().then_some(Self { common: dot_git.clone(), own: dot_git });
         }
         let own = pointer(&dot_git, "gitdir: ")?;
         if let Some(common) = pointer(&own.join("commondir"), "") {
             let agrees = own.parent()? == common.join("worktrees")
                 && pointer(&own.join("gitdir"), "")? == dot_git;
-            return agrees.then_some(Self { common });
+            return agrees.then_some(Self { common, own });
         }
         (work_tree(&own, &GitConfig::read(&own.join("config")))? == workspace)
-            .then_some(Self { common: own })
+            .then_some(Self { common: own.clone(), own })
     }
 
     /// The hooks that git would run.

@@ -5,6 +5,8 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use ignore::gitignore::GitignoreBuilder;
+
 const MOST_FILES: usize = 64;
 
 #[derive(Debug, Default)]
@@ -49,6 +51,48 @@ impl GitConfig {
             all.files.push(path);
         }
         all
+    }
+
+    /// Reads a file as git would in the repository whose folder is `git_folder`. Of the conditions
+    /// on an include, only `gitdir` can hold.
+    pub(super) fn read_for(path: &Path, git_folder: Option<&Path>) -> Self {
+        let mut all = Self::default();
+        all.include(path, git_folder);
+        all
+    }
+
+    fn include(&mut self, path: &Path, git_folder: Option<&Path>) {
+        self.files.push(path.into());
+        let folder = path.with_file_name("");
+        let holds = |pattern: &str| {
+            let pattern = if pattern.starts_with(['~', '.', '/']) {
+                expand(pattern.as_ref(), &folder)
+            } else {
+                Path::new("**").join(pattern)
+            };
+            let mut builder = GitignoreBuilder::new("");
+            let matcher = builder
+                .add_line(None, &pattern.to_string_lossy().replace("/./", "/"))
+                .ok()?
+                .build()
+                .ok()?;
+            Some(
+                matcher
+                    .matched_path_or_any_parents(git_folder?.strip_prefix("/").ok()?, true)
+                    .is_ignore(),
+            )
+        };
+        for (key, value) in Self::parse(&super::small_text(path).unwrap_or_default()).settings {
+            let condition = key
+                .strip_prefix("includeif.gitdir")
+                .and_then(|rest| rest.split_once(':')?.1.strip_suffix(".path"));
+            if (key == "include.path" || condition.and_then(holds) == Some(true))
+                && self.files.len() < MOST_FILES
+            {
+                self.include(&expand(&value, &folder), git_folder);
+            }
+            self.settings.push((key, value));
+        }
     }
 
     fn parse(text: &[u8]) -> Self {

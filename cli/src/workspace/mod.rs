@@ -2,12 +2,16 @@
 
 mod git;
 mod git_config;
+mod identity;
+mod patterns;
 mod protected;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 pub(crate) use git::Repository;
+pub(crate) use patterns::Patterns;
+pub(crate) use protected::Shielded;
 
 use crate::failure::{Cause, Failure};
 

@@ -1,4 +1,4 @@
-//! The paths that are read-only in a cell by default.
+//! The paths that are read-only or hidden in a cell.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use toolcell_builder::{Closure, Manifest};
 
-use super::{Workspace, small_text};
+use super::{Patterns, Workspace, small_text};
+use crate::failure::{Failure, near};
 use crate::project::{DEFAULT_MANIFEST, TOOLSETS};
 
 /// What the host runs, or takes commands from, as soon as the folder is entered or opened.
-const RUN_ON_SIGHT: [&str; 21] = [
+pub(crate) const RUN_ON_SIGHT: [&str; 21] = [
     // Shells and version managers.
     ".envrc",
     ".mise.toml",
@@ -38,8 +39,100 @@ const RUN_ON_SIGHT: [&str; 21] = [
     "opencode.jsonc",
 ];
 
+/// What a cell must not change or see.
+#[derive(Default)]
+pub(crate) struct Shielded {
+    pub(crate) protected: Vec<PathBuf>,
+    pub(crate) hidden: Vec<PathBuf>,
+    /// What would be protected if it existed. Nothing can be mounted over these.
+    absent: Vec<PathBuf>,
+}
+
+impl Shielded {
+    /// Tells of the sensitive names that have appeared since the start.
+    pub(crate) fn report_new(&self) {
+        for path in self.absent.iter().filter(|path| path.symlink_metadata().is_ok()) {
+            if path.ends_with("commondir") {
+                move_aside(path);
+            } else {
+                tracing::warn!(
+                    "{} appeared during the run. The host may run what it says, so read it first",
+                    near(path)
+                );
+            }
+        }
+    }
+}
+
+/// With this file, the host's git would take its config and hooks from wherever the agent says.
+fn move_aside(commondir: &Path) {
+    let free = (1..)
+        .map(|number| commondir.with_extension(format!("moved-{number}")))
+        .find(|aside| aside.symlink_metadata().is_err());
+    let aside = free.unwrap_or_default();
+    match fs::rename(commondir, &aside) {
+        Ok(()) => tracing::warn!(
+            "moved the new {} to {}: it would point git at another config",
+            near(commondir),
+            near(&aside)
+        ),
+        Err(error) => tracing::warn!(
+            "delete {} before you run git here: it points git at another config ({error})",
+            near(commondir)
+        ),
+    }
+}
+
 impl Workspace {
-    pub(crate) fn protected(&self, manifest: &Manifest, closure: &Closure) -> Vec<PathBuf> {
+    /// `hide` beats `protect`, which beats `unprotect`. Without `can_write`, only hiding matters.
+    pub(crate) fn shielded(
+        &self,
+        manifest: &Manifest,
+        closure: &Closure,
+        can_write: bool,
+    ) -> Result<Shielded, Failure> {
+        let policy = &manifest.policy().workspace;
+        let mut shielded = Shielded {
+            hidden: Patterns::new(&self.root, &policy.hide)?.find()?,
+            ..Shielded::default()
+        };
+        if !can_write {
+            return Ok(shielded);
+        }
+        let unprotect = Patterns::new(&self.root, &policy.unprotect)?;
+        for path in self.protected_by_default(manifest, closure) {
+            match path.symlink_metadata() {
+                found
+                    if unprotect.covers(&path, found.as_ref().is_ok_and(fs::Metadata::is_dir)) => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => shielded.absent.push(path),
+                // A repository's own folder has none, so a run that was killed has left this one.
+                Ok(_) if path.ends_with(".git/commondir") => {
+                    move_aside(&path);
+                    shielded.absent.push(path);
+                }
+                _ => shielded.protected.push(path),
+            }
+        }
+        for inner in unprotect.find()? {
+            if let Some(folder) = shielded.protected.iter().find(|folder| inner.starts_with(folder))
+            {
+                tracing::warn!(
+                    "{} stays read-only with all of {}; `unprotect` must name that",
+                    near(&inner),
+                    near(folder)
+                );
+            }
+        }
+        shielded.protected.extend(Patterns::new(&self.root, &policy.protect)?.find()?);
+        Ok(shielded)
+    }
+
+    /// Absolute paths, many of which will not exist.
+    pub(crate) fn protected_by_default(
+        &self,
+        manifest: &Manifest,
+        closure: &Closure,
+    ) -> Vec<PathBuf> {
         let mut paths = manifest.inputs();
         paths.extend(closure.project_files(manifest));
         for folder in self.start.ancestors().take_while(|folder| folder.starts_with(&self.root)) {
@@ -59,11 +152,7 @@ impl Workspace {
             Some(repository) => paths.extend(repository.sensitive(&self.root)),
             None => paths.push(self.root.join(".git")),
         }
-        // Most are absent, and planning for each would take longer than looking.
-        paths.retain(|path| {
-            !path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        });
-        paths.sort();
+        paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         paths.dedup();
         paths
     }

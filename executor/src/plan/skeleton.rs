@@ -16,6 +16,7 @@ use crate::{Error, HOME, Spec};
 enum Node {
     Folder,
     Fixture(Fixture),
+    Text(String),
     MountPoint {
         folder: bool,
     },
@@ -40,6 +41,14 @@ pub(super) fn steps(
     }
     for &(path, fixture, need) in FIXTURES {
         skeleton.add_fixture(Path::new(path), fixture, need, mounts)?;
+    }
+    for (name, text) in &spec.etc {
+        let path = Path::new("/etc").join(name);
+        if skeleton.obstacle(&path, false).is_none()
+            && !mounts.iter().any(|mount| path.starts_with(&mount.target))
+        {
+            skeleton.insert(&path, Node::Text(text.clone()));
+        }
     }
     skeleton.add_root_entries()?;
     // An earlier cell has written a kept home, so it is no place for a mount point.
@@ -178,6 +187,7 @@ impl Skeleton<'_> {
                 Node::Fixture(Fixture::Link(to)) => {
                     Step::Symlink { path, target: CPath::new(Path::new(to))? }
                 }
+                Node::Text(text) => Step::File { path, text: text.clone() },
                 Node::Link(to) => Step::Symlink { path, target: CPath::new(to)? },
             });
             mounted.push(match node {

@@ -33,7 +33,7 @@ pub(super) fn trace(
     protected: Option<&Path>,
 ) -> Result<Trace, Failure> {
     // A word with a slash passes the check that the program is a declared one.
-    let mut spec = project.spec(closure, vec![TOOLS.into()])?;
+    let (mut spec, shielded) = project.spec(closure, vec![TOOLS.into()])?;
     spec.protected.extend(protected.map(PathBuf::from));
     let contents = project.builder()?.pin(&project.manifest, &Update::Missing)?.contents();
     let mut programs = Programs::of(project, &contents, &argv[0]);
@@ -51,6 +51,7 @@ pub(super) fn trace(
     spec.mounts.extend(system.mounts());
     spec.command.program = program(project, closure, &argv[0], &programs)?;
     spec.command.argv = argv.into();
+    let recording = project.record_if_reviewed(&mut spec)?;
     let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
     for gap in plan.gaps() {
         project.site.dirs.warn_once(&gap.to_string());
@@ -61,6 +62,7 @@ pub(super) fn trace(
             record.observe(event, view, &system);
             ControlFlow::Continue(())
         });
+    project.conclude(recording, &shielded);
     let outcome = outcome.map_err(|error| match error {
         // `explain` would blame the toolset, which this cell does not depend on.
         Error::Exec { ref source, .. } if source.kind() == io::ErrorKind::NotFound => error.into(),
@@ -100,7 +102,7 @@ fn program(
     word: &OsStr,
     programs: &Programs,
 ) -> Result<PathBuf, Failure> {
-    if let Ok(spec) = project.spec(closure, vec![word.into()]) {
+    if let Ok((spec, _)) = project.spec(closure, vec![word.into()]) {
         return Ok(spec.command.program);
     }
     programs.find(word).ok_or_else(|| {

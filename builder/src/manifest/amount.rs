@@ -1,0 +1,183 @@
+//! The amounts of `[limits]`.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// A key of `[limits]`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Resource {
+    /// In milliseconds.
+    Time,
+    /// In bytes.
+    Memory,
+    /// In thousandths of a processor.
+    Cpus,
+    /// Threads count too.
+    Processes,
+    /// In bytes.
+    Scratch,
+    /// In bytes.
+    Output,
+}
+
+const TIMES: &[(&str, u64)] =
+    &[("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+const SIZES: &[(&str, u64)] = &[
+    ("TiB", 1 << 40),
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("KiB", 1 << 10),
+    ("TB", 1_000_000_000_000),
+    ("GB", 1_000_000_000),
+    ("MB", 1_000_000),
+    ("kB", 1000),
+    ("KB", 1000),
+    ("B", 1),
+];
+
+impl Resource {
+    /// The line of a manifest that sets it to `amount`.
+    pub fn line(self, amount: u64) -> String {
+        let with_unit = |units: &[(&str, u64)]| {
+            let (name, unit) =
+                units.iter().find(|(_, unit)| amount.is_multiple_of(*unit)).unwrap_or(&("", 1));
+            format!("\"{}{name}\"", amount / unit)
+        };
+        let value = match self {
+            Self::Time => with_unit(TIMES),
+            Self::Memory | Self::Scratch | Self::Output => with_unit(SIZES),
+            Self::Cpus => format!("{}.{:03}", amount / 1000, amount % 1000)
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .into(),
+            Self::Processes => amount.to_string(),
+        };
+        format!("{self} = {value}")
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A number such as `1.5`, times `unit`; `None` unless that is above zero and fits.
+fn scaled(number: &str, unit: u64) -> Option<u64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let amount =
+        digits.checked_mul(unit.into())? / 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    u64::try_from(amount).ok().filter(|amount| (1..1 << 60).contains(amount))
+}
+
+fn parse(text: &str, units: &[(&str, u64)], example: &str) -> Result<u64, String> {
+    let (number, name) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let amount = units
+        .iter()
+        .find(|(known, _)| *known == name.trim_start())
+        .and_then(|(_, unit)| scaled(number, *unit));
+    let names: Vec<_> = units.iter().map(|(name, _)| *name).collect();
+    amount.ok_or_else(|| {
+        format!(
+            "`{text}` is not an amount above zero such as \"{example}\"; the units are {}",
+            names.join(", ")
+        )
+    })
+}
+
+macro_rules! amount {
+    ($name:ident, $units:expr, $example:literal) => {
+        #[derive(Debug, Clone, Copy)]
+        pub(super) struct $name(pub(super) u64);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                parse(text, $units, $example).map(Self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                // A bare number gets the message that asks for its unit.
+                match toml::Value::deserialize(deserializer)? {
+                    toml::Value::String(text) => text.parse(),
+                    other => other.to_string().parse(),
+                }
+                .map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                let units: Vec<_> = $units.iter().map(|(name, _)| *name).collect();
+                json_schema!({ "type": "string", "pattern": format!(r"^[0-9.]+ ?({})$", units.join("|")), "examples": [$example] })
+            }
+        }
+    };
+}
+
+amount!(Time, TIMES, "10m");
+amount!(Size, SIZES, "2GiB");
+
+/// In thousandths.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub(super) struct Cpus(pub(super) u64);
+
+impl TryFrom<f64> for Cpus {
+    type Error = &'static str;
+
+    fn try_from(cpus: f64) -> Result<Self, Self::Error> {
+        // The kernel's least share is a hundredth.
+        let millis =
+            scaled(&format!("{cpus:.3}"), 1000).filter(|millis| (10..=4_096_000).contains(millis));
+        millis.map(Self).ok_or("`cpus` lies between 0.01 and 4096")
+    }
+}
+
+/// No more than Linux has numbers for.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "i64")]
+pub(super) struct Processes(pub(super) u64);
+
+impl TryFrom<i64> for Processes {
+    type Error = &'static str;
+
+    fn try_from(count: i64) -> Result<Self, Self::Error> {
+        let count = u64::try_from(count).ok().filter(|count| (1..=4_000_000).contains(count));
+        count.map(Self).ok_or("`processes` lies between 1 and 4000000")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_need_a_unit_and_read_back_as_written() {
+        assert_eq!(
+            Resource::Memory.line("1.5 GiB".parse::<Size>().unwrap().0),
+            "memory = \"1536MiB\""
+        );
+        assert_eq!(Resource::Time.line("90s".parse::<Time>().unwrap().0), "time = \"90s\"");
+        assert_eq!(Resource::Cpus.line(Cpus::try_from(1.5).unwrap().0), "cpus = 1.5");
+        assert_eq!(Resource::Cpus.line(10_000), "cpus = 10");
+        for wrong in ["", "0B", "2", "2G", "-1B", "1..2B", "99999999999TiB", "GiB"] {
+            assert!(wrong.parse::<Size>().is_err(), "{wrong}");
+        }
+    }
+}

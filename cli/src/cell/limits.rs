@@ -1,0 +1,98 @@
+//! Lowers `[limits]`, and finds a cgroup for them.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use toolcell_builder::Resource;
+use toolcell_executor::{Gap, Limit, Limits, Outcome, Plan};
+
+use crate::failure::{Cause, Failure};
+use crate::project::Project;
+
+/// Set for the toolcell that runs in a scope, so that it does not ask for another.
+const IN_SCOPE: &str = "TOOLCELL_IN_SCOPE";
+
+/// The cgroup that the user has set aside for cells.
+pub(crate) fn named_cgroup() -> Option<PathBuf> {
+    env::var_os("TOOLCELL_CGROUP").filter(|path| !path.is_empty()).map(Into::into)
+}
+
+/// The command that starts its arguments in a delegated scope, if the user's systemd gives one.
+pub(crate) fn scope(search_path: &[PathBuf]) -> Option<Command> {
+    let manager = PathBuf::from(env::var_os("XDG_RUNTIME_DIR")?).join("systemd/private");
+    let program = search_path
+        .iter()
+        .map(|folder| folder.join("systemd-run"))
+        .find(|program| program.is_file());
+    let program = program.filter(|_| {
+        manager.exists() && env::var_os(IN_SCOPE).is_none() && named_cgroup().is_none()
+    })?;
+    let command = || {
+        let mut command = Command::new(&program);
+        command
+            .args(["--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"])
+            .env(IN_SCOPE, "1");
+        command
+    };
+    // Once this process has become systemd-run, its failure would pass for the command's.
+    let trial =
+        command().arg(env::current_exe().ok()?).arg("--version").stdin(Stdio::null()).output();
+    trial.is_ok_and(|output| output.status.success()).then(command)
+}
+
+impl Project {
+    pub(super) fn limits(&self) -> Limits {
+        let policy = &self.manifest.policy().limits;
+        let amount = |resource| policy.amounts.get(&resource).copied();
+        let small =
+            |resource| amount(resource).map(|amount| u32::try_from(amount).unwrap_or(u32::MAX));
+        let mut limits = Limits::default();
+        limits.time = amount(Resource::Time).map(Duration::from_millis);
+        limits.memory = amount(Resource::Memory);
+        limits.millicpus = small(Resource::Cpus);
+        limits.processes = small(Resource::Processes);
+        limits.scratch = amount(Resource::Scratch);
+        limits.output = amount(Resource::Output);
+        limits.strict = policy.strict;
+        limits
+    }
+
+    /// Starts this command again in a scope of its own, if that would make a limit exact.
+    pub(crate) fn enter_scope_for(&self, plan: Result<&Plan, &toolcell_executor::Error>) {
+        let lacks_cgroup = match plan {
+            Ok(plan) => plan.gaps().iter().any(|gap| matches!(gap, Gap::Approximate(_))),
+            Err(error) => matches!(error, toolcell_executor::Error::NotStrict { .. }),
+        };
+        if lacks_cgroup
+            && let Some(mut scope) = scope(&self.search_path())
+            && let Ok(own) = env::current_exe()
+        {
+            // It returns only on failure, and then the limits are approximate.
+            let _ = scope.arg(own).args(env::args_os().skip(1)).exec();
+        }
+    }
+
+    /// Names the limit that has ended a cell, if one has.
+    pub(crate) fn explain_limit(&self, outcome: Outcome) -> Option<Failure> {
+        let resource = match outcome {
+            Outcome::TimedOut => Resource::Time,
+            Outcome::Exceeded(Limit::Memory) => Resource::Memory,
+            Outcome::Exceeded(Limit::Scratch) => Resource::Scratch,
+            Outcome::Exceeded(Limit::Output) => Resource::Output,
+            Outcome::Exceeded(_) => Resource::Processes,
+            Outcome::Exited(_) | Outcome::Signaled(_) => return None,
+        };
+        let limit = match self.manifest.policy().limits.amounts.get(&resource) {
+            Some(amount) => format!("its limit `{}`", resource.line(*amount)),
+            None => format!("the default limit on `{resource}`"),
+        };
+        let failure = Failure::new(
+            Cause::Limit(resource),
+            format!("the cell reached {limit}, and was ended"),
+        );
+        Some(failure.hint(format!("to allow more, raise `{resource}` in [limits]")))
+    }
+}

@@ -1,0 +1,18 @@
+use super::run::{Flags, Run};
+use crate::failure::Exit;
+use crate::project::Choice;
+
+/// Open a shell in the agent's cell
+///
+/// The shell is one of the manifest's own tools. Exits as `run` does.
+#[derive(Debug, clap::Args)]
+pub(super) struct Shell {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Shell {
+    pub(super) fn execute(self, choice: &Choice) -> Exit {
+        Run::shell(self.flags).execute(choice)
+    }
+}

@@ -1,0 +1,40 @@
+//! The user's name and email, for git in the cell.
+
+use std::env;
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use super::Workspace;
+use super::git_config::GitConfig;
+use crate::dirs::xdg;
+
+impl Workspace {
+    /// A git config with the identity that the user's own config gives this repository, and nothing
+    /// else of it.
+    pub(crate) fn git_identity(&self) -> Option<String> {
+        let usual = [
+            xdg("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("git/config")),
+            env::home_dir().map(|home| home.join(".gitconfig")),
+        ];
+        let files = env::var_os("GIT_CONFIG_GLOBAL")
+            .map_or(usual, |file| [Some(PathBuf::from(file)), None]);
+        let git_folder = self.repository.as_ref().map(|repository| repository.common.as_path());
+        let configs: Vec<_> =
+            files.iter().flatten().map(|file| GitConfig::read_for(file, git_folder)).collect();
+        let mut text = String::new();
+        for (key, variable) in [("name", "GIT_AUTHOR_NAME"), ("email", "GIT_AUTHOR_EMAIL")] {
+            let setting = format!("user.{key}");
+            let value = env::var_os(variable)
+                .or_else(|| configs.iter().flat_map(|config| config.all(&setting)).last().cloned());
+            if let Some(value) = value {
+                let escaped = value
+                    .to_string_lossy()
+                    .replace('\\', r"\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', r"\n");
+                let _ = writeln!(text, "\t{key} = \"{escaped}\"");
+            }
+        }
+        (!text.is_empty()).then(|| format!("[user]\n{text}"))
+    }
+}
