@@ -15,6 +15,7 @@ mod settings;
 mod site;
 mod start;
 mod toolsets;
+mod workspace;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,7 @@ type Benchmark = fn() -> Result;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
+    ("workspace", workspace::run),
     ("build", build::run),
     ("conda", conda::run),
     ("toolsets", toolsets::run),

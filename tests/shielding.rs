@@ -1,1 +1,194 @@
-//! `shielding`.
+//! `hide`, `protect`, `unprotect`, a kept home, and git in worktrees.
+
+use std::fs;
+
+use crate::support::{Launch, Project, Running, as_each_user, eventually};
+
+fn git(project: &Project, words: &str) -> String {
+    project.program("git").args(words.split_whitespace()).outcome().succeeds().text()
+}
+
+#[test]
+fn hide_beats_protect_which_beats_unprotect() {
+    let project = Project::new();
+    for name in [
+        ".env",
+        "a/.env",
+        "a/b/key.pem",
+        "a/public.pem",
+        "vault/key",
+        "Makefile",
+        ".envrc",
+        ".mcp.json",
+    ] {
+        project.write(name, "text\n");
+    }
+    let policy = "[workspace]\nhide = ['/.env', '!public.pem', '*.pem', 'vault/']\n\
+        protect = ['/Makefile', '/.env', '/.mcp.json']\nunprotect = ['/.envrc', '/.mcp.json']";
+    project.declare("bash cat ls mv", policy);
+    project.bash("cat .env a/b/key.pem; ls vault").succeeds().prints("");
+    project
+        .bash("cat a/.env a/public.pem Makefile; echo >> .envrc")
+        .succeeds()
+        .prints("text\ntext\ntext\n");
+    for denied in [
+        "echo > .env",
+        "echo > Makefile",
+        "echo > .mcp.json",
+        "echo > vault/new",
+        "mv a/b a/c",
+        "mv vault open",
+    ] {
+        project.bash(denied).exits(1);
+    }
+    assert_eq!(project.read(".env"), "text\n");
+    project.declare("bash cat", "[workspace]\nmode = 'read'\nhide = ['/.env']");
+    project.bash("cat .env vault/key").succeeds().prints("text\n");
+}
+
+#[test]
+fn a_pattern_that_cannot_match_is_refused() {
+    for pattern in ["./.env", "../x", "#x", ""] {
+        let project = Project::new();
+        project.declare("true", &format!("[workspace]\nhide = ['{pattern}']"));
+        project.cell(["true"]).exits(125).says("matches nothing");
+    }
+}
+
+#[test]
+fn hiding_a_tracked_file_gets_a_warning() {
+    let project = Project::new();
+    project.git_init();
+    project.write("a.env", "tracked");
+    project.write(".env", "secret");
+    git(&project, "add a.env");
+    project.declare("true", "[workspace]\nhide = ['/.env']");
+    project.cell(["true"]).succeeds().omits("tracks");
+    git(&project, "add .env");
+    project.cell(["true"]).succeeds().says("git tracks it");
+}
+
+fn waiting(project: &Project, then: &str) -> Running {
+    let mut cell = project.bash_command(&format!("echo ready; read; {then}")).start();
+    cell.wait_for("ready");
+    cell
+}
+
+#[test]
+fn protection_survives_the_hosts_saving_a_file() {
+    as_each_user(|user| {
+        let project = Project::owned_by(user);
+        project.git_init();
+        project.write(".env", "old");
+        project.declare("bash sleep", "[workspace]\nhide = ['/.env']");
+        // The cell waits for the mounts to come back, and says so if they never do.
+        let check = "for n in {1..200}; do [[ -s .env || -w .git/config ]] || exit 0; sleep 0.05; done; exit 9";
+        let mut cell =
+            waiting(&project, &format!("({check}) && [[ $(< .git/config) == *saved* ]]"));
+        git(&project, "config user.name saved");
+        // As vim saves: the old file moves away, and a new one takes its name.
+        fs::rename(project.path(".env"), project.path(".env~")).unwrap();
+        project.write(".env", "new secret");
+        cell.send("\n").finish().succeeds();
+    });
+}
+
+#[test]
+fn the_run_ends_where_protection_cannot_be_restored() {
+    let project = Project::with_tools("bash");
+    project.write(".envrc", "");
+    let mut cell = waiting(&project, "");
+    project.link("new", "elsewhere");
+    fs::rename(project.path("new"), project.path(".envrc")).unwrap();
+    cell.wait().finish().exits(126).says("the host replaced a file").says(".envrc");
+}
+
+#[test]
+fn new_sensitive_names_are_reported_and_a_commondir_is_moved_aside() {
+    let project = Project::with_tools("bash");
+    project.git_init();
+    project.bash("echo > notes").succeeds().omits("warning");
+    project
+        .bash("echo > .envrc; echo ../evil > .git/commondir")
+        .succeeds()
+        .says(".envrc appeared")
+        .says("moved the new .git/commondir");
+    assert!(!project.has(".git/commondir"));
+
+    let mut cell = project.bash_command("echo ../evil > .git/commondir; read").start();
+    eventually("the file is there", || project.has(".git/commondir"));
+    cell.signal(nix::sys::signal::Signal::SIGKILL).finish();
+    project.bash("true").succeeds().says("moved the new");
+    git(&project, "status");
+}
+
+#[test]
+fn a_kept_home_outlasts_the_run_and_is_one_manifests_own() {
+    let project = Project::new();
+    project.declare("bash cp true", "[home]\nkeep = true");
+    project.write("toolsets/other.toml", "extends = ['../toolcell.toml']");
+    project.bash("echo kept > ~/note; cp /usr/bin/true ~").succeeds();
+    project.bash("echo $(< ~/note); ~/true").exits(126).prints("kept\n");
+    project.toolcell("run --trust -m other -- cp /home/cell/note /tmp").exits(1);
+    project.declare("bash", "");
+    project.bash("[[ -e ~/note ]]").exits(1);
+}
+
+#[test]
+fn commits_work_in_a_subfolder_a_worktree_and_a_submodule_as_the_user() {
+    as_each_user(|user| {
+        let project = Project::owned_by(user);
+        let work = "[user]\nemail = work@example.com";
+        project.write(project.outside("user/work"), work);
+        let config = format!(
+            "[user]\nname = \"A \\\"B\\\"\"\nemail = home@example.com\n[alias]\nprivate = version\n[protocol \"file\"]\nallow = always\n\
+             [includeIf \"gitdir:{}/\"]\npath = work\n[includeIf \"gitdir:/elsewhere/\"]\npath = other",
+            project.workspace.display()
+        );
+        project.write(project.outside("user/.gitconfig"), config);
+        project.write(project.outside("user/other"), "[user]\nemail = other@example.com");
+        project.declare("git", "");
+        project.write("sub/file", "");
+        for words in [
+            "init -q",
+            "init -q ../library",
+            "-C ../library commit -q --allow-empty -m first",
+            "submodule -q add ../library module",
+            "add .",
+            "commit -qm first",
+            "worktree add -q ../tree",
+        ] {
+            git(
+                &project,
+                &words.replace("add ../library", &format!("add {}", project.outside("library"))),
+            );
+        }
+        let manifest = project.path("toolcell.toml");
+        for folder in ["sub", "../tree", "module"] {
+            let cell = |words: &str| {
+                let mut command = project.command("run --trust -m");
+                command
+                    .arg(&manifest)
+                    .arg("git")
+                    .args(words.split_whitespace())
+                    .current_dir(project.path(folder))
+                    .outcome()
+            };
+            cell("commit -q --allow-empty -m inside").succeeds();
+            assert_eq!(
+                git(&project, &format!("-C {folder} log -1 --format=%s,%an,%ae")),
+                "inside,A \"B\",work@example.com"
+            );
+            assert!(!cell("config core.fsmonitor x").status.success());
+            cell("private").exits(1);
+        }
+    });
+}
+
+#[test]
+fn a_dot_git_file_cannot_claim_another_repository() {
+    let project = Project::with_tools("ls");
+    git(&project, "init -q ../victim");
+    project.write(".git", format!("gitdir: {}/.git", project.outside("victim")));
+    project.cell(["ls", &project.outside("victim/.git")]).exits(2);
+}

@@ -25,6 +25,23 @@ impl Terminal {
         Self::start(command)
     }
 
+    /// Starts the host's own interactive bash, in which `$T` is toolcell.
+    pub(crate) fn host_shell(project: &Project) -> Self {
+        let mut command = project.program("setsid");
+        command
+            .args(["--ctty", "--wait", "bash", "--norc"])
+            .env("T", project.binary())
+            .env("TERM", "dumb");
+        Self::start(command)
+    }
+
+    pub(crate) fn resize(&mut self, rows: u16, columns: u16) -> &mut Self {
+        let mut stty = Command::new("stty");
+        stty.args(["rows", &rows.to_string(), "cols", &columns.to_string()]);
+        assert!(stty.stdin(self.keyboard.try_clone().unwrap()).status().unwrap().success());
+        self
+    }
+
     /// Takes the command by value: it holds the terminal open until it is dropped.
     fn start(mut command: Command) -> Self {
         let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
