@@ -141,7 +141,7 @@ fn commits_work_in_a_subfolder_a_worktree_and_a_submodule_as_the_user() {
         let work = "[user]\nemail = work@example.com";
         project.write(project.outside("user/work"), work);
         let config = format!(
-            "[user]\nname = \"A \\\"B\\\"\"\nemail = home@example.com\n[alias]\nprivate = version\n[protocol \"file\"]\nallow = always\n\
+            "[user]\nname = \"A \\\"B\\\" C\"\nemail = home@example.com\n[alias]\nprivate = version\n[protocol \"file\"]\nallow = always\n\
              [includeIf \"gitdir:{}/\"]\npath = work\n[includeIf \"gitdir:/elsewhere/\"]\npath = other",
             project.workspace.display()
         );
@@ -177,7 +177,7 @@ fn commits_work_in_a_subfolder_a_worktree_and_a_submodule_as_the_user() {
             cell("commit -q --allow-empty -m inside").succeeds();
             assert_eq!(
                 git(&project, &format!("-C {folder} log -1 --format=%s,%an,%ae")),
-                "inside,A \"B\",work@example.com"
+                "inside,A \"B\" C,work@example.com"
             );
             assert!(!cell("config core.fsmonitor x").status.success());
             cell("private").exits(1);
