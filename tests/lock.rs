@@ -198,3 +198,16 @@ fn a_lock_of_a_later_format_is_refused_and_kept() {
     project.toolcell("lock").exits(3).says("version");
     assert_eq!(project.read(LOCK), later);
 }
+
+#[test]
+fn a_lock_cannot_choose_where_a_download_is_unpacked() {
+    let project = Project::new();
+    let (url, hash) = ("http://127.0.0.1:9/tool", "0".repeat(64));
+    project.declare("", &format!("tool = {{ url = '{url}', sha256 = '{hash}' }}"));
+    let lock = format!(
+        "# A toolcell lock.\nversion = 1\nbase = 'host'\nrequests = {{}}\n[platforms.x86_64]\nclosure = 'sha256:{hash}'\n\
+         packages = [{{ registry = 'url', name = 'tool', version = '/etc', file = '{url}', hash = 'sha256:{hash}' }}]"
+    );
+    project.write("toolcell.lock", lock);
+    project.toolcell("lock --check").exits(1).says("does not fit its file");
+}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha512};
 
 use crate::hash::Hash;
+use crate::registry::download;
 
 /// Where packages come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -102,7 +103,7 @@ impl Package {
         (self.registry, &self.name, self.at.as_deref())
     }
 
-    /// Whether the file is plausibly this package's, and stays below its mirror's root. A reviewer
+    /// Whether the file is named for this package and version, and stays below its mirror's root. A reviewer
     /// reads the name, and the download follows the file.
     pub(crate) fn is_coherent(&self) -> bool {
         let is_word = |text: &str| !text.is_empty() && !text.contains(char::is_whitespace);
@@ -110,14 +111,19 @@ impl Package {
             path.split('/').all(|name| !matches!(name, "" | "." | ".."))
                 && !path.contains(['\\', '?', '#'])
         };
-        let plain = |text: &str| {
-            text.rsplit('/').next().unwrap_or(text).to_lowercase().replace(['_', '.'], "-")
+        let plain = |text: &str| text.to_lowercase().replace(['_', '.'], "-");
+        let last = |text: &str| plain(text.rsplit('/').next().unwrap_or(text));
+        // Debian leaves the epoch out of a file's name.
+        let version = plain(self.version.split_once(':').map_or(&self.version, |(_, rest)| rest));
+        let fits = match (&self.hash, self.registry) {
+            // All of a download's fields become paths, so none is the lock's to choose.
+            (Checksum::Sha256(hash), Registry::Url) => *self == download::package(&self.file, *hash),
+            (_, Registry::Url) => false,
+            _ => stays_below(&self.file) && last(&self.file).starts_with(&format!("{}-{version}-", last(&self.name))),
         };
-        let fits = stays_below(&self.file)
-            && plain(&self.file).starts_with(&format!("{}-", plain(&self.name)));
         [&self.name, &self.version, &self.file].into_iter().all(|text| is_word(text))
             && self.at.as_deref().is_none_or(|at| is_word(at) && stays_below(at))
-            && (fits || self.registry == Registry::Url)
+            && fits
     }
 }
 
@@ -146,6 +152,19 @@ impl Spec {
     /// The name without extras.
     pub(crate) fn package(&self) -> &str {
         self.name.split('[').next().unwrap_or(&self.name)
+    }
+
+    /// Registries differ on letter case, and on `-`, `_` and `.`.
+    pub(crate) fn names(&self, name: &str) -> bool {
+        let plain = |text: &str| text.to_lowercase().replace(['_', '.'], "-");
+        plain(self.package()) == plain(name)
+    }
+
+    /// Like [`Self::allows`], with room for an epoch, for npm's tags, and for `2.0` as `2`.
+    pub(crate) fn allows_pin(&self, version: &str) -> bool {
+        let is_tag = self.version.as_ref().is_some_and(|wanted| wanted.contains('x') || !wanted.starts_with(|c: char| c.is_ascii_digit()));
+        let plain = version.rsplit([':', '!']).next().unwrap_or(version);
+        is_tag || self.allows(version) || self.allows(&format!("{plain}.0.0"))
     }
 
     pub(crate) fn allows(&self, version: &str) -> bool {

@@ -58,6 +58,8 @@ impl Builder {
         .pin()?;
         if previous.as_ref() != Some(&lock) {
             files.own.bytes = Some(lock.to_text().into());
+            // A lock that would be refused later is better never written.
+            files.own.parse()?;
         }
         let pinned = Pinned { lock, previous, fresh: fresh.entries, files };
         self.try_tools(manifest, &pinned, fresh.trials)?;

@@ -26,6 +26,9 @@ pub(crate) enum DepotError {
 impl DepotError {
     pub(crate) fn hint(&self) -> String {
         match self {
+            Self::Unavailable { what, .. } if what.starts_with("url:") || what == "the download" => {
+                "correct `url`; if the file has rightly changed, delete `sha256` and run `toolcell add NAME`".into()
+            }
             Self::Unavailable { config, .. } => format!(
                 "if the mirror is only down, try again. If the file has left it or changed, list further mirrors under [mirrors] in {}, or pin anew with `toolcell lock --update`",
                 config.display()

@@ -68,9 +68,7 @@ impl Unpacker {
 
     /// An archive's path without its `./`; `None` for the top itself.
     fn checked(&mut self, path: &Path) -> Result<Option<PathBuf>> {
-        if path.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(self.refuse(format!("the path {} leaves the archive", path.display())));
-        }
+        self.inside(path)?;
         self.left.files = self
             .left
             .files
@@ -79,13 +77,26 @@ impl Unpacker {
         Ok(Some(tidy(path)).filter(|path| !path.as_os_str().is_empty()))
     }
 
+    /// Where `path` is on disk. Whatever has placed it, it stays below the root.
+    fn inside(&self, path: &Path) -> Result<PathBuf> {
+        if path.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(self.refuse(format!("the path {} leaves the archive", path.display())));
+        }
+        Ok(self.root.join(path))
+    }
+
     /// Makes way for a file at `path`, and returns where that is on disk.
     fn room_for(&mut self, path: &Path) -> Result<PathBuf> {
-        let on_disk = self.root.join(path);
+        let on_disk = self.inside(path)?;
         self.links.remove(path);
         let made = fs::create_dir_all(on_disk.with_file_name(""))
             .and_then(|()| if_present(fs::remove_file(&on_disk)));
-        made.doing("unpack to", &on_disk).map(|_| on_disk)
+        match made.as_ref().map_err(io::Error::kind) {
+            Err(io::ErrorKind::IsADirectory | io::ErrorKind::NotADirectory | io::ErrorKind::AlreadyExists) => {
+                Err(self.refuse(format!("it has both a file and a folder on the way to {}", path.display())))
+            }
+            _ => made.doing("unpack to", &on_disk).map(|_| on_disk),
+        }
     }
 
     pub(crate) fn file(
@@ -119,7 +130,7 @@ impl Unpacker {
             self.link(path, target);
             return Ok(());
         }
-        let (existing, on_disk) = (self.root.join(existing), self.room_for(path)?);
+        let (existing, on_disk) = (self.inside(existing)?, self.room_for(path)?);
         if !existing.is_file() {
             return Err(self.refuse(format!("the hard link {} has no target", path.display())));
         }
@@ -150,7 +161,7 @@ impl Unpacker {
     /// Unpacks a tar, compressed or not.
     pub(crate) fn tar(&mut self, reader: impl Read, place: Placer<'_>) -> Result<()> {
         let mut archive =
-            tar::Archive::new(decompressed(reader).map_err(|error| self.refuse(error))?);
+            tar::Archive::new(decompressed(reader).map_err(|error| self.refuse(error))?.take(2 * LIMITS.bytes));
         for entry in archive.entries().map_err(|error| self.refuse(error))? {
             let mut entry = entry.map_err(|error| self.refuse(error))?;
             let archived = entry.path().map_err(|error| self.refuse(error))?.into_owned();
@@ -216,7 +227,7 @@ impl Unpacker {
     /// Makes the links.
     pub(crate) fn finish(self) -> Result<()> {
         for (path, target) in &self.links {
-            let on_disk = self.root.join(path);
+            let on_disk = self.inside(path)?;
             if path.ancestors().skip(1).any(|folder| self.links.contains_key(folder))
                 || on_disk.is_dir()
             {

@@ -22,7 +22,7 @@ use crate::closure::{Item, assemble};
 use crate::hash::Digest;
 use crate::layout::PROJECT;
 use crate::manifest::{Base, Request};
-use crate::package::{Package, Registry};
+use crate::package::{Package, Registry, Spec};
 use crate::platform::Platform;
 
 /// A lock that agrees with its own digests.
@@ -106,7 +106,14 @@ impl Lock {
             Origin::Project(_) => source == "path" && !rest.starts_with(['/', '~']),
             Origin::Nix(_) => source == "nix",
             Origin::Packages(packages) => {
-                packages.iter().all(|package| package.registry.to_string() == source)
+                let spec = rest.split(' ').next().and_then(|spec| spec.parse::<Spec>().ok());
+                let is_named = |package: &Package| match (package.registry, &spec) {
+                    (Registry::Url, _) => wish.starts_with(&format!("{} {}", package.file, package.hash)),
+                    (_, Some(spec)) if spec.names(&package.name) => spec.allows_pin(&package.version),
+                    // A package of conda or apt may only stand for others.
+                    (registry, _) => matches!(registry, Registry::Conda | Registry::Apt),
+                };
+                packages.iter().all(|package| package.registry.to_string() == source && is_named(package))
             }
             Origin::Bytecode(_) => false,
         }

@@ -20,7 +20,8 @@ pub(crate) fn package(url: &str, sha256: Hash) -> Package {
     Package {
         registry: Registry::Url,
         name,
-        version: format!("{sha256:.12}"),
+        // Two addresses of one file are two packages.
+        version: format!("{:.12}", Hash::of(format!("{url} {sha256}"))),
         at: None,
         file: url.into(),
         hash: Checksum::Sha256(sha256),

@@ -118,6 +118,9 @@ impl ResolveError {
                 )
             }
             Self::NoLoader { .. } => "install the libc that the program was built for".into(),
+            Self::NotAProgram { path } if path.starts_with("/opt/toolcell/downloads") => {
+                "check `url`: it may lead to a web page, and not to a program or an archive".into()
+            }
             Self::NotAProgram { .. } => "give a script a first line such as `#!/bin/sh`".into(),
             Self::NotALibrary { .. } => "programs go in [tools], and data in [files]".into(),
             Self::ProgramAsData { .. } => "declare it in [tools], where the lock lists it".into(),
