@@ -11,7 +11,7 @@ use std::{env, fs};
 
 pub(crate) use git::Repository;
 pub(crate) use patterns::Patterns;
-pub(crate) use protected::Shielded;
+pub(crate) use protected::{RUN_ON_SIGHT, Shielded};
 
 use crate::failure::{Cause, Failure};
 
