@@ -1,1 +1,140 @@
-//! `review`.
+//! `mode = "review"`, and the command that finishes a run.
+
+use nix::sys::signal::Signal;
+
+use crate::support::{Launch, Project, User, as_each_user, eventually};
+
+fn reviewed(user: User) -> Project {
+    let project = Project::owned_by(user);
+    let policy = "[workspace]\nmode = \"review\"\nhide = [\"/d/secret\"]";
+    project.declare("bash mkdir rm mv ln chmod", policy);
+    project
+}
+
+fn on_host(project: &Project, script: &str) -> String {
+    project.program("bash").args(["-c", script]).outcome().succeeds().text()
+}
+
+/// Random file operations, many of which fail.
+fn operations(state: &mut u64) -> String {
+    let mut pick = |bound: usize| {
+        *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        usize::try_from(*state >> 33).unwrap() % bound
+    };
+    let paths = ["a", "b", "c", "a/a", "a/b", "b/a", "b/b", "a/a/a", "a/b/c"];
+    let operation = |number| {
+        let (one, two) = (paths[pick(paths.len())], paths[pick(paths.len())]);
+        match pick(9) {
+            0 | 1 => format!("mkdir -p {one}"),
+            2 => format!("echo {number} >> {one}"),
+            3 => format!("printf '\\0{number}' > {one}"),
+            4 => format!("rm -rf {one}"),
+            5 => format!("rm -rf {one}; mkdir {one}"),
+            6 => format!("[[ -e {two} ]] || mv -T {one} {two}"),
+            7 => format!("ln -sT missing/{number} {one}"),
+            _ => format!("chmod {} {one}", [700, 755, 750][pick(3)]),
+        }
+    };
+    (0..25).map(operation).collect::<Vec<_>>().join("\n") + "\ntrue"
+}
+
+#[test]
+fn applying_equals_running_directly() {
+    as_each_user(|user| {
+        let (project, direct) = (reviewed(user), Project::owned_by(user));
+        let tree = |project: &Project| {
+            let list = "find . -mindepth 1 ! -name 'toolcell.*' -printf '%p %y %m %l\\n' \
+                        -type f -exec cksum {} + | sort";
+            on_host(project, list)
+        };
+        let mut state = 1;
+        for round in 0..12 {
+            let script = format!("umask 22; echo {round} > round\n{}", operations(&mut state));
+            project.bash(&script).succeeds();
+            assert_eq!(tree(&project), tree(&direct), "{script}");
+            if round % 4 == 3 {
+                project.toolcell("review --discard").succeeds();
+            } else {
+                project.toolcell("review --apply").succeeds();
+                on_host(&direct, &script);
+            }
+            assert_eq!(tree(&project), tree(&direct), "{script}");
+        }
+    });
+}
+
+#[test]
+fn the_users_changes_stop_an_apply_before_it_changes_anything() {
+    let project = reviewed(User::Current);
+    project.write("note", "old\n");
+    project.write("d/old", "");
+    project.bash("echo new > note; echo > added; rm -r d").succeeds().says("toolcell review");
+    project.toolcell("review").succeeds().shows("-old").shows("+new");
+    project.write("note", "mine\n");
+    project.write("d/mine", "");
+    project.toolcell("review --apply").exits(1).says("note").says("d/mine");
+    assert!(!project.has("added") && project.has("d/old"));
+
+    on_host(&project, "mv note note.mine; mv d/mine .");
+    project.toolcell("review --apply").succeeds();
+    assert!(project.read("note") == "new\n" && !project.has("d"));
+}
+
+#[test]
+fn protected_and_hidden_names_are_held_back_and_locked_files_are_not() {
+    as_each_user(|user| {
+        let project = reviewed(user);
+        project.write("d/secret", "kept");
+        let script = "mkdir -p n/.git/hooks shut; echo > .envrc; echo > n/.git/hooks/x; rm -rf d
+                      echo x > shut/file; echo > setuid; chmod 4755 setuid; chmod 0 shut/file shut";
+        project.bash(script).succeeds();
+        project.toolcell("review --apply").succeeds().shows("held back .envrc");
+        assert!(!project.has(".envrc") && !project.has("n/.git/hooks"));
+        assert_eq!(project.read("d/secret") + &project.read("shut/file"), "keptx\n");
+        assert_eq!(on_host(&project, "stat -c %a setuid shut"), "755\n0");
+    });
+}
+
+#[test]
+fn no_link_is_followed() {
+    let project = reviewed(User::Current);
+    project.write("d/old", "");
+    project.write(project.outside("elsewhere/old"), "");
+    project.bash("echo > d/new").succeeds();
+    on_host(&project, "mv d e; ln -s ../elsewhere d");
+    project.toolcell("review --apply").exits(1);
+    on_host(&project, "rm d; mv e d");
+    project.toolcell("review --apply").succeeds();
+    assert!(project.has("d/new") && !project.has(project.outside("elsewhere/new")));
+}
+
+#[test]
+fn a_killed_run_and_a_killed_apply_are_finished() {
+    let project = reviewed(User::Current);
+    let script = "for n in {100..399}; do echo $n > f$n; done; echo ready; read";
+    let mut running = project.bash_command(script).start();
+    running.wait_for("ready");
+    project.toolcell("review --apply").exits(1).says("still running");
+    running.signal(Signal::SIGKILL).finish();
+
+    let mut applying = project.command("review --apply").start();
+    eventually("the apply begins", || project.has("f100"));
+    applying.signal(Signal::SIGKILL).finish();
+    // It may have been quick enough to finish.
+    project.toolcell("review --apply");
+    assert_eq!(on_host(&project, "ls -A | grep -vc '^toolcell'"), "300");
+    project.toolcell("review").succeeds().says("no run waits");
+}
+
+#[test]
+fn a_commit_waits_too() {
+    let project = Project::new();
+    project.declare("bash git", "[workspace]\nmode = \"review\"");
+    project.git_init();
+    let commit = "echo > f; git add f; git -c user.name=a -c user.email=a@b commit -m first";
+    project.bash(commit).succeeds();
+    assert_eq!(on_host(&project, "git log --all --format=%s"), "");
+    project.toolcell("review").succeeds().shows("git's own files").omits("objects");
+    project.toolcell("review --apply").succeeds();
+    assert_eq!(on_host(&project, "git fsck >&2 && git log --format=%s"), "first");
+}

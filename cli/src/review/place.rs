@@ -1,0 +1,149 @@
+//! Reaches files below a folder without following any link on the way.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::OFlag;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    File,
+    Folder,
+    Link,
+    Special,
+}
+
+/// Enough of a file's metadata to notice a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    pub(super) kind: Kind,
+    pub(super) mode: u32,
+    pub(super) size: u64,
+    pub(super) changed: (i64, i64),
+    modified: (i64, i64),
+    inode: u64,
+}
+
+impl Stamp {
+    pub(super) fn of(found: &Metadata) -> Self {
+        let kind = match found {
+            _ if found.is_file() => Kind::File,
+            _ if found.is_dir() => Kind::Folder,
+            _ if found.is_symlink() => Kind::Link,
+            _ => Kind::Special,
+        };
+        // On a folder, setgid and the sticky bit grant nothing.
+        let mode = found.mode() & if kind == Kind::Folder { 0o3777 } else { 0o777 };
+        let changed = (found.ctime(), found.ctime_nsec());
+        let modified = (found.mtime(), found.mtime_nsec());
+        Self { kind, mode, size: found.len(), changed, modified, inode: found.ino() }
+    }
+
+    /// Equal but for the ctime.
+    pub(super) fn is_like(self, other: Self) -> bool {
+        Self { changed: other.changed, ..self } == other
+    }
+}
+
+pub(super) fn is_folder(stamp: Option<Stamp>) -> bool {
+    stamp.is_some_and(|stamp| stamp.kind == Kind::Folder)
+}
+
+/// A name in a folder that is held open.
+pub(super) struct Place {
+    folder: File,
+    /// Leads through the descriptor, so only its last name is looked up.
+    pub(super) path: PathBuf,
+}
+
+fn open(path: &Path, flags: OFlag) -> io::Result<File> {
+    File::options().read(true).custom_flags((flags | OFlag::O_NOFOLLOW).bits()).open(path)
+}
+
+fn open_folder(path: &Path) -> io::Result<File> {
+    open(path, OFlag::O_PATH | OFlag::O_DIRECTORY)
+}
+
+fn through(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+pub(super) fn chmod(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+/// What is at `inner`. There is nothing behind a link.
+pub(super) fn stamp(root: &Path, inner: &Path) -> io::Result<Option<Stamp>> {
+    let found = Place::at(root, inner).and_then(|place| place.path.symlink_metadata());
+    Ok(if_present(found)?.as_ref().map(Stamp::of))
+}
+
+impl Place {
+    pub(super) fn at(root: &Path, inner: &Path) -> io::Result<Self> {
+        let mut folder = open_folder(root)?;
+        for name in inner.parent().into_iter().flatten() {
+            folder = open_folder(&through(&folder).join(name))?;
+        }
+        let path = through(&folder).join(inner.file_name().unwrap_or(".".as_ref()));
+        Ok(Self { folder, path })
+    }
+
+    pub(super) fn read(&self) -> io::Result<File> {
+        // A FIFO may have taken the file's place.
+        open(&self.path, OFlag::O_NONBLOCK)
+    }
+
+    pub(super) fn names(&self) -> io::Result<Vec<OsString>> {
+        let folder = open_folder(&self.path)?;
+        fs::read_dir(through(&folder))?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    pub(super) fn set_folder_mode(&self, mode: u32) -> io::Result<()> {
+        chmod(&through(&open_folder(&self.path)?), mode)
+    }
+
+    /// Runs `change` with the folder writable, as the cell had it when it made that change.
+    pub(super) fn alter(&self, change: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let (folder, mode) = (through(&self.folder), self.folder.metadata()?.mode());
+        if mode & 0o200 != 0 {
+            return change(&self.path);
+        }
+        chmod(&folder, mode | 0o200)?;
+        change(&self.path).and(chmod(&folder, mode))
+    }
+
+    /// Whether two files, or two links, hold the same. What cannot be read differs.
+    pub(super) fn holds_the_same(&self, other: &Self) -> bool {
+        let compare = || -> io::Result<bool> {
+            if let Ok(target) = self.path.read_link() {
+                return Ok(target.as_os_str() == other.path.read_link()?.as_os_str());
+            }
+            let (mut one, mut two) = (BufReader::new(self.read()?), BufReader::new(other.read()?));
+            loop {
+                let (left, right) = (one.fill_buf()?, two.fill_buf()?);
+                let length = left.len().min(right.len());
+                if length == 0 || left[..length] != right[..length] {
+                    return Ok(left == right);
+                }
+                one.consume(length);
+                two.consume(length);
+            }
+        };
+        compare().unwrap_or(false)
+    }
+}
