@@ -86,8 +86,14 @@ fn protected_and_hidden_names_are_held_back_and_locked_files_are_not() {
         let project = reviewed(user);
         project.write("d/secret", "kept");
         let script = "mkdir -p n/.git/hooks shut; echo > .envrc; echo > n/.git/hooks/x; rm -rf d
-                      echo x > shut/file; echo > setuid; chmod 4755 setuid; chmod 0 shut/file shut";
+                      echo x > shut/file; echo > setuid; chmod 0 shut/file shut";
         project.bash(script).succeeds();
+        // A cell cannot set that bit itself.
+        on_host(
+            &project,
+            "cd $TOOLCELL_HOME/state/reviews/*/*; chmod 4755 upper-0/setuid; rm changes.json
+                           chmod 0 upper-0/shut/file upper-0/shut",
+        );
         project.toolcell("review --apply").succeeds().shows("held back .envrc");
         assert!(!project.has(".envrc") && !project.has("n/.git/hooks"));
         assert_eq!(project.read("d/secret") + &project.read("shut/file"), "keptx\n");
@@ -137,4 +143,48 @@ fn a_commit_waits_too() {
     project.toolcell("review").succeeds().shows("git's own files").omits("objects");
     project.toolcell("review --apply").succeeds();
     assert_eq!(on_host(&project, "git fsck >&2 && git log --format=%s"), "first");
+
+    on_host(&project, "git worktree add -q ../side");
+    let mut run = project.command("run --trust -m toolcell.toml -w ../side -- bash -c");
+    run.arg(commit.replace("echo", "echo 2").replace("first", "second")).outcome().succeeds();
+    assert_eq!(on_host(&project, "git log -1 --format=%s side"), "first");
+    project.toolcell("review -w ../side --apply").succeeds();
+    assert_eq!(on_host(&project, "git log -1 --format=%s side"), "second");
+}
+
+#[test]
+fn a_change_during_the_run_is_a_conflict_only_where_the_run_writes_too() {
+    let project = reviewed(User::Current);
+    for (edited, code) in [("other", 0), ("note", 1)] {
+        let mut running = project.bash_command("echo $$ >> note; echo ready; read; true").start();
+        running.wait_for("ready");
+        project.write(edited, "mine");
+        running.finish().succeeds();
+        project.toolcell("review --apply").exits(code);
+        assert_eq!(project.read(edited), "mine");
+    }
+}
+
+#[test]
+fn a_link_that_the_run_replaces_or_makes_is_not_followed() {
+    let project = reviewed(User::Current);
+    project.write(project.outside("elsewhere/old"), "kept");
+    project.write("e/old", "");
+    project.link("d", "../elsewhere");
+    project.bash("rm -r d e; mkdir d; echo new > d/old; ln -s ../elsewhere e").succeeds();
+    project.toolcell("review --apply").succeeds();
+    assert_eq!(project.read("d/old") + &project.read("e/old"), "new\nkept");
+}
+
+#[test]
+fn several_runs_are_told_apart_and_an_idle_one_leaves_nothing() {
+    let project = reviewed(User::Current);
+    for script in ["echo > one", "true", "echo > two"] {
+        project.bash(script).succeeds();
+    }
+    project.toolcell("review --apply").exits(2).says("several");
+    let runs = project.toolcell("review --json").succeeds().json()["runs"].clone();
+    assert_eq!(runs.as_array().unwrap().len(), 2);
+    project.toolcell(&format!("review {} --apply", runs[0]["run"].as_str().unwrap())).succeeds();
+    assert!(project.has("one") && !project.has("two"));
 }

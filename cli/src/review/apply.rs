@@ -13,6 +13,9 @@ use crate::failure::{Cause, Failure, near};
 
 /// The paths where applying would overwrite or delete something of the user's.
 pub(super) fn conflicts(run: &Run, changes: &[Change]) -> Result<Vec<PathBuf>, Failure> {
+    if run.closing_mark().exists() {
+        return Ok(Vec::new());
+    }
     let known: HashSet<_> = changes.iter().map(|change| change.path(run)).collect();
     let is_resumed = run.mark().exists();
     let mut found = Vec::new();
@@ -45,7 +48,7 @@ pub(super) fn conflicts(run: &Run, changes: &[Change]) -> Result<Vec<PathBuf>, F
             let is_settled = if now.kind == Kind::Folder {
                 is_folder(change.after) && (is_resumed || !change.is_contested)
             } else {
-                change.is_done(run, Some(now))
+                change.is_done(run, Some(now)) || (is_resumed && is_locked_copy(change, now))
             };
             if !is_settled && (change.is_contested || !is_untouched) {
                 found.push(change.path(run));
@@ -57,6 +60,12 @@ pub(super) fn conflicts(run: &Run, changes: &[Change]) -> Result<Vec<PathBuf>, F
     found.sort();
     found.dedup();
     Ok(found)
+}
+
+/// Whether `now` looks like the run's file, with a mode that bars its owner from comparing them.
+fn is_locked_copy(change: &Change, now: Stamp) -> bool {
+    let is_alike = |it: Stamp| (it.kind, it.mode, it.size) == (now.kind, now.mode, now.size);
+    now.mode & 0o400 == 0 && change.after.is_some_and(is_alike)
 }
 
 /// Applies all that is not held back, or on a conflict nothing, and then removes the run.
@@ -77,8 +86,11 @@ pub(crate) fn apply(run: Run) -> Result<(), Failure> {
                 .hint("remove the cause and apply again: it goes on from here")
         })
     };
-    changes.iter().rev().try_for_each(|change| step(change, clear))?;
-    changes.iter().try_for_each(|change| step(change, make))?;
+    if !run.closing_mark().exists() {
+        changes.iter().rev().try_for_each(|change| step(change, clear))?;
+        changes.iter().try_for_each(|change| step(change, make))?;
+        File::create(run.closing_mark()).map_err(Failure::io("create", run.closing_mark()))?;
+    }
     changes.iter().rev().try_for_each(|change| step(change, close))?;
     run.discard()
 }
@@ -143,5 +155,9 @@ fn close(run: &Run, change: &Change) -> io::Result<()> {
     let Some(after) = change.after.filter(|after| after.kind == Kind::Folder) else {
         return Ok(());
     };
-    Place::at(&run.roots[change.layer], change.inner())?.set_folder_mode(after.mode)
+    match Place::at(&run.roots[change.layer], change.inner()) {
+        // An earlier attempt has closed a folder above, and so this one before it.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        place => place?.set_folder_mode(after.mode),
+    }
 }

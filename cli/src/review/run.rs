@@ -4,6 +4,7 @@
 //! - `upper-N`, `work-N`: the layers.
 //! - `changes.json`: what they change, and what the workspace had there when the run ended.
 //! - `applying`: present once an apply has begun.
+//! - `closing`: present once only the folders' modes are left to apply.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -165,6 +166,10 @@ impl Run {
 
     pub(super) fn mark(&self) -> PathBuf {
         self.folder.join("applying")
+    }
+
+    pub(super) fn closing_mark(&self) -> PathBuf {
+        self.folder.join("closing")
     }
 
     pub(crate) fn discard(self) -> Result<(), Failure> {
