@@ -77,6 +77,11 @@ impl Dirs {
         real(&self.state.join(format!("homes/{key}")))
     }
 
+    /// Holds the folders that `env` puts on `PATH`.
+    pub(crate) fn launchers(&self) -> PathBuf {
+        self.state.join("launchers")
+    }
+
     /// The folders that no cell may see.
     pub(crate) fn all(&self) -> Vec<PathBuf> {
         vec![self.store.clone(), self.state.clone(), self.config.clone(), self.cache.clone()]

@@ -175,8 +175,13 @@ impl Project {
     /// Where the host's programs are sought.
     pub(crate) fn search_path(&self) -> Vec<PathBuf> {
         // What an agent can write is no part of the host: `.venv/bin` may well be on `PATH`.
-        let is_hosts =
-            |folder: &PathBuf| folder.is_absolute() && !self.site.workspace.exposes(folder);
+        // Nor are the launchers that `env` has put there.
+        let launchers = self.site.dirs.launchers();
+        let is_hosts = |folder: &PathBuf| {
+            folder.is_absolute()
+                && !self.site.workspace.exposes(folder)
+                && !folder.starts_with(&launchers)
+        };
         let path = env::var_os("PATH").unwrap_or_default();
         env::split_paths(&path).filter(is_hosts).chain(SYSTEM_PATH.map(PathBuf::from)).collect()
     }
