@@ -1,12 +1,41 @@
-use crate::failure::{Cause, Failure};
-use crate::project::Choice;
+mod exports;
+mod launch;
+mod launchers;
+mod program;
 
-/// Env
+use self::exports::Shell;
+use self::launch::Launch;
+use crate::failure::Failure;
+use crate::output;
+use crate::project::{Choice, Locking};
+use crate::trust::Check;
+
+/// Print exports that put the pinned tools first on your own PATH
+///
+/// The tools run with no policy: as you, with your home, network and variables. Use
+/// `eval "$(toolcell env)"`, or in fish `toolcell env | source`.
 #[derive(Debug, clap::Args)]
-pub(super) struct Env {}
+pub(super) struct Env {
+    /// The syntax to print [default: that of $SHELL, else bash]
+    #[arg(long, value_enum)]
+    shell: Option<Shell>,
+    /// Skip the trust check this once and record nothing: for reviewed revisions in CI
+    #[arg(long)]
+    trust: bool,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    launch: Launch,
+}
 
 impl Env {
-    pub(super) fn execute(self, _choice: &Choice) -> Result<(), Failure> {
-        Err(Failure::new(Cause::Usage, "not available yet"))
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        self.launch.replace_process_if_asked();
+        let project = choice.open()?;
+        let check = if self.trust { Check::Skipped } else { Check::Required };
+        let closure = project.trusted_closure(&self.locking.update(), check)?;
+        let folder = launchers::write(&project, &closure)?;
+        let shell = self.shell.unwrap_or_else(Shell::of_user);
+        output::print_bytes(&shell.exports(&project, &folder)?)
     }
 }

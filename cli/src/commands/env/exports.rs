@@ -1,0 +1,74 @@
+//! What each shell is told. Paths keep their own bytes, which need not be UTF-8.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::failure::{Cause, Failure};
+use crate::project::Project;
+
+/// For a caller that has no `PATH`, whose shell would lose its built-in one.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+    Direnv,
+}
+
+impl Shell {
+    pub(super) fn of_user() -> Self {
+        let shell = PathBuf::from(env::var_os("SHELL").unwrap_or_default());
+        match shell.file_name().and_then(OsStr::to_str) {
+            Some("fish") => Self::Fish,
+            Some("zsh") => Self::Zsh,
+            _ => Self::Bash,
+        }
+    }
+
+    /// A command whose `words` follow `start` directly.
+    pub(super) fn line(self, start: &str, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Vec<u8> {
+        let words: Vec<_> = words.into_iter().map(|word| self.quote(word.as_ref())).collect();
+        [start.as_bytes(), &words.join(&b' ')].concat()
+    }
+
+    fn quote(self, word: &OsStr) -> Vec<u8> {
+        let mut quoted = vec![b'\''];
+        for &byte in word.as_bytes() {
+            match (self, byte) {
+                (Self::Fish, b'\'' | b'\\') => quoted.extend([b'\\', byte]),
+                (_, b'\'') => quoted.extend(br"'\''"),
+                _ => quoted.push(byte),
+            }
+        }
+        quoted.push(b'\'');
+        quoted
+    }
+
+    /// Puts `folder` first on `PATH`, in place of any earlier launchers.
+    pub(super) fn exports(self, project: &Project, folder: &Path) -> Result<Vec<u8>, Failure> {
+        let (old, all) = (env::var_os("PATH"), project.site.dirs.launchers());
+        let old = old.filter(|old| !old.is_empty()).unwrap_or_else(|| DEFAULT_PATH.into());
+        let others = env::split_paths(&old).filter(|other| !other.starts_with(&all));
+        let folders: Vec<_> = [folder.into()].into_iter().chain(others).collect();
+        let path = env::join_paths(&folders).map_err(|_| {
+            Failure::new(Cause::Fault, format!("{} cannot be on PATH", all.display()))
+                .hint("set TOOLCELL_HOME to a folder with no `:` in its path")
+        })?;
+        let mut lines = vec![match self {
+            Self::Fish => self.line("set -gx PATH ", &folders),
+            _ => self.line("export PATH=", [path]),
+        }];
+        if self == Self::Direnv {
+            let mut files = project.manifest.inputs();
+            files.extend([project.manifest.path().into(), project.manifest.lock_path()]);
+            files.sort();
+            files.dedup();
+            lines.push(self.line("watch_file ", files));
+        }
+        Ok(lines.into_iter().flat_map(|line| line.into_iter().chain(*b"\n")).collect())
+    }
+}
