@@ -147,6 +147,11 @@ impl From<toolcell_executor::Error> for Failure {
     fn from(error: toolcell_executor::Error) -> Self {
         let message =
             error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
-        Self { cause: Cause::Fault, message, details: Vec::new(), hint: error.hint() }
+        Self {
+            cause: Cause::Fault,
+            message,
+            details: Vec::new(),
+            hint: crate::remedy::hint(&error),
+        }
     }
 }
