@@ -1,12 +1,58 @@
+mod profile;
+mod report;
+mod trial;
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use self::profile::Profile;
+use self::report::Report;
+use self::trial::Trials;
+use crate::cell::limits;
 use crate::failure::{Cause, Failure};
+use crate::output::{self, Format};
 use crate::project::Choice;
 
-/// Doctor
+/// Try a real cell, and tell what this machine enforces and how to mend the rest
+///
+/// Needs no manifest. Exits 1 if no cell can start.
 #[derive(Debug, clap::Args)]
-pub(super) struct Doctor {}
+pub(super) struct Doctor {
+    /// Print a profile that lets cells start, and try nothing
+    #[arg(long, value_name = "PROFILE", conflicts_with = "json")]
+    print: Option<Profile>,
+    #[command(flatten)]
+    format: Format,
+}
 
 impl Doctor {
-    pub(super) fn execute(self, _choice: &Choice) -> Result<(), Failure> {
-        Err(Failure::new(Cause::Usage, "not available yet"))
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        if let Some(profile) = self.print {
+            return output::print_bytes(profile.text()?.as_bytes());
+        }
+        let site = choice.site()?;
+        let trials = Trials::run(&site.dirs.state)?;
+        if trials.lack_a_cgroup() {
+            // `run` would ask systemd for a scope, so that is where to look. What an agent can
+            // write is no place to find systemd-run.
+            let path = env::var_os("PATH").unwrap_or_default();
+            let folders = env::split_paths(&path)
+                .filter(|folder| folder.is_absolute() && !site.workspace.exposes(folder))
+                .chain(["/usr/bin", "/bin"].map(PathBuf::from));
+            if let Some(mut scope) = limits::scope(&folders.collect::<Vec<_>>())
+                && let Ok(own) = env::current_exe()
+            {
+                // It returns only on failure, and then these trials stand.
+                let _ = scope.arg(own).args(env::args_os().skip(1)).exec();
+            }
+        }
+        let report = Report::new(&trials);
+        self.format.report(&report, || report.lines())?;
+        trials.cell.map(drop).map_err(|error| {
+            let mut failure = Failure::from(error).because(Cause::Finding);
+            failure.message.insert_str(0, "no cell can start here: ");
+            failure
+        })
     }
 }

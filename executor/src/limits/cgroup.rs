@@ -1,13 +1,20 @@
 //! A cgroup for one cell, below one that has been delegated. No other cgroup is ever written to.
+//!
+//! ```text
+//! DELEGATED/launcher        the launcher, while it has to be out of DELEGATED itself
+//! DELEGATED/toolcell-PID-N  a cell, locked for as long as its launcher lives
+//! ```
+//!
+//! Launchers may share DELEGATED, so they lock it to change what it holds.
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::{io, process};
 
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use nix::unistd::{AccessFlags, access};
 
 use super::{Limit, Limits};
 use crate::{Error, sys};
@@ -15,7 +22,6 @@ use crate::{Error, sys};
 const PREFIX: &str = "toolcell-";
 /// Where the launcher goes, since a cgroup with processes cannot hand controllers down.
 const LAUNCHER: &str = "launcher";
-const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
 
 /// A cgroup in which this process may make others.
 #[derive(Debug, Clone)]
@@ -38,6 +44,20 @@ fn own_cgroup() -> Option<PathBuf> {
     Some(Path::new("/sys/fs/cgroup").join(list.lines().find_map(|line| line.strip_prefix("0::/"))?))
 }
 
+fn may_move_into(cgroup: &Path) -> bool {
+    access(&cgroup.join("cgroup.procs"), AccessFlags::W_OK).is_ok()
+}
+
+fn holds_only_this_process(members: &str) -> bool {
+    members.trim() == process::id().to_string()
+}
+
+/// A quota and its period, in microseconds. The kernel takes no quota under a millisecond.
+fn cpu_max(millicpus: u32) -> String {
+    let period = if millicpus < 10 { 1_000_000 } else { 100_000 };
+    format!("{} {period}", u64::from(millicpus) * period / 1000)
+}
+
 impl Delegation {
     /// The cgroup that the caller has `named`, or else this process's own, if that is delegated.
     /// Either way it must hold no other process.
@@ -55,11 +75,17 @@ impl Delegation {
                 .map(|own| if own.ends_with(LAUNCHER) { own.with_file_name("") } else { own })
                 .filter(is_delegated)
         };
-        let path = named.map(Path::to_owned).or_else(own)?;
+        let path = named.map_or_else(own, |named| named.canonicalize().ok())?;
         statfs(&path).ok().filter(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)?;
-        nix::unistd::access(&path.join("cgroup.procs"), nix::unistd::AccessFlags::W_OK).ok()?;
+        // Starting a process in another cgroup takes the right to the one that holds both.
+        let here = own_cgroup()?;
+        let common = path.ancestors().find(|above| here.starts_with(above))?;
+        let is_in_reach = !common.join("cgroup.procs").exists() || may_move_into(common);
+        if !may_move_into(&path) || !is_in_reach {
+            return None;
+        }
         let members = fs::read_to_string(path.join("cgroup.procs")).ok()?;
-        let holds_launcher = members.trim() == process::id().to_string();
+        let holds_launcher = holds_only_this_process(&members);
         let controllers = fs::read_to_string(path.join("cgroup.controllers")).ok()?;
         (holds_launcher || members.is_empty()).then_some(Self { path, controllers, holds_launcher })
     }
@@ -72,16 +98,61 @@ impl Delegation {
         &self.path
     }
 
-    /// Removes the cgroups of launchers that were killed.
-    fn sweep(&self) {
-        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
-            if owner.is_some_and(|pid| !Path::new("/proc").join(pid).exists()) {
+    fn lock(&self) -> io::Result<File> {
+        let folder = File::open(&self.path)?;
+        folder.lock()?;
+        Ok(folder)
+    }
+
+    fn children(&self) -> io::Result<impl Iterator<Item = fs::DirEntry>> {
+        Ok(fs::read_dir(&self.path)?.flatten().filter(|entry| entry.path().is_dir()))
+    }
+
+    /// Removes the cgroups of launchers that were killed. A lock tells which, as a process's number
+    /// would not: it may have been used again, or belong to another PID namespace.
+    fn sweep(&self) -> io::Result<()> {
+        for entry in self.children()? {
+            let is_cell = entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes());
+            if is_cell && File::open(entry.path()).is_ok_and(|cell| cell.try_lock().is_ok()) {
                 // The kernel refuses if it is in use after all.
                 let _ = fs::remove_dir(entry.path());
             }
         }
+        Ok(())
+    }
+
+    fn make_child(&self) -> io::Result<(PathBuf, File)> {
+        let _turn = self.lock()?;
+        if self.holds_launcher {
+            fs::create_dir_all(self.path.join(LAUNCHER))?;
+            fs::write(self.path.join(LAUNCHER).join("cgroup.procs"), "0")?;
+        }
+        self.sweep()?;
+        let mut names =
+            (0..u32::MAX).map(|n| self.path.join(format!("{PREFIX}{}-{n}", process::id())));
+        let path = names.find(|path| !path.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
+        fs::create_dir(&path)?;
+        let folder = File::open(&path)?;
+        folder.lock()?;
+        Ok((path, folder))
+    }
+
+    /// Takes the launcher back once nothing else is below. While the cgroup hands controllers down,
+    /// the next launcher could not be put into it.
+    fn restore(&self) -> io::Result<()> {
+        let _turn = self.lock()?;
+        let launcher = self.path.join(LAUNCHER);
+        if self.children()?.any(|entry| entry.file_name() != LAUNCHER)
+            || !holds_only_this_process(&fs::read_to_string(launcher.join("cgroup.procs"))?)
+        {
+            return Ok(());
+        }
+        let control = self.path.join("cgroup.subtree_control");
+        for name in fs::read_to_string(&control)?.split_whitespace() {
+            fs::write(&control, format!("-{name}"))?;
+        }
+        fs::write(self.path.join("cgroup.procs"), "0")?;
+        fs::remove_dir(launcher)
     }
 }
 
@@ -89,6 +160,7 @@ impl Delegation {
 pub(crate) struct Cgroup {
     path: PathBuf,
     folder: File,
+    parent: Delegation,
 }
 
 impl Cgroup {
@@ -98,19 +170,8 @@ impl Cgroup {
     }
 
     fn try_create(parent: &Delegation, limits: &Limits) -> io::Result<Self> {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        if parent.holds_launcher {
-            fs::create_dir_all(parent.path.join(LAUNCHER))?;
-            fs::write(parent.path.join(LAUNCHER).join("cgroup.procs"), "0")?;
-        }
-        parent.sweep();
-        let path = parent.path.join(format!(
-            "{PREFIX}{}-{}",
-            process::id(),
-            COUNT.fetch_add(1, Ordering::Relaxed)
-        ));
-        fs::create_dir(&path)?;
-        let cgroup = Self { folder: File::open(&path)?, path };
+        let (path, folder) = parent.make_child()?;
+        let cgroup = Self { path, folder, parent: parent.clone() };
         let set = |file: &str, value: String| fs::write(cgroup.path.join(file), value);
         for limit in limits.for_cgroup().filter(|limit| parent.enforces(*limit)) {
             fs::write(
@@ -126,16 +187,8 @@ impl Cgroup {
                         set("memory.swap.max", "0".into())?;
                     }
                 }
-                (Limit::Cpus, _, Some(millis)) => {
-                    set(
-                        "cpu.max",
-                        format!(
-                            "{} {CPU_PERIOD_MICROSECONDS}",
-                            u64::from(millis) * CPU_PERIOD_MICROSECONDS / 1000
-                        ),
-                    )?;
-                }
-                // PID 1 is one, and for a moment so is the network's helper.
+                (Limit::Cpus, _, Some(millis)) => set("cpu.max", cpu_max(millis))?,
+                // PID 1 is one. The network's helper is reaped before the command takes its place.
                 _ => set("pids.max", (u64::from(limits.most_processes()) + 1).to_string())?,
             }
         }
@@ -166,5 +219,8 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         // The next launcher sweeps up what this leaves.
         let _ = fs::remove_dir(&self.path);
+        if self.parent.holds_launcher {
+            let _ = self.parent.restore();
+        }
     }
 }

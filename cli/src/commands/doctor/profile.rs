@@ -1,0 +1,41 @@
+//! The profiles that ship inside the binary.
+
+use std::env;
+
+use crate::failure::{Cause, Failure};
+
+const APPARMOR: &str = include_str!("../../../profiles/apparmor");
+const SECCOMP: &str = include_str!("../../../profiles/seccomp.json");
+/// The binary that the shipped AppArmor profile names.
+const INSTALLED: &str = "/usr/local/bin/toolcell";
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(super) enum Profile {
+    /// For Ubuntu 24.04 and later; it names this binary
+    Apparmor,
+    /// For Docker and Podman
+    Seccomp,
+}
+
+impl Profile {
+    pub(super) fn text(self) -> Result<String, Failure> {
+        match self {
+            Self::Apparmor => Ok(APPARMOR.replace(INSTALLED, &own_path()?)),
+            Self::Seccomp => Ok(SECCOMP.into()),
+        }
+    }
+}
+
+/// Root will load the profile, so the path must not pass for a pattern or for more rules.
+fn own_path() -> Result<String, Failure> {
+    let own = env::current_exe().map_err(Failure::io("read", "/proc/self/exe"))?;
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-+ ".contains(c);
+    let plain = own.to_str().filter(|path| path.chars().all(is_plain));
+    plain.map(str::to_owned).ok_or_else(|| {
+        Failure::new(
+            Cause::Fault,
+            format!("an AppArmor profile cannot safely name {}", own.display()),
+        )
+        .hint(format!("install toolcell as {INSTALLED}, and run that"))
+    })
+}
