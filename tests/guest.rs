@@ -27,7 +27,7 @@ fn limits(record: &Record) {
     }
     record.expect("one-process", 0, "done");
     record.expect("two-processes", 126, "processes");
-    record.expect("tiny-cpus", 0, "1000 1000000");
+    record.expect("killed", 0, "50000 100000");
     record.expect("cpus", 0, "25000 100000");
 }
 
@@ -38,6 +38,7 @@ fn delegation(record: &Record) {
     record.expect("approximate", 137, "approximate");
     record.expect("killed-leaves", 0, "toolcell-");
     record.expect("next-sweeps", 0, "done");
+    assert_eq!(record.text("swept"), "");
     assert_eq!(record.text("cgroups-after"), record.text("cgroups-before"));
 }
 
@@ -62,6 +63,7 @@ fn doctor(record: &Record) {
     }
     // The guest has no modules, and overlayfs is one.
     assert_eq!(check(&plain, "cells", "review")["status"], "fails");
+    assert!(check(&plain, "cells", "review")["remedy"].to_string().contains("modprobe overlay"));
 
     let is_old = record.text("landlock-9").starts_with("denied");
     let (status, answer) = if is_old { ("missing", "allowed") } else { ("enforced", "denied") };

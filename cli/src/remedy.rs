@@ -18,7 +18,7 @@ pub(crate) enum Setting {
     Wsl1,
     #[serde(rename = "WSL2")]
     Wsl2,
-    /// AppArmor keeps user namespaces from programs without a profile.
+    /// It keeps user namespaces from programs without a profile.
     AppArmor,
     /// Debian's switch keeps them from all but root.
     #[serde(rename = "unprivileged_userns_clone=0")]
@@ -62,6 +62,7 @@ enum Obstacle {
     /// A kind of namespace or a system call is not there.
     Absent,
     MaskedProc,
+    NoOverlay,
 }
 
 impl Obstacle {
@@ -76,6 +77,7 @@ impl Obstacle {
             (Stage::Namespaces | Stage::Network | Stage::Proc, Errno::EPERM | Errno::EACCES) => {
                 Some(Self::Forbidden)
             }
+            (Stage::Layer, Errno::ENODEV) => Some(Self::NoOverlay),
             (_, Errno::ENOSYS) => Some(Self::Absent),
             (_, Errno::EINVAL) if matches!(error, Error::Clone { .. }) => Some(Self::Absent),
             _ => None,
@@ -119,6 +121,9 @@ fn remedy(obstacle: Obstacle, settings: &[Setting]) -> Option<String> {
         _ => None,
     };
     Some(match (obstacle, container) {
+        (Obstacle::NoOverlay, _) => {
+            "copy-on-write needs overlayfs: run `sudo modprobe overlay` on the host".into()
+        }
         (Obstacle::MaskedProc, Some(flags)) => format!("{MASKED}: {flags}"),
         (Obstacle::MaskedProc, None) => format!(
             "{MASKED}: `findmnt -R /proc` shows by what. Lift that with `--security-opt \

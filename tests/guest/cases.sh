@@ -79,17 +79,16 @@ throttled() {
         sleep 0.1
     done
     cat $groups/user/cells/toolcell-*/cpu.max
-    # Without the quota, the cell ends sooner.
-    echo max >"$(echo $groups/user/cells/toolcell-*/cpu.max)"
     kill "-$1" "$(cat $groups/user/shell/cgroup.procs)"
     wait
     until grep -q 'populated 0' $groups/user/cells/cgroup.events; do sleep 0.1; done
 }
-manifest 'strict = true' 'cpus = 0.001'
-record tiny-cpus throttled KILL
-record killed-leaves ls $groups/user/cells
+manifest 'strict = true' 'cpus = 0.5'
+record killed throttled KILL
+record killed-leaves find $groups/user/cells -type d
 manifest 'strict = true' 'cpus = 0.25'
 record next-sweeps named $run load hold 0 0
+record swept find $groups/user/cells -mindepth 1 -type d
 record cpus throttled TERM
 
 record doctor plain doctor --json

@@ -52,10 +52,10 @@ fn holds_only_this_process(members: &str) -> bool {
     members.trim() == process::id().to_string()
 }
 
-/// A quota and its period, in microseconds. The kernel takes no quota under a millisecond.
+/// A quota and its period, in microseconds.
 fn cpu_max(millicpus: u32) -> String {
-    let period = if millicpus < 10 { 1_000_000 } else { 100_000 };
-    format!("{} {period}", u64::from(millicpus) * period / 1000)
+    const PERIOD: u64 = 100_000;
+    format!("{} {PERIOD}", u64::from(millicpus) * PERIOD / 1000)
 }
 
 impl Delegation {

@@ -6,7 +6,7 @@ use crate::failure::{Cause, Failure};
 
 const APPARMOR: &str = include_str!("../../../profiles/apparmor");
 const SECCOMP: &str = include_str!("../../../profiles/seccomp.json");
-/// The binary that the shipped AppArmor profile names.
+/// The binary that the first of them names.
 const INSTALLED: &str = "/usr/local/bin/toolcell";
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
