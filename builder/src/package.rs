@@ -117,9 +117,14 @@ impl Package {
         let version = plain(self.version.split_once(':').map_or(&self.version, |(_, rest)| rest));
         let fits = match (&self.hash, self.registry) {
             // All of a download's fields become paths, so none is the lock's to choose.
-            (Checksum::Sha256(hash), Registry::Url) => *self == download::package(&self.file, *hash),
+            (Checksum::Sha256(hash), Registry::Url) => {
+                *self == download::package(&self.file, *hash)
+            }
             (_, Registry::Url) => false,
-            _ => stays_below(&self.file) && last(&self.file).starts_with(&format!("{}-{version}-", last(&self.name))),
+            _ => {
+                stays_below(&self.file)
+                    && last(&self.file).starts_with(&format!("{}-{version}-", last(&self.name)))
+            }
         };
         [&self.name, &self.version, &self.file].into_iter().all(|text| is_word(text))
             && self.at.as_deref().is_none_or(|at| is_word(at) && stays_below(at))
@@ -162,7 +167,9 @@ impl Spec {
 
     /// Like [`Self::allows`], with room for an epoch, for npm's tags, and for `2.0` as `2`.
     pub(crate) fn allows_pin(&self, version: &str) -> bool {
-        let is_tag = self.version.as_ref().is_some_and(|wanted| wanted.contains('x') || !wanted.starts_with(|c: char| c.is_ascii_digit()));
+        let is_tag = self.version.as_ref().is_some_and(|wanted| {
+            wanted.contains('x') || !wanted.starts_with(|c: char| c.is_ascii_digit())
+        });
         let plain = version.rsplit([':', '!']).next().unwrap_or(version);
         is_tag || self.allows(version) || self.allows(&format!("{plain}.0.0"))
     }

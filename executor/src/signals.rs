@@ -44,9 +44,9 @@ impl Signals {
     pub(crate) fn forward_to(&self, cell: &Running) -> Result<(), Error> {
         while let Some(signal) = self.next()? {
             if signal == Signal::SIGTSTP {
-                self.suspend(cell, || ())?
+                self.suspend(cell, || ())?;
             } else {
-                cell.signal(signal)?
+                cell.signal(signal)?;
             }
         }
         Ok(())

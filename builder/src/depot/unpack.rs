@@ -92,9 +92,14 @@ impl Unpacker {
         let made = fs::create_dir_all(on_disk.with_file_name(""))
             .and_then(|()| if_present(fs::remove_file(&on_disk)));
         match made.as_ref().map_err(io::Error::kind) {
-            Err(io::ErrorKind::IsADirectory | io::ErrorKind::NotADirectory | io::ErrorKind::AlreadyExists) => {
-                Err(self.refuse(format!("it has both a file and a folder on the way to {}", path.display())))
-            }
+            Err(
+                io::ErrorKind::IsADirectory
+                | io::ErrorKind::NotADirectory
+                | io::ErrorKind::AlreadyExists,
+            ) => Err(self.refuse(format!(
+                "it has both a file and a folder on the way to {}",
+                path.display()
+            ))),
             _ => made.doing("unpack to", &on_disk).map(|_| on_disk),
         }
     }
@@ -160,8 +165,9 @@ impl Unpacker {
 
     /// Unpacks a tar, compressed or not.
     pub(crate) fn tar(&mut self, reader: impl Read, place: Placer<'_>) -> Result<()> {
-        let mut archive =
-            tar::Archive::new(decompressed(reader).map_err(|error| self.refuse(error))?.take(2 * LIMITS.bytes));
+        let mut archive = tar::Archive::new(
+            decompressed(reader).map_err(|error| self.refuse(error))?.take(2 * LIMITS.bytes),
+        );
         for entry in archive.entries().map_err(|error| self.refuse(error))? {
             let mut entry = entry.map_err(|error| self.refuse(error))?;
             let archived = entry.path().map_err(|error| self.refuse(error))?.into_owned();

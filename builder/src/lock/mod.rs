@@ -108,12 +108,18 @@ impl Lock {
             Origin::Packages(packages) => {
                 let spec = rest.split(' ').next().and_then(|spec| spec.parse::<Spec>().ok());
                 let is_named = |package: &Package| match (package.registry, &spec) {
-                    (Registry::Url, _) => wish.starts_with(&format!("{} {}", package.file, package.hash)),
-                    (_, Some(spec)) if spec.names(&package.name) => spec.allows_pin(&package.version),
+                    (Registry::Url, _) => {
+                        wish.starts_with(&format!("{} {}", package.file, package.hash))
+                    }
+                    (_, Some(spec)) if spec.names(&package.name) => {
+                        spec.allows_pin(&package.version)
+                    }
                     // A package of conda or apt may only stand for others.
                     (registry, _) => matches!(registry, Registry::Conda | Registry::Apt),
                 };
-                packages.iter().all(|package| package.registry.to_string() == source && is_named(package))
+                packages
+                    .iter()
+                    .all(|package| package.registry.to_string() == source && is_named(package))
             }
             Origin::Bytecode(_) => false,
         }

@@ -66,7 +66,7 @@ impl Shielded {
 
 /// With this file, the host's git would take its config and hooks from wherever the agent says.
 fn move_aside(commondir: &Path) {
-    let free = (1..)
+    let free = (1..u32::MAX)
         .map(|number| commondir.with_extension(format!("moved-{number}")))
         .find(|aside| aside.symlink_metadata().is_err());
     let aside = free.unwrap_or_default();

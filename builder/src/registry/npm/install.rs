@@ -60,9 +60,13 @@ pub(in crate::registry) fn unpack(
     // The cache finds an archive by its hash alone, whatever a lock calls it.
     let described = fs::read(into.join(&home).join("package.json")).unwrap_or_default();
     let described: serde_json::Value = serde_json::from_slice(&described).unwrap_or_default();
-    let version = described["version"].as_str().map(|version| version.trim_start_matches(['v', '=']));
-    if described["name"].as_str().is_some_and(|name| name != package.name) || version.is_some_and(|version| !version.starts_with(&package.version)) {
-        return Err(unpacker.refuse(format!("it calls itself {} {}", described["name"], described["version"])));
+    let version =
+        described["version"].as_str().map(|version| version.trim_start_matches(['v', '=']));
+    if described["name"].as_str().is_some_and(|name| name != package.name)
+        || version.is_some_and(|version| !version.starts_with(&package.version))
+    {
+        return Err(unpacker
+            .refuse(format!("it calls itself {} {}", described["name"], described["version"])));
     }
     for (name, file) in manifest.programs(&package.name) {
         let (path, mut head) = (home.join(file), Vec::new());
