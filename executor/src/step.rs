@@ -25,9 +25,8 @@ pub(crate) enum Step {
         gid_map: String,
     },
     SetHostname,
-    /// Starts on the network namespace, which takes until `JoinNetwork` to make.
-    StartNetwork,
-    JoinNetwork,
+    /// The first of these starts the command's process, which applies them all while PID 1 goes on.
+    Early(Early),
     /// Mounts the tmpfs that becomes the root. Until `EnterRoot`, the host's stays in reach.
     NewRoot {
         size: CString,
@@ -91,21 +90,29 @@ pub(crate) enum Step {
     EnterRoot,
     /// Puts a private terminal in place of the caller's, and hands the launcher its other end.
     Terminal,
-    /// The steps from here on are the command's own process's.
+    /// The steps from here on are the command's process's again.
     BecomeCommand,
     LimitProcesses(u64),
     /// Keeps the command to so many of the caller's processors.
     LimitProcessors(usize),
     /// Swaps the host's `/dev/null`, where it is a standard stream, for the cell's read-only one.
     ReopenNull,
-    DropPrivileges,
+    /// Keeps PID 1's memory from the command. A process must be dumpable to write its `uid_map`.
+    ForbidDumps,
     ChangeFolder {
         path: CPath,
     },
     Landlock(Ruleset),
-    Seccomp(Filter),
     /// Hands the launcher the filter's listener. It must come last: later steps' calls would wait too.
     Trace(Filter),
+}
+
+/// A slow step that needs nothing of the cell's files.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Early {
+    NewNetwork,
+    DropPrivileges,
+    Seccomp(Filter),
 }
 
 /// The part of the set-up that a step belongs to, which decides the advice when it fails.
@@ -142,11 +149,11 @@ impl Step {
             | Self::BecomeCommand
             | Self::LimitProcesses(_)
             | Self::LimitProcessors(_)
-            | Self::DropPrivileges
+            | Self::ForbidDumps
             | Self::Landlock(_)
-            | Self::Seccomp(_) => Stage::Process,
+            | Self::Early(Early::DropPrivileges | Early::Seccomp(_)) => Stage::Process,
             Self::MapIds { .. } | Self::SetHostname | Self::NewRoot { .. } => Stage::Namespaces,
-            Self::StartNetwork | Self::JoinNetwork => Stage::Network,
+            Self::Early(Early::NewNetwork) => Stage::Network,
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
             Self::Overlay { .. } => Stage::Layer,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
@@ -168,8 +175,8 @@ impl fmt::Display for Step {
                 write!(f, "map the user ({uid_map}) and the group ({gid_map})")
             }
             Self::SetHostname => write!(f, "set the host name to {HOSTNAME}"),
-            Self::StartNetwork => write!(f, "start making a network namespace"),
-            Self::JoinNetwork => {
+            Self::ForbidDumps => write!(f, "forbid tracing the cell's first process"),
+            Self::Early(Early::NewNetwork) => {
                 write!(f, "enter a new network namespace with only its loopback, up")
             }
             Self::NewRoot { size, .. } => {
@@ -184,7 +191,7 @@ impl fmt::Display for Step {
                 )
             }
             Self::Terminal => write!(f, "make a private terminal"),
-            Self::BecomeCommand => write!(f, "start the command's process, as a job of its own"),
+            Self::BecomeCommand => write!(f, "make the command's process a job of its own"),
             Self::LimitProcesses(most) => write!(f, "limit the user to {most} processes"),
             Self::LimitProcessors(count) => write!(f, "keep to {count} processor(s)"),
             Self::Folder { path, .. } => write!(f, "make the folder {path}"),
@@ -207,10 +214,12 @@ impl fmt::Display for Step {
             Self::Protect { path } => write!(f, "protect {path} (read-only)"),
             Self::EnterRoot => write!(f, "enter the new root, read-only, and detach the host's"),
             Self::ReopenNull => write!(f, "reopen streams that are the host's /dev/null"),
-            Self::DropPrivileges => write!(f, "drop all capabilities and forbid new privileges"),
+            Self::Early(Early::DropPrivileges) => {
+                write!(f, "drop all capabilities and forbid new privileges")
+            }
             Self::ChangeFolder { path } => write!(f, "change to the folder {path}"),
             Self::Landlock(_) => write!(f, "confine files and sockets with Landlock"),
-            Self::Seccomp(_) => write!(f, "filter system calls with seccomp"),
+            Self::Early(Early::Seccomp(_)) => write!(f, "filter system calls with seccomp"),
             Self::Trace(_) => write!(f, "trace the calls that name a file"),
         }
     }

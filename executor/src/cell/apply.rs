@@ -15,8 +15,8 @@ use nix::unistd::{
 };
 
 use super::{Streams, confine, mount};
-use crate::step::Step;
-use crate::sys::{Init, Network};
+use crate::step::{Early, Step};
+use crate::sys::Init;
 use crate::{HOSTNAME, sys};
 
 /// What the steps hand on to each other.
@@ -24,8 +24,6 @@ pub(super) struct Setup<'a> {
     init: &'a Init,
     streams: Option<Streams<'a>>,
     launcher: BorrowedFd<'a>,
-    /// From `StartNetwork` until `JoinNetwork`.
-    network: Option<Network>,
     /// From `NewRoot` until `EnterRoot`.
     root: Option<OwnedFd>,
     callers_umask: Mode,
@@ -39,15 +37,7 @@ impl<'a> Setup<'a> {
         streams: Option<Streams<'a>>,
         launcher: BorrowedFd<'a>,
     ) -> Self {
-        Self {
-            init,
-            streams,
-            launcher,
-            network: None,
-            root: None,
-            callers_umask: Mode::empty(),
-            terminal: None,
-        }
+        Self { init, streams, launcher, root: None, callers_umask: Mode::empty(), terminal: None }
     }
 
     pub(super) fn apply(&mut self, step: &Step) -> Result<()> {
@@ -68,11 +58,8 @@ impl<'a> Setup<'a> {
                 write_setting(c"/proc/self/gid_map", gid_map)
             }
             Step::SetHostname => sethostname(HOSTNAME),
-            Step::StartNetwork => {
-                self.network = Some(Network::start(self.init)?);
-                Ok(())
-            }
-            Step::JoinNetwork => self.network.take().ok_or(Errno::ECHILD)?.join(),
+            // They are `apply_early`'s: in PID 1 they would take the rights that it needs.
+            Step::Early(_) => Err(Errno::EINVAL),
             Step::NewRoot { size, files } => {
                 self.callers_umask = umask(Mode::empty());
                 self.root = Some(mount::new_root(size, files)?);
@@ -112,16 +99,25 @@ impl<'a> Setup<'a> {
                 mount::enter(self.root.take().ok_or(Errno::EBADF)?.as_fd())
             }
             Step::ReopenNull => confine::reopen_null(self.init),
-            Step::DropPrivileges => confine::drop_privileges(),
+            Step::ForbidDumps => prctl::set_dumpable(false),
             Step::ChangeFolder { path } => chdir(path.as_c_str()),
             Step::Landlock(ruleset) => confine::landlock(self.init, *ruleset),
-            Step::Seccomp(filter) => sys::install_filter(filter),
             Step::Trace(filter) => confine::trace(filter, self.launcher),
         }
     }
 
     fn root(&self) -> Result<BorrowedFd<'_>> {
         self.root.as_ref().map(AsFd::as_fd).ok_or(Errno::EBADF)
+    }
+}
+
+/// This runs beside PID 1, in its memory, and so leaves `errno` alone.
+pub(super) fn apply_early(step: &Step) -> Result<()> {
+    match step {
+        Step::Early(Early::NewNetwork) => sys::enter_new_network(),
+        Step::Early(Early::DropPrivileges) => sys::drop_capabilities(),
+        Step::Early(Early::Seccomp(filter)) => sys::install_filter(filter),
+        _ => Err(Errno::EINVAL),
     }
 }
 

@@ -6,7 +6,6 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, fstat, makedev};
 use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
@@ -72,14 +71,6 @@ pub(super) fn limit_processors(count: usize) -> Result<()> {
         (current..CpuSet::count()).chain(0..current).filter(|cpu| allowed.is_set(*cpu) == Ok(true));
     all.take(count).try_for_each(|cpu| chosen.set(cpu))?;
     sched_setaffinity(own, &chosen)
-}
-
-pub(super) fn drop_privileges() -> Result<()> {
-    sys::drop_capabilities()?;
-    prctl::set_no_new_privs()?;
-    // This marks the memory that is still PID 1's, and keeps it from the command. It comes
-    // late, because a process that is not dumpable cannot write its own `uid_map`.
-    prctl::set_dumpable(false)
 }
 
 pub(super) fn landlock(init: &Init, ruleset: Ruleset) -> Result<()> {

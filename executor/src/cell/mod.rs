@@ -3,7 +3,7 @@
 //! It is a copy of one thread of the launcher, where another thread may have held any lock. So
 //! nothing in this module allocates, logs or panics.
 //!
-//! The last steps take rights away, and the command's process applies those itself. PID 1 keeps its
+//! Some steps take rights away, and the command's process applies those itself. PID 1 keeps its
 //! capabilities in the cell's namespaces, to mount again what the host has undone. The command
 //! cannot see or trace it.
 
@@ -12,16 +12,17 @@ mod confine;
 mod mount;
 mod supervise;
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use nix::unistd::write;
 
-use self::apply::Setup;
+use self::apply::{Setup, apply_early};
 pub(crate) use self::supervise::FORWARDED;
 use self::supervise::Supervisor;
 use crate::report::Report;
 use crate::step::Step;
-use crate::sys::{Init, Program};
+use crate::sys::{Command, Early, Init, Program, exit_at_once};
 
 /// Standard input, output and error.
 pub(crate) type Streams<'a> = [BorrowedFd<'a>; 3];
@@ -33,29 +34,32 @@ pub(crate) fn main(
     streams: Option<Streams>,
     launcher: BorrowedFd,
 ) {
-    let (Ok(report) | Err(report)) = live(init, steps, command, streams, launcher);
+    // The command's process may still be using this when `live` fails, so this frame never returns.
+    let early = || each(steps, early_steps(steps), apply_early);
+    let early: Early = &early;
+    let (Ok(report) | Err(report)) = live(init, steps, &early, command, streams, launcher);
     // If this fails, nobody is left to tell.
     let _ = write(launcher, report.encode().as_flattened());
+    exit_at_once()
 }
 
 fn live(
     init: Init,
     steps: &[Step],
+    early: &Early,
     command: &Program,
     streams: Option<Streams>,
     launcher: BorrowedFd,
 ) -> Result<Report, Report> {
     let own = steps.iter().position(|step| *step == Step::BecomeCommand).unwrap_or(steps.len());
+    let theirs = early_steps(steps);
     let mut setup = Setup::new(&init, streams, launcher);
-    let mut apply = |range: std::ops::Range<usize>| {
-        let mut chosen = (0..).zip(steps).take(range.end).skip(range.start);
-        chosen.try_for_each(|(index, step)| {
-            setup.apply(step).map_err(|errno| Report::StepFailed(index, errno))
-        })
-    };
-    apply(0..own)?;
+    let mut apply = |range| each(steps, range, |step| setup.apply(step));
+    apply(0..theirs.start)?;
+    let process = Command::start(&init, early).map_err(Report::InitFailed)?;
+    apply(theirs.end..own)?;
     let mounts = supervise::open_mounts().map_err(Report::InitFailed)?;
-    let command = init.spawn(command, &mut || apply(own..steps.len()))?;
+    let command = process.release(command, &mut || apply(own..steps.len()))?;
     // The private terminal stays open, so that the command can close and reopen it.
     let terminal = setup.terminal.take();
     drop(setup);
@@ -64,4 +68,21 @@ fn live(
     Supervisor { steps, command, launcher, mounts, has_terminal: terminal.is_some() }
         .run()
         .map_err(Report::InitFailed)
+}
+
+/// They stand together in every plan.
+fn early_steps(steps: &[Step]) -> Range<usize> {
+    let is_early = |step: &&Step| matches!(step, Step::Early(_));
+    let start = steps.iter().take_while(|step| !is_early(step)).count();
+    start..start + steps.iter().skip(start).take_while(is_early).count()
+}
+
+fn each(
+    steps: &[Step],
+    range: Range<usize>,
+    mut apply: impl FnMut(&Step) -> nix::Result<()>,
+) -> Result<(), Report> {
+    let mut chosen = (0..).zip(steps).take(range.end).skip(range.start);
+    chosen
+        .try_for_each(|(index, step)| apply(step).map_err(|errno| Report::StepFailed(index, errno)))
 }

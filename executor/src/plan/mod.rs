@@ -18,7 +18,7 @@ use crate::facts::Facts;
 use crate::landlock::Ruleset;
 use crate::limits::{Delegation, Limit, Limits};
 use crate::seccomp::{Filter, Policy};
-use crate::step::{BLANK, CPath, Step};
+use crate::step::{BLANK, CPath, Early, Step};
 use crate::trail::{Kind, Trail};
 use crate::{Error, Gap, ID, Spec};
 
@@ -77,15 +77,26 @@ impl Plan {
             Step::ResetSignals,
             Step::KeepOnlyStreams,
             Step::DieWithLauncher,
-            Step::StartNetwork,
             Step::NewSession,
+        ];
+        let policy =
+            Policy { memory_files: spec.scratch_exec, setgid: facts.uid != 0 && facts.gid != 0 };
+        let mut early =
+            [Early::NewNetwork, Early::DropPrivileges, Early::Seccomp(Filter::new(policy))]
+                .into_iter()
+                .map(Step::Early);
+        // Only a process that starts after PID 1 has a terminal inherits it.
+        if !spec.terminal {
+            steps.extend(&mut early);
+        }
+        steps.extend([
             Step::MapIds {
                 uid_map: format!("{ID} {} 1", facts.uid),
                 gid_map: format!("{ID} {} 1", facts.gid),
             },
             Step::SetHostname,
             new_root(&spec.limits),
-        ];
+        ]);
         steps.extend(skeleton::steps(&root.end, &mounts, spec, facts)?);
         if shield.hides_a_file() {
             steps.push(Step::File { path: CPath::from(BLANK), text: String::new() });
@@ -102,22 +113,18 @@ impl Plan {
         }
         steps.push(Step::EnterRoot);
         steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
-        steps.push(Step::JoinNetwork);
         steps.extend(spec.terminal.then_some(Step::Terminal));
+        steps.extend(early);
         steps.push(Step::BecomeCommand);
         // Room for PID 1, and for the one too many by which the watchdog knows.
         steps.push(Step::LimitProcesses(u64::from(spec.limits.most_processes()) + 2));
         let processors = spec.limits.millicpus.filter(|_| approximate.contains(&Limit::Cpus));
         steps
             .extend(processors.map(|millis| Step::LimitProcessors(millis.div_ceil(1000) as usize)));
-        steps.push(Step::DropPrivileges);
+        steps.push(Step::ForbidDumps);
         steps.push(Step::ChangeFolder { path: CPath::new(&spec.command.cwd)? });
         let landlock = Ruleset::for_abi(facts.landlock_abi);
         steps.extend(landlock.map(Step::Landlock));
-        steps.push(Step::Seccomp(Filter::new(Policy {
-            memory_files: spec.scratch_exec,
-            setgid: facts.uid != 0 && facts.gid != 0,
-        })));
         let mut gaps = Gap::find(landlock, &spec.mounts);
         gaps.extend(approximate.iter().copied().map(Gap::Approximate));
         let (limits, cgroup) = (spec.limits.clone(), facts.cgroup.clone());

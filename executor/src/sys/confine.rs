@@ -3,11 +3,12 @@
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
-use libc::{c_long, c_uint, c_ulong, syscall};
+use libc::{c_long, c_uint, syscall};
 use nix::Result;
 use nix::errno::Errno;
 
 use super::new_fd;
+use super::raw::raw_syscall;
 use crate::landlock::Ruleset;
 use crate::seccomp::Filter;
 
@@ -15,11 +16,14 @@ const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 const LANDLOCK_CREATE_RULESET_VERSION: c_uint = 1;
 const LANDLOCK_RULE_PATH_BENEATH: c_uint = 1;
 
-/// Empties every capability set. A new user namespace starts with no ambient ones.
+/// Empties every capability set, and forbids new privileges. A new user namespace starts with no
+/// ambient capability. This leaves `errno` alone.
 pub(crate) fn drop_capabilities() -> Result<()> {
-    for capability in 0..c_ulong::from(c_ulong::BITS) {
+    for capability in 0..64 {
         // SAFETY: this operation takes a number, and touches no memory.
-        match Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0) }) {
+        match unsafe {
+            raw_syscall(libc::SYS_prctl, [libc::PR_CAPBSET_DROP as usize, capability, 0])
+        } {
             // One past the last that this kernel knows.
             Err(Errno::EINVAL) if capability > 0 => break,
             result => result?,
@@ -28,8 +32,14 @@ pub(crate) fn drop_capabilities() -> Result<()> {
     let mut header = [CAPABILITY_VERSION_3, 0];
     let sets = [[0_u32; 3]; 2];
     // SAFETY: version 3 reads a header of two words, which it may overwrite, and two groups of
-    // three: effective, permitted and inheritable.
-    Errno::result(unsafe { syscall(libc::SYS_capset, &raw mut header, &raw const sets) }).map(drop)
+    // three: effective, permitted and inheritable. The `prctl` takes numbers.
+    unsafe {
+        raw_syscall(
+            libc::SYS_capset,
+            [(&raw mut header).expose_provenance(), (&raw const sets).expose_provenance(), 0],
+        )?;
+        raw_syscall(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1, 0]).map(drop)
+    }
 }
 
 /// The kernel's Landlock version, or 0 if it is absent or switched off.
@@ -77,15 +87,17 @@ pub(crate) fn install_filter(filter: &Filter) -> Result<()> {
     set_filter(filter, 0).map(drop)
 }
 
-/// What it returns depends on `flags`.
-pub(super) fn set_filter(Filter(instructions): &Filter, flags: c_ulong) -> Result<c_long> {
+/// What it returns depends on `flags`. This leaves `errno` alone.
+pub(super) fn set_filter(Filter(instructions): &Filter, flags: usize) -> Result<c_long> {
     let program = libc::sock_fprog {
         len: instructions.len().try_into().map_err(|_| Errno::E2BIG)?,
         filter: instructions.as_ptr().cast_mut().cast(),
     };
     // SAFETY: `Instruction` has the layout of `sock_filter`. The kernel copies `len` of them, and
     // never writes through the pointer, whatever its type says.
-    Errno::result(unsafe {
-        syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
-    })
+    let result = unsafe {
+        let program = (&raw const program).expose_provenance();
+        raw_syscall(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER as usize, flags, program])
+    };
+    c_long::try_from(result?).map_err(|_| Errno::EOVERFLOW)
 }

@@ -2,11 +2,12 @@
 //!
 //! Apart from [`Program::new`] and [`has_attribute`], nothing allocates or takes a lock.
 
+mod command;
 mod confine;
 mod mount;
-mod net;
 mod notify;
 mod process;
+mod raw;
 mod rights;
 mod teardown;
 mod terminal;
@@ -15,13 +16,15 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
+pub(crate) use self::command::{Command, Early, enter_new_network};
 pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
 };
-pub(crate) use self::net::Network;
 pub(crate) use self::notify::{Listener, Notification};
-pub(crate) use self::process::{Init, Program, clone_init, is_ignored, reap, wait_for};
+pub(crate) use self::process::{
+    Init, Program, clone_init, exit_at_once, is_ignored, reap, wait_for,
+};
 pub(crate) use self::rights::{peek_pair, send_pair};
 pub(crate) use self::teardown::hold_past_exit;
 pub(crate) use self::terminal::{copy_size, open_peer, take_control};

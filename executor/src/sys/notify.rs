@@ -11,9 +11,9 @@ use super::confine::set_filter;
 use super::new_fd;
 use crate::seccomp::Filter;
 
-const NEW_LISTENER: c_ulong = 1 << 3;
+const NEW_LISTENER: usize = 1 << 3;
 /// Since Linux 5.19: once the listener has a call, only a fatal signal interrupts it.
-const WAIT_KILLABLE_RECV: c_ulong = 1 << 5;
+const WAIT_KILLABLE_RECV: usize = 1 << 5;
 
 // `libc` lacks these requests on some targets. Both architectures encode them alike.
 const RECEIVE: c_ulong = 0xC050_2100;

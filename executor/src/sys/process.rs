@@ -7,13 +7,10 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
 use libc::{c_char, c_int, c_uint, c_void, syscall};
+use nix::Result;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
-
-use crate::report::Report;
-
-type Result<T, E = Errno> = std::result::Result<T, E>;
 
 /// The network namespace is made apart from these.
 const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER
@@ -24,12 +21,14 @@ const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER
     | libc::CLONE_NEWCGROUP) as libc::c_long;
 const LAST_SIGNAL: c_int = 64;
 
-/// An aligned stack of 16 KiB, ample for a process that only makes a few system calls.
-pub(super) type Stack = MaybeUninit<[u128; 1024]>;
-
 /// Proof of being a cell's PID 1: a process of one thread, which exits without dropping anything
 /// that it inherited.
 pub(crate) struct Init(());
+
+pub(crate) fn exit_at_once() -> ! {
+    // SAFETY: `_exit` runs no handler, so it flushes none of the launcher's buffers.
+    unsafe { libc::_exit(0) }
+}
 
 /// Forks into new namespaces, and into `cgroup`, where `main` runs and the process then exits.
 ///
@@ -40,8 +39,7 @@ pub(crate) fn clone_init(cgroup: Option<BorrowedFd>, main: impl FnOnce(Init)) ->
     struct Exit;
     impl Drop for Exit {
         fn drop(&mut self) {
-            // SAFETY: `_exit` runs no handler, so it flushes none of the launcher's buffers.
-            unsafe { libc::_exit(0) }
+            exit_at_once()
         }
     }
     let pid = if let Some(cgroup) = cgroup {
@@ -106,42 +104,6 @@ impl Init {
         // process never returns, so none is used or closed again.
         Errno::result(unsafe { syscall(libc::SYS_close_range, first, last, 0) }).map(drop)
     }
-
-    /// Starts `program` in a process that calls `prepare` first, and then blocks no signal.
-    pub(crate) fn spawn(
-        &self,
-        program: &Program,
-        prepare: &mut dyn FnMut() -> Result<(), Report>,
-    ) -> Result<Pid, Report> {
-        struct Shared<'a> {
-            program: &'a Program<'a>,
-            prepare: &'a mut dyn FnMut() -> Result<(), Report>,
-            failure: Option<Report>,
-        }
-        extern "C" fn child(shared: *mut c_void) -> c_int {
-            // SAFETY: this is the `Shared` below, whose frame is suspended until this process has
-            // executed or exited.
-            let shared = unsafe { &mut *shared.cast::<Shared>() };
-            let unblock = || SigSet::empty().thread_set_mask().map_err(Report::InitFailed);
-            let failure = (shared.prepare)().and_then(|()| unblock()).err();
-            shared.failure =
-                Some(failure.unwrap_or_else(|| Report::ExecFailed(shared.program.execute())));
-            127
-        }
-        /// 256 KiB, of which only the pages that are used cost anything.
-        static mut STACK: MaybeUninit<[u128; 16 << 10]> = MaybeUninit::uninit();
-
-        let mut shared = Shared { program, prepare, failure: None };
-        // Sharing memory saves copying the page tables of a process that is about to drop them.
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: `CLONE_VFORK` suspends the only other user of this memory, the stack included,
-        // which is PID 1's own copy. No signal handler can run on it, for all were reset.
-        let pid = unsafe {
-            libc::clone(child, (&raw mut STACK).add(1).cast(), flags, (&raw mut shared).cast())
-        };
-        let pid = Errno::result(pid).map_err(Report::InitFailed)?;
-        shared.failure.map_or(Ok(Pid::from_raw(pid)), Err)
-    }
 }
 
 /// The arguments of `execve`, laid out before the clone.
@@ -160,7 +122,7 @@ impl<'a> Program<'a> {
         Self { path, argv: pointers(argv), env: pointers(env), strings: PhantomData }
     }
 
-    fn execute(&self) -> Errno {
+    pub(super) fn execute(&self) -> Errno {
         // SAFETY: both lists end in a null pointer, and `'a` keeps their strings alive.
         unsafe { libc::execve(self.path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
         Errno::last()

@@ -1,0 +1,160 @@
+//! The command's process, before it executes the command.
+//!
+//! Making a network namespace and compiling a seccomp filter take the kernel about as long as all
+//! the mounts, so this process starts first and does both meanwhile. It shares PID 1's memory, which
+//! spares a fork, and with it `errno`: so until PID 1 waits for it, it makes its calls without libc.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering};
+
+use libc::c_int;
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, setns};
+use nix::sys::signal::SigSet;
+use nix::unistd::Pid;
+
+use super::process::{Init, Program};
+use super::raw::raw_syscall;
+use crate::report::Report;
+
+/// The request for a socket's network namespace.
+const SIOCGSKNS: usize = 0x894C;
+
+/// The kernel's `struct ifreq`, as `SIOCSIFFLAGS` reads it.
+#[repr(C, align(8))]
+struct InterfaceFlags {
+    name: [u8; 16],
+    flags: u16,
+    rest: [u8; 22],
+}
+
+static LOOPBACK_UP: InterfaceFlags =
+    InterfaceFlags { name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0", flags: 1, rest: [0; 22] };
+
+/// Steps that may run beside PID 1's, and so call only this module's functions.
+pub(crate) type Early<'a> = &'a (dyn Fn() -> Result<(), Report> + Sync);
+
+/// What the process gets once the cell is ready.
+struct Late<'a> {
+    program: &'a Program<'a>,
+    prepare: &'a mut dyn FnMut() -> Result<(), Report>,
+    failure: Option<Report>,
+}
+
+// These are written only in PID 1's own copy of memory.
+/// 256 KiB, of which only the pages that are used cost anything.
+static mut STACK: MaybeUninit<[u128; 16 << 10]> = MaybeUninit::uninit();
+static LATE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+/// The new network namespace's descriptor, until PID 1 takes it.
+static NETWORK: AtomicI32 = AtomicI32::new(-1);
+static IS_RELEASED: AtomicU32 = AtomicU32::new(0);
+/// The kernel clears this when the process leaves the shared memory, by `execve` or by its end.
+static IS_SHARING: AtomicU32 = AtomicU32::new(0);
+
+/// A process that waits to be given its program. If it never is, PID 1's exit ends it.
+pub(crate) struct Command(Pid);
+
+impl Command {
+    /// Signals must have been reset. A second call fails.
+    ///
+    /// `early` must stay as it is until the command starts or PID 1 exits.
+    pub(crate) fn start(_: &Init, early: &Early<'_>) -> nix::Result<Self> {
+        if IS_RELEASED.load(Ordering::Acquire) + IS_SHARING.swap(1, Ordering::AcqRel) != 0 {
+            return Err(Errno::EALREADY);
+        }
+        // Descriptors are shared too, so that it has the streams as the later steps leave them.
+        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
+        let none = std::ptr::null_mut::<c_void>();
+        // SAFETY: the swap above gives the stack to this one process, and as a static it outlives
+        // it. `early` is `Sync`, and lives in a frame that PID 1 leaves only to exit. No signal
+        // handler can run, for all were reset.
+        let pid = unsafe {
+            let early = std::ptr::from_ref(early).cast_mut().cast();
+            libc::clone(
+                main,
+                (&raw mut STACK).add(1).cast(),
+                flags,
+                early,
+                none,
+                none,
+                IS_SHARING.as_ptr(),
+            )
+        };
+        Errno::result(pid).map(|pid| Self(Pid::from_raw(pid)))
+    }
+
+    /// Has the process call `prepare` and execute `program`, and waits until it has.
+    pub(crate) fn release(
+        self,
+        program: &Program,
+        prepare: &mut dyn FnMut() -> Result<(), Report>,
+    ) -> Result<Pid, Report> {
+        // This stays if the process is killed before it gets here.
+        let mut late = Late { program, prepare, failure: Some(Report::InitFailed(Errno::ECHILD)) };
+        LATE.store((&raw mut late).cast(), Ordering::Release);
+        IS_RELEASED.store(1, Ordering::Release);
+        futex(&IS_RELEASED, libc::FUTEX_WAKE, 1);
+        while IS_SHARING.load(Ordering::Acquire) != 0 {
+            futex(&IS_SHARING, libc::FUTEX_WAIT, 1);
+        }
+        late.failure.map_or(Ok(()), Err)?;
+        // PID 1 has no use for the host's network, and so leaves it too.
+        if let network @ 0.. = NETWORK.swap(-1, Ordering::AcqRel) {
+            // SAFETY: it was opened in the shared table, and the swap is the only claim to it.
+            let network = unsafe { OwnedFd::from_raw_fd(network) };
+            setns(network, CloneFlags::CLONE_NEWNET).map_err(Report::InitFailed)?;
+        }
+        Ok(self.0)
+    }
+}
+
+fn futex(word: &AtomicU32, operation: c_int, value: usize) {
+    // SAFETY: the kernel only reads the word, and there is no time-out. Callers look at the word
+    // again, so a failure does no harm.
+    let _ = unsafe {
+        raw_syscall(
+            libc::SYS_futex,
+            [word.as_ptr().expose_provenance(), operation.cast_unsigned() as usize, value],
+        )
+    };
+}
+
+extern "C" fn main(early: *mut c_void) -> c_int {
+    // SAFETY: this is the `Early` that `start` was given.
+    let prepared = unsafe { *early.cast::<Early<'_>>() }();
+    while IS_RELEASED.load(Ordering::Acquire) == 0 {
+        futex(&IS_RELEASED, libc::FUTEX_WAIT, 0);
+    }
+    // SAFETY: this is the `Late` of `release`, which touches neither it nor `errno` until this
+    // process has executed or exited.
+    let late = unsafe { &mut *LATE.load(Ordering::Acquire).cast::<Late<'_>>() };
+    let unblock = || SigSet::empty().thread_set_mask().map_err(Report::InitFailed);
+    late.failure = prepared.and_then(|()| (late.prepare)()).and_then(|()| unblock()).err();
+    if late.failure.is_none() {
+        // The kernel publishes the write above when it clears `IS_SHARING`.
+        std::hint::black_box(&mut late.failure);
+        late.failure = Some(Report::ExecFailed(late.program.execute()));
+    }
+    127
+}
+
+/// Moves this process into a new network namespace, with its loopback up.
+#[allow(clippy::cast_possible_truncation, reason = "small constants")]
+pub(crate) fn enter_new_network() -> nix::Result<()> {
+    const KIND: usize = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as usize;
+    let request = (&raw const LOOPBACK_UP).expose_provenance();
+    // SAFETY: the only pointer is to a whole `ifreq`, which that request does not write. The only
+    // descriptor closed is the one opened here.
+    let namespace = unsafe {
+        raw_syscall(libc::SYS_unshare, [libc::CLONE_NEWNET as usize, 0, 0])?;
+        let socket = raw_syscall(libc::SYS_socket, [libc::AF_INET as usize, KIND, 0])?;
+        let namespace =
+            raw_syscall(libc::SYS_ioctl, [socket, libc::SIOCSIFFLAGS as usize, request])
+                .and_then(|_| raw_syscall(libc::SYS_ioctl, [socket, SIOCGSKNS, 0]));
+        raw_syscall(libc::SYS_close, [socket, 0, 0]).and(namespace)?
+    };
+    NETWORK.store(namespace.try_into().map_err(|_| Errno::EBADF)?, Ordering::Release);
+    Ok(())
+}
