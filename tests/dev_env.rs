@@ -147,15 +147,9 @@ fn every_shell_takes_odd_paths_and_path_does_not_grow() {
 #[test]
 fn a_conda_tool_runs_on_the_hosts_system() {
     as_each_user(|user| {
-        let project = Project::owned_by(user);
+        let project = Project::owned_by(user).reaching_conda();
         project.write("toolcell.toml", "base = \"conda\"\n[tools]\njq = \"*\"\n");
-        // The machine's own way to conda-forge.
-        let mut build = project.command("build");
-        build.envs(std::env::vars_os().filter(|(name, _)| {
-            let name = name.to_string_lossy().to_uppercase();
-            ["SSL_", "CONDA", "_PROXY"].iter().any(|part| name.contains(part))
-        }));
-        build.outcome().succeeds();
+        project.toolcell("build").succeeds();
         develop(&project, "jq -Rr . /proc/self/maps")
             .succeeds()
             .shows("/opt/conda/bin/jq")

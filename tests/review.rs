@@ -133,6 +133,29 @@ fn a_killed_run_and_a_killed_apply_are_finished() {
 }
 
 #[test]
+fn a_folder_that_the_user_swaps_in_during_the_run_conflicts() {
+    let project = reviewed(User::Current);
+    on_host(&project, "mkdir src ../mine; echo old > src/a; echo mine > ../mine/a");
+    let mut running = project.bash_command("echo agent > src/a; echo ready; read").start();
+    running.wait_for("ready");
+    on_host(&project, "sleep 0.1; mv src ../old; mv ../mine src");
+    running.signal(Signal::SIGTERM).finish();
+    project.toolcell("review --apply").exits(1).says("src/a");
+    assert_eq!(on_host(&project, "cat src/a; rm src/a"), "mine");
+    project.toolcell("review --apply").succeeds().says("src/a was gone");
+    assert_eq!(on_host(&project, "cat src/a"), "agent");
+}
+
+#[test]
+fn lost_history_is_shown() {
+    let project = reviewed(User::Current);
+    project.git_init();
+    on_host(&project, "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first");
+    project.bash("rm -rf .git/objects/?? .git/refs/heads/*").succeeds();
+    project.toolcell("review").shows("deleted .git/objects/").shows("deleted .git/refs/heads/");
+}
+
+#[test]
 fn a_commit_waits_too() {
     let project = Project::new();
     project.declare("bash git", "[workspace]\nmode = \"review\"");

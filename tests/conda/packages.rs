@@ -89,12 +89,15 @@ fn a_lock_that_lies_about_a_package_is_refused() {
     let (greet, wave) = (hash_of("greet-1-0.conda"), hash_of("wave-1-0.conda"));
     let version =
         [("greet@1", "greet@9"), ("\"greet\"\nversion = \"1\"", "\"greet\"\nversion = \"9\"")];
+    let renamed = [version[0], version[1], ("/greet-1", "/greet-9")];
+    fs::copy(channel.works.path("greet-1-0.conda"), channel.works.path("greet-9-0.conda")).unwrap();
     for (lies, why) in [
         (&[(greet.as_str(), wave.as_str())][..], "its hash is"),
         (&[("/greet-1", "/wave-1"), (&greet, &wave)], "does not fit its file"),
         (&[("/greet-1", "/../greet-1")], "does not fit its file"),
         (&[("conda:greet@1", "conda:wave@1")], "damaged"),
-        (&version, "it is really greet 1"),
+        (&version, "does not fit its file"),
+        (&renamed, "it is really greet 1"),
     ] {
         let forged = lies.iter().fold(lock.clone(), |text, (from, to)| text.replace(from, to));
         project.write("toolcell.lock", forged);

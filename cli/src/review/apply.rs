@@ -74,9 +74,16 @@ pub(crate) fn apply(run: Run) -> Result<(), Failure> {
     let conflicts = conflicts(&run, &changes)?;
     if !conflicts.is_empty() {
         let message = format!("you have changed files that run {} changes too", run.id);
+        let is_in_git = |it: &Change| it.in_git().is_some() && conflicts.contains(&it.path(&run));
+        let hint = if changes.iter().any(is_in_git) {
+            "keep your commits with `git branch mine`, then move your versions aside and apply again; \
+             git's index holds only what you staged. Or drop the run with `--discard`"
+        } else {
+            "move your versions aside and apply again, or drop the run with `--discard`"
+        };
         return Err(Failure::new(Cause::Finding, message)
             .details(conflicts.iter().map(|path| format!("  {}", near(path))))
-            .hint("move your versions aside and apply again, or drop the run with `--discard`"));
+            .hint(hint));
     }
     File::create(run.mark()).map_err(Failure::io("create", run.mark()))?;
     changes.retain(|change| change.held.is_none());
@@ -112,6 +119,12 @@ fn make(run: &Run, change: &Change) -> io::Result<()> {
     let now = stamp(root, inner)?;
     if change.is_done(run, now) {
         return Ok(());
+    }
+    if now.is_none()
+        && after.kind == Kind::File
+        && change.before.is_some_and(|it| it.kind == Kind::File)
+    {
+        tracing::warn!("{} was gone, and is back in the run's version", near(&change.path(run)));
     }
     if after.kind == Kind::Folder {
         return make_folders(root, inner);

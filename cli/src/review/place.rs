@@ -45,6 +45,11 @@ impl Stamp {
         Self { kind, mode, size: found.len(), changed, modified, inode: found.ino() }
     }
 
+    /// Whether the last change, at `time` or later, left the content alone, as a rename does.
+    pub(super) fn may_have_moved_since(self, time: (i64, i64)) -> bool {
+        self.changed >= time && self.changed != self.modified
+    }
+
     /// Equal but for the ctime.
     pub(super) fn is_like(self, other: Self) -> bool {
         Self { changed: other.changed, ..self } == other

@@ -35,6 +35,11 @@ impl Change {
         run.roots[self.layer].join(&self.inner)
     }
 
+    /// Its path inside git's own folder, if it is there.
+    pub(super) fn in_git(&self) -> Option<&Path> {
+        if self.layer > 0 { Some(self.inner()) } else { self.inner().strip_prefix(".git").ok() }
+    }
+
     /// Whether the workspace, which has `now` there, already has the result.
     pub(super) fn is_done(&self, run: &Run, now: Option<Stamp>) -> bool {
         let (Some(now), Some(after)) = (now, self.after) else { return now == self.after };
@@ -55,6 +60,8 @@ struct Visit {
     is_layered: bool,
     /// Whether a folder above it was deleted, or replaced as a whole.
     is_replaced: bool,
+    /// Whether the host moved a folder above it into place, which leaves the times below as they were.
+    is_moved: bool,
 }
 
 pub(super) fn scan(run: &Run) -> Result<Vec<Change>, Failure> {
@@ -62,8 +69,12 @@ pub(super) fn scan(run: &Run) -> Result<Vec<Change>, Failure> {
     for (layer, root) in run.roots.iter().enumerate() {
         let upper = run.upper(layer);
         let names = chmod(&upper, 0o700).and_then(|()| Place::at(&upper, "".as_ref())?.names());
-        let visit =
-            |name| Visit { inner: PathBuf::from(name), is_layered: true, is_replaced: false };
+        let visit = |name| Visit {
+            inner: PathBuf::from(name),
+            is_layered: true,
+            is_replaced: false,
+            is_moved: false,
+        };
         let mut pending: Vec<_> =
             names.map_err(Failure::io("read", &upper))?.into_iter().map(visit).collect();
         while let Some(visit) = pending.pop() {
@@ -118,10 +129,13 @@ fn look(
         names.extend(Place::at(root, inner)?.names()?);
     }
     let is_layered = is_folder(after);
+    let is_moved =
+        visit.is_moved || before.is_some_and(|it| it.may_have_moved_since(run.start.time));
     pending.extend(names.iter().map(|name| Visit {
         inner: inner.join(name),
         is_layered,
         is_replaced,
+        is_moved,
     }));
 
     let kind = after.map(|after| after.kind);
@@ -139,7 +153,7 @@ fn look(
         after,
         held: held.map(String::from),
         is_hidden,
-        is_contested: is_new,
+        is_contested: is_new || (visit.is_moved && before.is_some()),
     };
     // An old file that was moved into a replaced folder shows only in that folder's time.
     let is_doubtful = is_new && is_replaced && is_folder(before);

@@ -42,8 +42,7 @@ impl Report {
             inner.unwrap_or(path).display().to_string()
         };
         let entry = |change: &Change| {
-            let git_internal =
-                change.held.is_none() && (change.layer > 0 || change.inner().starts_with(".git"));
+            let git_internal = change.held.is_none() && is_bookkeeping(change);
             let is_diffed = with_diffs && !git_internal && !change.is_hidden;
             Entry {
                 path: name(&change.path(run)),
@@ -88,6 +87,17 @@ impl Report {
             Some(format!("held back {}: {}", entry.path, entry.held_back.as_ref()?))
         })
     }
+}
+
+/// Whether it is what any commit does in git's folder. What can lose history or move a branch is not.
+fn is_bookkeeping(change: &Change) -> bool {
+    let Some(path) = change.in_git().filter(|_| change.after.is_some()) else { return false };
+    if path.starts_with("objects") {
+        return change.before.is_none() && !path.starts_with("objects/info");
+    }
+    let names_a_commit =
+        path.starts_with("refs") || path.ends_with("HEAD") || path.ends_with("packed-refs");
+    !names_a_commit || path.iter().any(|name| name == "logs")
 }
 
 fn summary(stamp: Stamp) -> String {
