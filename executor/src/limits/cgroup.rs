@@ -188,7 +188,7 @@ impl Cgroup {
                     }
                 }
                 (Limit::Cpus, _, Some(millis)) => set("cpu.max", cpu_max(millis))?,
-                // PID 1 is one. The network's helper is reaped before the command takes its place.
+                // PID 1 is one.
                 _ => set("pids.max", (u64::from(limits.most_processes()) + 1).to_string())?,
             }
         }
