@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::channel::{Channel, GREET, PLACEHOLDER, assert_greets};
+use super::channel::{Channel, GREET, PLACEHOLDER, assert_greets, native};
 use crate::support::{Launch, sha256};
 
 #[test]
@@ -90,7 +90,10 @@ fn a_lock_that_lies_about_a_package_is_refused() {
     let version =
         [("greet@1", "greet@9"), ("\"greet\"\nversion = \"1\"", "\"greet\"\nversion = \"9\"")];
     let renamed = [version[0], version[1], ("/greet-1", "/greet-9")];
-    fs::copy(channel.works.path("greet-1-0.conda"), channel.works.path("greet-9-0.conda")).unwrap();
+    channel.server.put(
+        &native("linux-64/greet-9-0.conda"),
+        fs::read(channel.works.path("greet-1-0.conda")).unwrap(),
+    );
     for (lies, why) in [
         (&[(greet.as_str(), wave.as_str())][..], "its hash is"),
         (&[("/greet-1", "/wave-1"), (&greet, &wave)], "does not fit its file"),
