@@ -100,7 +100,8 @@ impl<'a> Setup<'a> {
             }
             Step::ReopenNull => confine::reopen_null(self.init),
             Step::ForbidDumps => prctl::set_dumpable(false),
-            Step::ChangeFolder { path } => chdir(path.as_c_str()),
+            // The process began in a folder of the host's, to which `/proc/self/cwd` would lead.
+            Step::ChangeFolder { path } => chdir(c"/").and_then(|()| chdir(path.as_c_str())),
             Step::Landlock(ruleset) => confine::landlock(self.init, *ruleset),
             Step::Trace(filter) => confine::trace(filter, self.launcher),
         }

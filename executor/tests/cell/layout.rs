@@ -47,6 +47,14 @@ fn names_may_hold_any_bytes() {
 }
 
 #[test]
+fn the_launchers_folder_cannot_be_the_commands() {
+    let mut scene = Scene::new(&[]);
+    scene.spec.command.cwd = "/proc/self/cwd".into();
+    scene.allows(&["write work/new"]);
+    assert!(scene.path("ws/new").exists());
+}
+
+#[test]
 fn an_inner_mount_has_its_own_access() {
     let mut scene = Scene::new(&["ws/out/", "ws/file", "other"]);
     scene.spec.mounts[0].access = Access::Read;
