@@ -149,13 +149,13 @@ fn an_unchanged_project_equals_its_revision() {
     project.write(project.outside("beside.toml"), "env.pass = ['A']");
     project.write("conf/note", "");
     project.write("conf/common.toml", manifest("cat", "[files]\n'/note' = 'path:note'"));
-    project.link("shared", "conf");
+    project.link("alias", "conf");
     project.link("ignored", "/var/tmp");
     project.write(".gitignore", "/ignored\n");
     project.write(
         "toolsets/agent.toml",
-        "\u{feff}extends = ['../shared/common.toml', '../../beside.toml']\r\n[mounts]\n\
-         '/a' = { from = '../shared' }\n'/b' = { from = '../missing' }\n'/c' = { from = '..' }\n\
+        "\u{feff}extends = ['../alias/common.toml', '../../beside.toml']\r\n[mounts]\n\
+         '/a' = { from = '../alias' }\n'/b' = { from = '../missing' }\n'/c' = { from = '..' }\n\
          '/d' = { from = '../../user' }\n'/e' = { from = '../ignored' }\n'/f' = { from = '~' }\n",
     );
     project.toolcell("lock -m conf/common.toml").succeeds();
