@@ -2,7 +2,7 @@
 
 mod loopback;
 
-use crate::pypi::registry::{empty_store, online, rebuilt_elsewhere, toolcell};
+use crate::pypi::registry::{assert_rebuilds_offline, online, rebuilt_elsewhere, toolcell};
 use crate::support::{Launch, Project, with_root};
 
 #[test]
@@ -40,11 +40,7 @@ fn another_user_builds_the_same_closure_and_works_in_it() {
             other.cell([absent]).exits(127);
         }
 
-        let digest = project.digest();
-        empty_store(&project);
-        assert_eq!(project.toolcell("build --locked --offline").succeeds().text(), digest);
-        project.toolcell("lock --update --offline").succeeds();
-        assert_eq!(project.digest(), digest);
+        assert_rebuilds_offline(&project);
     });
 }
 

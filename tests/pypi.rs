@@ -3,7 +3,7 @@
 mod loopback;
 pub(crate) mod registry;
 
-use self::registry::{empty_store, rebuilt_elsewhere, toolcell};
+use self::registry::{assert_rebuilds_offline, rebuilt_elsewhere, toolcell};
 use crate::support::{Project, with_root};
 
 #[test]
@@ -22,11 +22,7 @@ fn python_and_requests_but_neither_ssh_nor_curl_take_five_lines() {
     }
     assert!(!project.closure().join("opt/toolcell/python/bin").exists());
 
-    let digest = project.digest();
-    empty_store(&project);
-    assert_eq!(project.toolcell("build --locked --offline").succeeds().text(), digest);
-    project.toolcell("lock --update --offline").succeeds();
-    assert_eq!(project.digest(), digest);
+    assert_rebuilds_offline(&project);
 }
 
 #[test]

@@ -37,8 +37,17 @@ pub(crate) fn rebuilt_elsewhere(project: &Project) -> Project {
 }
 
 /// Leaves the project with only its downloads.
-pub(crate) fn empty_store(project: &Project) {
+fn empty_store(project: &Project) {
     project.remove(format!("{}/store", project.home()));
+}
+
+/// Its downloads alone give the same closure, from the lock and from a fresh one.
+pub(crate) fn assert_rebuilds_offline(project: &Project) {
+    let digest = project.digest();
+    empty_store(project);
+    assert_eq!(project.toolcell("build --locked --offline").succeeds().text(), digest);
+    project.toolcell("lock --update --offline").succeeds();
+    assert_eq!(project.digest(), digest);
 }
 
 pub(crate) fn forget_downloads(project: &Project) {
