@@ -1,369 +1,715 @@
 /* Written by bench/list-hot-code. */
 SECTIONS { .text.hot : { *(
-.text._RINvMNtNtCsjrHSEGnQ3l9_3std4sync9once_lockINtB3_8OnceLockINtNtB5_14reentrant_lock13ReentrantLockINtNtCsgEmfK2I1SDS_4core4cell7RefCellINtNtNtNtB7_2io8buffered10linewriter10LineWriterNtNtB2e_5stdio9StdoutRawEEEE10initializeNCINvB2_11get_or_initNCNvB2V_6stdout0E0zEB7_*
-.text._RINvMNtNtCsjrHSEGnQ3l9_3std4sync9once_lockINtB3_8OnceLockINtNtNtB5_6poison5mutex5MutexINtNtNtNtB7_2io8buffered9bufreader9BufReaderNtNtB1t_5stdio8StdinRawEEE10initializeNCINvB2_11get_or_initNCNvB26_5stdin0E0zEB7_*
-.text._RINvMs_NtNtNtCslNYArtu3iFV_5alloc11collections5btree6removeINtNtB7_4node6HandleINtBY_7NodeRefNtNtBY_6marker3MutjNtNtNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB1v_4LeafENtB1v_2KVE14remove_leaf_kvNCNvMs7_NtNtB7_3map5entryINtB3S_13OccupiedEntryjB1M_E9remove_kv0NtNtBb_5alloc6GlobalEB1Y_*
-.text._RINvNtCsjrHSEGnQ3l9_3std2io19default_read_to_endNtNtB4_2fs4FileEB4_*
-.text._RINvNvMs2_NtCslNYArtu3iFV_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalEBa_*
-.text._RINvNvMs2_NtCslNYArtu3iFV_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECsjrHSEGnQ3l9_3std*
-.text._RINvNvNtCsjrHSEGnQ3l9_3std2io19default_read_to_end16small_probe_readNtNtB6_2fs4FileEB6_*
-.text._RNCINvMs0_NtNtCsjrHSEGnQ3l9_3std4sync4onceNtB8_4Once15call_once_forceNCINvMNtBa_9once_lockINtB1b_8OnceLockINtNtBa_14reentrant_lock13ReentrantLockINtNtCsgEmfK2I1SDS_4core4cell7RefCellINtNtNtNtBc_2io8buffered10linewriter10LineWriterNtNtB31_5stdio9StdoutRawEEEE10initializeNCINvB1a_11get_or_initNCNvB3I_6stdout0E0zE0E0Bc_*
-.text._RNCINvMs0_NtNtCsjrHSEGnQ3l9_3std4sync4onceNtB8_4Once15call_once_forceNCINvMNtBa_9once_lockINtB1b_8OnceLockINtNtNtBa_6poison5mutex5MutexINtNtNtNtBc_2io8buffered9bufreader9BufReaderNtNtB2g_5stdio8StdinRawEEE10initializeNCINvB1a_11get_or_initNCNvB2T_5stdin0E0zE0E0Bc_*
-.text._RNCINvMs0_NtNtCsjrHSEGnQ3l9_3std4sync4onceNtB8_4Once9call_onceNCNvNtBc_2rt7cleanup0E0Bc_*
-.text._RNCNvNtNtNtCsjrHSEGnQ3l9_3std3sys3env4unix6getenv0B9_*
-.text._RNvCsfLfy6EI15iL_7___rustc12___rust_alloc*
-.text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String15from_utf8_lossy*
-.text._RNvMNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec*
-.text._RNvMNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix4timeNtB2_8Timespec3now*
-.text._RNvMs0_NtNtNtNtCsjrHSEGnQ3l9_3std3sys4sync4once5futexNtB5_4Once4call*
-.text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path10__ends_with*
-.text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path12__starts_with*
-.text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path13__strip_prefix*
-.text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path15__with_extension*
-.text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path5__join*
-.text._RNvMs3_NtCslNYArtu3iFV_5alloc3stre12to_lowercase*
-.text._RNvMs3_NtCslNYArtu3iFV_5alloc7raw_vecINtB5_6RawVecTNtNtNtCsjrHSEGnQ3l9_3std3ffi6os_str8OsStringBN_EE8grow_oneBT_*
-.text._RNvMs3_NtCslNYArtu3iFV_5alloc7raw_vecINtB5_6RawVechE8grow_oneB7_*
-.text._RNvMs3_NtNtCsgEmfK2I1SDS_4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul*
-.text._RNvMs4_NtCslNYArtu3iFV_5alloc7raw_vecNtB5_11RawVecInner11finish_growB7_*
-.text._RNvMs4_NtCslNYArtu3iFV_5alloc7raw_vecNtB5_11RawVecInner11finish_growCsjrHSEGnQ3l9_3std*
-.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind*
-.text._RNvMs8_NtCsjrHSEGnQ3l9_3std4pathNtB5_10Components25parse_next_component_back*
-.text._RNvMs8_NtCsjrHSEGnQ3l9_3std4pathNtB5_10Components7as_path*
-.text._RNvMsC_NtCsjrHSEGnQ3l9_3std2fsNtB5_8DirEntry9file_type*
-.text._RNvMs_NtNtCslNYArtu3iFV_5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked*
-.text._RNvMsa_NtCsgEmfK2I1SDS_4core3fmtNtB5_9Formatter12pad_integral*
-.text._RNvMsa_NtCsgEmfK2I1SDS_4core3fmtNtB5_9Formatter3pad*
-.text._RNvMsi_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_4File6open_c*
-.text._RNvMsl_NtCsjrHSEGnQ3l9_3std2fsNtB5_11OpenOptions5__open*
-.text._RNvMsn_NtCslNYArtu3iFV_5alloc4syncINtB5_3ArcNtNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix12InnerReadDirE9drop_slowBO_*
-.text._RNvMsr_NtCsjrHSEGnQ3l9_3std4pathNtB5_7PathBuf14__set_extension*
-.text._RNvNtCsgEmfK2I1SDS_4core3fmt5write*
-.text._RNvNtCsjrHSEGnQ3l9_3std2rt19lang_start_internal*
-.text._RNvNtCsjrHSEGnQ3l9_3std3env11current_dir*
-.text._RNvNtCsjrHSEGnQ3l9_3std3env7__var_os*
-.text._RNvNtCsjrHSEGnQ3l9_3std3env7args_os*
-.text._RNvNtCsjrHSEGnQ3l9_3std3env7vars_os*
-.text._RNvNtCsjrHSEGnQ3l9_3std3env8home_dir*
-.text._RNvNtCsjrHSEGnQ3l9_3std4path18compare_components*
-.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit*
-.text._RNvNtNtCsgEmfK2I1SDS_4core3str5count14do_count_chars*
-.text._RNvNtNtCsgEmfK2I1SDS_4core3str8converts9from_utf8*
-.text._RNvNtNtCsjrHSEGnQ3l9_3std3sys2fs16symlink_metadata*
-.text._RNvNtNtCsjrHSEGnQ3l9_3std3sys2fs8metadata*
-.text._RNvNtNtCsjrHSEGnQ3l9_3std3sys2fs8read_dir*
-.text._RNvNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix8readlink*
-.text._RNvNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix9try_statx*
-.text._RNvNtNtNtCsjrHSEGnQ3l9_3std3sys6random5linux9getrandom*
-.text._RNvNtNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix14stack_overflow11thread_info16set_current_info*
-.text._RNvNtNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix14stack_overflow3imp12drop_handler*
-.text._RNvNtNtNtNtNtCsjrHSEGnQ3l9_3std3sys3pal4unix14stack_overflow3imp12make_handler*
-.text._RNvNvMsa_NtCsgEmfK2I1SDS_4core3fmtNtB7_9Formatter12pad_integral12write_prefix*
-.text._RNvNvNtCsjrHSEGnQ3l9_3std2fs14read_to_string5inner*
-.text._RNvNvNtCsjrHSEGnQ3l9_3std2fs4read5inner*
-.text._RNvNvNtCsjrHSEGnQ3l9_3std2fs5write5inner*
-.text._RNvNvNtCslNYArtu3iFV_5alloc3fmt6format12format_inner*
-.text._RNvNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys4args4unix3imp15ARGV_INIT_ARRAY12init_wrapper*
-.text._RNvXs1Y_NtCsjrHSEGnQ3l9_3std4pathNtB6_9ComponentNtNtCsgEmfK2I1SDS_4core3cmp9PartialEq2eq*
-.text._RNvXs1i_NtCsgEmfK2I1SDS_4core3fmtReNtB6_7Display3fmtCsjrHSEGnQ3l9_3std*
-.text._RNvXs2_NtNtCsgEmfK2I1SDS_4core3str5lossyNtB5_10Utf8ChunksNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
-.text._RNvXs3_NtCsgEmfK2I1SDS_4core4bstrNtB5_7ByteStrNtNtB7_3fmt7Display3fmt*
-.text._RNvXs7_NtCsgEmfK2I1SDS_4core3fmtNtB5_9ArgumentsNtB5_5Debug3fmt*
-.text._RNvXs7_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5ErrorNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt*
-.text._RNvXs8_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3impmNtB9_7Display3fmt*
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str*
-.text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match*
-.text._RNvXs_NvMs_NtNtCslNYArtu3iFV_5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl*
-.text._RNvXsb_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_7ReadDirNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits8iterator8Iterator4next*
-.text._RNvXsc_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_9DirStreamNtNtNtCsgEmfK2I1SDS_4core3ops4drop4Drop4drop*
-.text._RNvXsi_NtCsjrHSEGnQ3l9_3std4pathNtB5_10ComponentsNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits8iterator8Iterator4next*
-.text._RNvXsj_NtCsjrHSEGnQ3l9_3std4pathNtB5_10ComponentsNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits12double_ended19DoubleEndedIterator9next_back*
-.text._RNvXsp_NtNtCsjrHSEGnQ3l9_3std2io5stdioRNtB5_6StderrNtB7_5Write9write_all*
-.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt*
-.text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$11collect_str17h*
-.text._ZN100_$LT$toolcell_builder..manifest..provider..WrittenProvider$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
-.text._ZN101_$LT$toolcell_builder..manifest..schema..EntryVisitor$LT$T$GT$$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
-.text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
-.text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-.text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$11key_val_sep17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$14std_table_open17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
-.text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
-.text._ZN105_$LT$toolcell..failure..Failure$u20$as$u20$core..convert..From$LT$toolcell_executor..error..Error$GT$$GT$4from17h*
-.text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
-.text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-.text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
-.text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
-.text._ZN107_$LT$core..iter..adapters..fuse..Fuse$LT$I$GT$$u20$as$u20$core..iter..adapters..fuse..FuseImpl$LT$I$GT$$GT$8try_fold17h*
-.text._ZN108_$LT$alloc..collections..btree..map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$11key_val_sep17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$14std_table_open17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
-.text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
-.text._ZN10serde_core3ser10Serializer11collect_seq17h*
-.text._ZN10serde_core3ser12SerializeMap15serialize_entry17h*
-.text._ZN10serde_json3ser27format_escaped_str_contents17h*
-.text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h*
-.text._ZN113_$LT$core..ops..try_trait..Wrapped$LT$T$C$A$C$F$GT$$u20$as$u20$core..ops..function..FnMut$LT$$LP$A$C$$RP$$GT$$GT$8call_mut17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$11key_val_sep17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$14std_table_open17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
-.text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
-.text._ZN118_$LT$digest..block_api..ct_variable..CtOutWrapper$LT$T$C$OutSize$GT$$u20$as$u20$digest..block_api..FixedOutputCore$GT$19finalize_fixed_core17h*
-.text._ZN11toml_parser5lexer5Lexer8into_vec17h*
-.text._ZN11toml_parser6parser8document12opt_dot_keys17h*
-.text._ZN11toml_parser6parser8document14parse_document17h*
-.text._ZN11toml_parser6parser8document17on_expression_key17h*
-.text._ZN11toml_parser6parser8document18ws_comment_newline17h*
-.text._ZN11toml_parser6parser8document5value17h*
-.text._ZN11toml_parser6parser8document9on_scalar17h*
-.text._ZN11toml_parser6source3Raw10decode_key17h*
-.text._ZN11toml_parser6source3Raw13decode_scalar17h*
-.text._ZN11toml_parser7decoder6string19decode_basic_string17h*
-.text._ZN11toml_parser7decoder6string19decode_unquoted_key17h*
-.text._ZN120_$LT$alloc..collections..btree..set..BTreeSet$LT$T$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$T$GT$$GT$9from_iter17h*
-.text._ZN129_$LT$$u5b$core..mem..maybe_uninit..MaybeUninit$LT$T$GT$$u3b$$u20$N$u5d$$u20$as$u20$core..array..iter..iter_inner..PartialDrop$GT$12partial_drop17h*
-.text._ZN12tracing_core10dispatcher11get_default17h*
-.text._ZN12tracing_core10subscriber10Subscriber13event_enabled17h*
-.text._ZN12tracing_core10subscriber10Subscriber17register_callsite17h*
-.text._ZN12tracing_core8callsite11dispatchers11Dispatchers17register_dispatch17h*
-.text._ZN12tracing_core8callsite11dispatchers9Rebuilder8for_each17h*
-.text._ZN12tracing_core8callsite15DefaultCallsite8register17h*
-.text._ZN12tracing_core8callsite9Callsites16rebuild_interest17h*
-.text._ZN135_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$u20$as$u20$core..convert..From$LT$$u5b$$LP$K$C$V$RP$$u3b$$u20$N$u5d$$GT$$GT$4from17h*
-.text._ZN136_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$$LP$K$C$V$RP$$GT$$GT$9from_iter17h*
-.text._ZN137_$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$K$C$V$C$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-.text._ZN142_$LT$alloc..vec..Vec$LT$T$C$A1$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$T$C$alloc..vec..into_iter..IntoIter$LT$T$C$A2$GT$$GT$$GT$11spec_extend17h*
-.text._ZN169_$LT$$LT$serde_spanned..spanned..Spanned$LT$T$GT$$u20$as$u20$serde_core..de..Deserialize$GT$..deserialize..SpannedVisitor$LT$T$GT$$u20$as$u20$serde_core..de..Visitor$GT$9visit_map17h*
-.text._ZN16toolcell_builder4disk12read_at_most17h*
-.text._ZN16toolcell_builder4disk7entries17h*
-.text._ZN16toolcell_builder4disk7regular17h*
-.text._ZN16toolcell_builder4hash4Hash8of_parts17h*
-.text._ZN16toolcell_builder4lock4file8LockFile4read17h*
-.text._ZN16toolcell_builder4lock4file9LockFiles3key17h*
-.text._ZN16toolcell_builder4lock4file9LockFiles4read17h*
-.text._ZN16toolcell_builder5store8closures48_$LT$impl$u20$toolcell_builder..store..Store$GT$5ready17h*
-.text._ZN16toolcell_builder5store8closures48_$LT$impl$u20$toolcell_builder..store..Store$GT$7closure17h*
-.text._ZN16toolcell_builder5store8closures7Closure13project_files17h*
-.text._ZN16toolcell_builder5store9power_cut48_$LT$impl$u20$toolcell_builder..store..Store$GT$20may_have_lost_writes17h*
-.text._ZN16toolcell_builder5store9power_cut9this_boot17h*
-.text._ZN16toolcell_builder6grants1_88_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$toolcell_builder..grants..Grant$GT$9serialize17h*
-.text._ZN16toolcell_builder6grants6Grants11of_manifest17h*
-.text._ZN16toolcell_builder6recipe11read_folder17h*
-.text._ZN16toolcell_builder8manifest4Want7details17h*
-.text._ZN16toolcell_builder8manifest4Want8describe17h*
-.text._ZN16toolcell_builder8manifest4load4load17h*
-.text._ZN16toolcell_builder8manifest4load6Merged5apply17h*
-.text._ZN16toolcell_builder8manifest4load6Merged5merge17h*
-.text._ZN16toolcell_builder8manifest4text4Text3new17h*
-.text._ZN16toolcell_builder8manifest4text4Text4read17h*
-.text._ZN16toolcell_builder8manifest5names7Request3key17h*
-.text._ZN16toolcell_builder8manifest8Manifest6inputs17h*
-.text._ZN16toolcell_builder8manifest8provider15WrittenProvider8anchored17h*
-.text._ZN16toolcell_builder8manifest8provider8Provider8describe17h*
-.text._ZN171_$LT$$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$..collect_str..Adapter$LT$W$C$F$GT$$u20$as$u20$core..fmt..Write$GT$9write_str17h*
-.text._ZN17toolcell_executor3gap3Gap4find17h*
-.text._ZN17toolcell_executor3run47_$LT$impl$u20$toolcell_executor..plan..Plan$GT$3run17h*
-.text._ZN17toolcell_executor3run5watch17h*
-.text._ZN17toolcell_executor3sys7process10clone_init17h*
-.text._ZN17toolcell_executor4plan4Plan3new17h*
-.text._ZN17toolcell_executor4plan4Plan4gaps17h*
-.text._ZN17toolcell_executor4plan5plain17h*
-.text._ZN17toolcell_executor4plan6mounts5check17h*
-.text._ZN17toolcell_executor4plan6mounts9reachable17h*
-.text._ZN17toolcell_executor4plan6shield6Shield3new17h*
-.text._ZN17toolcell_executor4plan6shield6Shield5steps17h*
-.text._ZN17toolcell_executor4plan6shield6Shield6covers17h*
-.text._ZN17toolcell_executor4plan6shield6Shield9concealer17h*
-.text._ZN17toolcell_executor4plan7command4Exec3new17h*
-.text._ZN17toolcell_executor4plan8fixtures5group17h*
-.text._ZN17toolcell_executor4plan8fixtures5hosts17h*
-.text._ZN17toolcell_executor4plan8fixtures6passwd17h*
-.text._ZN17toolcell_executor4plan8fixtures8hostname17h*
-.text._ZN17toolcell_executor4plan8fixtures8nsswitch17h*
-.text._ZN17toolcell_executor4plan8fixtures9protocols17h*
-.text._ZN17toolcell_executor4plan8new_root17h*
-.text._ZN17toolcell_executor4plan8skeleton5steps17h*
-.text._ZN17toolcell_executor4plan8skeleton8Skeleton6insert17h*
-.text._ZN17toolcell_executor4plan8skeleton8Skeleton8obstacle17h*
-.text._ZN17toolcell_executor4step5CPath3new17h*
-.text._ZN17toolcell_executor5error5Error4hint17h*
-.text._ZN17toolcell_executor5facts5Facts4kind17h*
-.text._ZN17toolcell_executor5facts5Facts5trail17h*
-.text._ZN17toolcell_executor5facts5Facts6gather17h*
-.text._ZN17toolcell_executor5facts5Facts8children17h*
-.text._ZN17toolcell_executor5facts8classify17h*
-.text._ZN17toolcell_executor5trail5Trail4walk17h*
-.text._ZN17toolcell_executor5trail6rebase17h*
-.text._ZN17toolcell_executor6launch7Running11has_stopped17h*
-.text._ZN17toolcell_executor6launch7Running15start_reporting17h*
-.text._ZN17toolcell_executor6launch7Running6finish17h*
-.text._ZN17toolcell_executor6limits6Limits11approximate17h*
-.text._ZN17toolcell_executor6limits8watchdog8Watchdog8patience17h*
-.text._ZN17toolcell_executor7seccomp3bpf7Program6search17h*
-.text._ZN17toolcell_executor7seccomp3bpf7Program7verdict17h*
-.text._ZN17toolcell_executor7seccomp3bpf7compile17h*
-.text._ZN17toolcell_executor7seccomp6Filter3new17h*
-.text._ZN17toolcell_executor7signals7Signals9intercept17h*
-.text._ZN17toolcell_executor8terminal5Outer4save17h*
-.text._ZN209_$LT$toolcell_builder..manifest..schema.._..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$toolcell_builder..manifest..schema..File$GT$..deserialize..__FieldVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_str17h*
-.text._ZN3std2io19default_read_to_end17h*
-.text._ZN3std2rt10lang_start28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow17h*
-.text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h*
-.text._ZN42_$LT$$RF$T$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
-.text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN48_$LT$F$u20$as$u20$tracing_core..field..Visit$GT$12record_debug17h*
-.text._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
-.text._ZN4core3ops8function6FnOnce9call_once17h*
-.text._ZN4core3ptr159drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$GT$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr47drop_in_place$LT$toolcell..project..Project$GT$17h*
-.text._ZN4core3ptr50drop_in_place$LT$toolcell_executor..plan..Plan$GT$17h*
-.text._ZN4core3ptr50drop_in_place$LT$toolcell_executor..spec..Spec$GT$17h*
-.text._ZN4core3ptr50drop_in_place$LT$toolcell_executor..step..Step$GT$17h*
-.text._ZN4core3ptr51drop_in_place$LT$toolcell_executor..run..Wiring$GT$17h*
-.text._ZN4core3ptr52drop_in_place$LT$toolcell_executor..trail..Trail$GT$17h*
-.text._ZN4core3ptr57drop_in_place$LT$toolcell_builder..manifest..Manifest$GT$17h*
-.text._ZN4core3ptr60drop_in_place$LT$toolcell..workspace..patterns..Patterns$GT$17h*
-.text._ZN4core3ptr60drop_in_place$LT$toolcell_executor..plan..shield..Shield$GT$17h*
-.text._ZN4core3str21_$LT$impl$u20$str$GT$12trim_matches17h*
-.text._ZN4core4iter6traits8iterator8Iterator3nth17h*
-.text._ZN4core4iter6traits8iterator8Iterator5eq_by17h*
-.text._ZN4core4iter8adapters11try_process17h*
-.text._ZN4core5array40_$LT$impl$u20$$u5b$T$u3b$$u20$N$u5d$$GT$7try_map17h*
-.text._ZN4core5slice4sort6shared5pivot11median3_rec17h*
-.text._ZN4core5slice4sort6shared9smallsort12sort4_stable17h*
-.text._ZN4core5slice4sort6shared9smallsort18small_sort_general17h*
-.text._ZN4core5slice4sort6shared9smallsort19bidirectional_merge17h*
-.text._ZN4core5slice4sort8unstable7ipnsort17h*
-.text._ZN4core5slice4sort8unstable9quicksort9quicksort17h*
-.text._ZN4sha26sha25611shani_cpuid8init_get10init_inner17h*
-.text._ZN4sha26sha2564soft6unroll8compress17h*
-.text._ZN4toml2de12deserializer12Deserializer5parse17h*
-.text._ZN4toml2de6parser14parse_document17h*
-.text._ZN4toml2de6parser3key5State9close_key17h*
-.text._ZN4toml2de6parser3key6on_key17h*
-.text._ZN4toml2de6parser5value5value17h*
-.text._ZN4toml2de6parser5value9on_scalar17h*
-.text._ZN4toml2de6parser8document12descend_path17h*
-.text._ZN4toml2de6parser8document5State12finish_table17h*
-.text._ZN4toml2de6parser8document8document17h*
-.text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12remove_entry17h*
-.text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
-.text._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next17h*
-.text._ZN5alloc11collections5btree3map5entry22Entry$LT$K$C$V$C$A$GT$10or_default17h*
-.text._ZN5alloc11collections5btree3map5entry22Entry$LT$K$C$V$C$A$GT$14or_insert_with17h*
-.text._ZN5alloc11collections5btree3map5entry22Entry$LT$K$C$V$C$A$GT$9or_insert17h*
-.text._ZN5alloc11collections5btree4node210Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$16insert_recursing17h*
-.text._ZN5alloc11collections5btree6append178_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Owned$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$9bulk_push17h*
-.text._ZN5alloc11collections5btree6search142_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$11search_tree17h*
-.text._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$22find_lower_bound_index17h*
-.text._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$22find_upper_bound_index17h*
-.text._ZN5alloc11collections5btree8navigate142_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$30find_leaf_edges_spanning_range17h*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16extend_desugared17h*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$17extend_from_slice17h*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6retain17h*
-.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$8dedup_by17h*
-.text._ZN5alloc3vec16in_place_collect108_$LT$impl$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$u20$for$u20$alloc..vec..Vec$LT$T$GT$$GT$9from_iter17h*
-.text._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
-.text._ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
-.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
-.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$14grow_amortized17h*
-.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
-.text._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
-.text._ZN66_$LT$T$u20$as$u20$alloc..ffi..c_str..CString..new..SpecNewImpl$GT$13spec_new_impl17h*
-.text._ZN66_$LT$toolcell_builder..grants..Grant$u20$as$u20$core..cmp..Ord$GT$3cmp17h*
-.text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN67_$LT$core..fmt..Arguments$u20$as$u20$tracing_core..field..Value$GT$6record17h*
-.text._ZN67_$LT$toolcell_builder..hash..Hash$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN70_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN70_$LT$toolcell_executor..error..Error$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN75_$LT$$u5b$T$u5d$$u20$as$u20$alloc..slice..SpecCloneIntoVec$LT$T$C$A$GT$$GT$10clone_into17h*
-.text._ZN75_$LT$toolcell_builder..platform..Platform$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN79_$LT$alloc..boxed..Box$LT$$u5b$T$u5d$$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN7tracing15__macro_support12__is_enabled17h*
-.text._ZN81_$LT$toolcell_builder..manifest..provider..Base$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN82_$LT$toolcell..logging..Stderr$u20$as$u20$tracing_core..subscriber..Subscriber$GT$14max_level_hint17h*
-.text._ZN82_$LT$toolcell..logging..Stderr$u20$as$u20$tracing_core..subscriber..Subscriber$GT$5event17h*
-.text._ZN84_$LT$toml_parser..lexer..Lexer$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-.text._ZN85_$LT$alloc..borrow..Cow$LT$str$GT$$u20$as$u20$toml_parser..decoder..StringBuilder$GT$5clear17h*
-.text._ZN85_$LT$alloc..borrow..Cow$LT$str$GT$$u20$as$u20$toml_parser..decoder..StringBuilder$GT$8push_str17h*
-.text._ZN85_$LT$toml..de..deserializer..Deserializer$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_struct17h*
-.text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN86_$LT$toolcell_builder..manifest..names..Name$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
-.text._ZN89_$LT$std..path..PathBuf$u20$as$u20$core..iter..traits..collect..FromIterator$LT$P$GT$$GT$9from_iter17h*
-.text._ZN89_$LT$toolcell_builder..manifest..provider..Base$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
-.text._ZN8toolcell4cell13own_variables17h*
-.text._ZN8toolcell4cell44_$LT$impl$u20$toolcell..project..Project$GT$4spec17h*
-.text._ZN8toolcell4cell4miss44_$LT$impl$u20$toolcell..project..Project$GT$7explain17h*
-.text._ZN8toolcell4cell6advice44_$LT$impl$u20$toolcell..project..Project$GT$13warn_of_hooks17h*
-.text._ZN8toolcell4cell6advice44_$LT$impl$u20$toolcell..project..Project$GT$15warn_of_tracked17h*
-.text._ZN8toolcell4cell6limits44_$LT$impl$u20$toolcell..project..Project$GT$15enter_scope_for17h*
-.text._ZN8toolcell4dirs4Dirs3all17h*
-.text._ZN8toolcell4dirs4Dirs4find17h*
-.text._ZN8toolcell4dirs4Dirs4find28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN8toolcell4dirs4Dirs5store17h*
-.text._ZN8toolcell4dirs4Dirs9warn_once17h*
-.text._ZN8toolcell4dirs4real17h*
-.text._ZN8toolcell4main17h*
-.text._ZN8toolcell5trust44_$LT$impl$u20$toolcell..project..Project$GT$15trusted_closure17h*
-.text._ZN8toolcell5trust6ledger11fingerprint17h*
-.text._ZN8toolcell5trust6ledger6Ledger10is_current17h*
-.text._ZN8toolcell5trust6ledger6Ledger2of17h*
-.text._ZN8toolcell6output3say17h*
-.text._ZN8toolcell6output9printable17h*
-.text._ZN8toolcell7failure7Failure4show17h*
-.text._ZN8toolcell7logging5start17h*
-.text._ZN8toolcell7project6Choice13relative_path17h*
-.text._ZN8toolcell7project6Choice4open17h*
-.text._ZN8toolcell7project6Choice4site17h*
-.text._ZN8toolcell7project6Choice5flags17h*
-.text._ZN8toolcell7project7Project3key17h*
-.text._ZN8toolcell8commands3Cli4read17h*
-.text._ZN8toolcell8commands3Cli7execute17h*
-.text._ZN8toolcell8commands3run3Run7execute17h*
-.text._ZN8toolcell8progress7cleared17h*
-.text._ZN8toolcell9workspace10git_config9GitConfig4read17h*
-.text._ZN8toolcell9workspace10git_config9GitConfig5parse17h*
-.text._ZN8toolcell9workspace10small_text17h*
-.text._ZN8toolcell9workspace3git7collect17h*
-.text._ZN8toolcell9workspace3git7modules17h*
-.text._ZN8toolcell9workspace8patterns8Patterns3new17h*
-.text._ZN8toolcell9workspace8patterns8Patterns4find17h*
-.text._ZN8toolcell9workspace8patterns8Patterns6covers17h*
-.text._ZN8toolcell9workspace9Workspace18refuse_if_too_wide17h*
-.text._ZN8toolcell9workspace9Workspace4find17h*
-.text._ZN8toolcell9workspace9protected48_$LT$impl$u20$toolcell..workspace..Workspace$GT$8shielded17h*
-.text._ZN8toolcell9workspace9protected8Shielded10report_new17h*
-.text._ZN90_$LT$alloc..collections..btree..set..BTreeSet$LT$T$C$A$GT$$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
-.text._ZN91_$LT$toml..de..deserializer..table..TableMapAccess$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed17h*
-.text._ZN93_$LT$toml..de..deserializer..key..KeyDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_struct17h*
-.text._ZN95_$LT$alloc..string..String$u20$as$u20$core..iter..traits..collect..FromIterator$LT$char$GT$$GT$9from_iter17h*
-.text._ZN97_$LT$serde_spanned..de..SpannedDeserializer$LT$T$C$E$GT$$u20$as$u20$serde_core..de..MapAccess$GT$15next_value_seed17h*
-.text._ZN97_$LT$toml..de..deserializer..table..TableDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_any17h*
-.text._ZN97_$LT$toml..de..deserializer..value..ValueDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_any17h*
-.text._ZN97_$LT$toml..de..deserializer..value..ValueDeserializer$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_option17h*
-.text._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter17h*
-.text._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN99_$LT$alloc..collections..btree..map..IntoIter$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN99_$LT$core..array..iter..IntoIter$LT$T$C$_$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
-.text._ZN17toolcell_executor4cell*
-.text._ZN17toolcell_executor3sys*
-.text._ZN17toolcell_executor6launch*
-.text._ZN17toolcell_executor3run*
-.text._ZN17toolcell_executor7signals*
-.text._ZN17toolcell_executor6report*
-.text._ZN17toolcell_executor8terminal*
-.text._ZN3nix*
-) } } INSERT BEFORE .text;
+.text.*_RINvMNtCs*_16toolcell_builder4hashNtB*_4Hash8of_partsRShAB*_j2_ECs*_8toolcell*
+.text.*_RINvMNtCs*_16toolcell_builder4hashNtB*_4Hash8of_partsRShINtNtNtNtCs*_4core4iter8adapters5chain5ChainINtNtB*_7flatten7FlatMapIB*_INtNtNtB*_5array4iter8IntoIterRNtNtNtB*_4lock4file8LockFileKj1_EINtNtNtB*_5slice4iter4IterB*_EEAB*_j2_NCNvMs_B*_NtB*_9LockFiles3key0EIB*_B*_KB*_EEEB*_*
+.text.*_RINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtCs*_4core4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtNtB*_5slice4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_NtCs*_3std4pathNtB*_4Path3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEEB*_*
+.text.*_RINvMNtCs*_17toolcell_executor5trailNtB*_5Trail4walkNCNvMNtB*_5factsNtB*_5Facts5trail0EB*_*
+.text.*_RINvMNtCs*_17toolcell_executor5trailNtB*_5Trail4walkNCNvMNtB*_5factsNtB*_5Facts7look_up0EB*_*
+.text.*_RINvMNtCs*_4core3stre12trim_matchesNvMNtNtB*_4char7methodsc13is_whitespaceECs*_16toolcell_builder*
+.text.*_RINvMNtCs*_4core5sliceSNtNtCs*_17toolcell_executor4step4Step12strip_prefixB*_EB*_*
+.text.*_RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zEB*_*
+.text.*_RINvMNtNtCs*_3std4sync9once_lockINtB*_8OnceLockINtNtNtB*_6poison5mutex5MutexINtNtNtNtB*_2io8buffered9bufreader9BufReaderNtNtB*_5stdio8StdinRawEEE10initializeNCINvB*_11get_or_initNCNvB*_5stdin0E0zEB*_*
+.text.*_RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtCs*_16toolcell_builder6grants5GrantNtNtB*_7set_val9SetValZSTNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5array4iter8IntoIterB*_Kj1_ENCINvMse_NtB*_3setINtB*_8BTreeSetB*_E16from_sorted_iterB*_E0EENtNtB*_5alloc6GlobalEB*_*
+.text.*_RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_3vec9into_iter8IntoIterB*_ENCINvMse_NtB*_3setINtB*_8BTreeSetB*_E16from_sorted_iterB*_E0EENtNtB*_5alloc6GlobalECs*_17toolcell_executor*
+.text.*_RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtNtB*_6string6StringNtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtB*_3vec9into_iter8IntoIterTB*_B*_EEENtNtB*_5alloc6GlobalEB*_*
+.text.*_RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedNtNtNtCs*_3std3ffi6os_str8OsStringB*_NtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedIterB*_B*_INtNtNtCs*_4core5array4iter8IntoIterTB*_B*_EKj5_EENtNtB*_5alloc6GlobalECs*_8toolcell*
+.text.*_RINvMNtNtNtCs*_5alloc11collections5btree6appendINtNtB*_4node7NodeRefNtNtB*_6marker5OwnedmINtNtB*_3vec3VecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleENtB*_14LeafOrInternalE9bulk_pushINtNtB*_17dedup_sorted_iter15DedupSortedItermB*_INtNtNtCs*_4core5array4iter8IntoIterTmB*_EKj2_EENtNtB*_5alloc6GlobalEB*_*
+.text.*_RINvMs0_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindNtB*_14LeafOrInternalE22find_lower_bound_indexB*_EB*_*
+.text.*_RINvMs0_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindNtB*_14LeafOrInternalE22find_upper_bound_indexB*_EB*_*
+.text.*_RINvMs0_NtNtNtNtCs*_3std3sys12thread_local6native4lazyINtB*_7StorageINtNtCs*_4core4cell4CellTyyEEzE16get_or_init_slowNvNvNvMNtNtB*_4hash6randomNtB*_11RandomState3new4KEYS27___rust_std_internal_init_fnECs*_16toolcell_builder*
+.text.*_RINvMs4_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_5EntryNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindE14or_insert_withNCNCNvMNtB*_5factsNtB*_5Facts7look_up00EB*_*
+.text.*_RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtCs*_16toolcell_builder6grants5GrantNtNtB*_7set_val9SetValZSTNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0EB*_*
+.text.*_RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtCs*_3std4path7PathBufNtNtNtCs*_17toolcell_executor4plan8skeleton4NodeNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0EB*_*
+.text.*_RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0ECs*_17toolcell_executor*
+.text.*_RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindNtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntryB*_B*_E12insert_entry0EB*_*
+.text.*_RINvMsN_NtNtNtCs*_5alloc11collections5btree4nodeINtB*_6HandleINtB*_7NodeRefNtNtB*_6marker3MutmINtNtB*_3vec3VecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleENtB*_4LeafENtB*_4EdgeE16insert_recursingNtNtB*_5alloc6GlobalNCNvMs6_NtNtB*_3map5entryINtB*_11VacantEntrymB*_E12insert_entry0EB*_*
+.text.*_RINvMs_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_3std4path7PathBufE8dedup_byNCNvMs4_B*_B*_5dedup0ECs*_8toolcell*
+.text.*_RINvMs_NtCs*_5alloc3vecINtB*_3VecRNtNtCs*_3std4path4PathE8dedup_byNCNvMs4_B*_B*_5dedup0ECs*_17toolcell_executor*
+.text.*_RINvMs_NtCs*_5alloc3vecINtB*_3VecTmIB*_NtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEEE8dedup_byNCNvB*_7compile0EB*_*
+.text.*_RINvMs_NtNtCs*_16toolcell_builder8manifest4textNtB*_4Text5parseNtNtB*_6schema4FileEB*_*
+.text.*_RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB*_4node6HandleINtB*_7NodeRefNtNtB*_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB*_4LeafENtB*_2KVE14remove_leaf_kvNCNvMs7_NtNtB*_3map5entryINtB*_13OccupiedEntryjB*_E9remove_kv0NtNtB*_5alloc6GlobalEB*_*
+.text.*_RINvMs_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker3MutNtNtCs*_3std4path7PathBufNtNtNtCs*_17toolcell_executor4plan8skeleton4NodeNtB*_14LeafOrInternalE11search_treeB*_EB*_*
+.text.*_RINvMs_NtNtNtCs*_5alloc11collections5btree6searchINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtCs*_3std4path7PathBufNtNtNtCs*_17toolcell_executor4plan8skeleton4NodeNtB*_14LeafOrInternalE11search_treeNtB*_4PathEB*_*
+.text.*_RINvMsd_NtNtNtCs*_5alloc11collections5btree8navigateINtNtB*_4node7NodeRefNtNtB*_6marker5ImmutNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindNtB*_14LeafOrInternalE30find_leaf_edges_spanning_rangeB*_INtNtNtCs*_4core3ops5range9RangeFromB*_EEB*_*
+.text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor3gap3GapE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6copied6CopiedINtNtNtB*_5slice4iter4IterNtNtB*_6limits5LimitEENcNtB*_11Approximate0EEB*_*
+.text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepE14extend_trustedINtNtCs*_4core6option8IntoIterB*_EEB*_*
+.text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5array4iter8IntoIterNtB*_5EarlyKj2_ENcNtB*_5Early0EEB*_*
+.text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepE14extend_trustedQINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5array4iter8IntoIterNtB*_5EarlyKj2_ENcNtB*_5Early0EEB*_*
+.text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_3std4path7PathBufE16extend_desugaredINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6filter6FilterINtNtB*_7flatten7FlattenIB*_INtNtB*_6result8IntoIterNtNtB*_2fs7ReadDirEEENCNvNtNtCs*_8toolcell9workspace3git7collects_0ENCB*_s0_0EEB*_*
+.text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecTxNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterxENCNvMB*_NtB*_6Filter3news2_0EEB*_*
+.text.*_RINvMsm_NtCs*_4core5arrayANtNtNtNtCs*_3std2os2fd5owned10BorrowedFdj3_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitINtNtB*_6result6ResultNtNtNtNtNtNtNtCs*_4libc4unix10linux_like5linux3gnu3b646x86_644statNtNtNtCs*_3nix5errno6consts5ErrnoEEINtB*_7WrappedB*_B*_INvNtNtB*_3sys4stat5fstatB*_EEECs*_17toolcell_executor*
+.text.*_RINvMsm_NtCs*_4core5arrayARej15_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitNtNtCs*_3std4path7PathBufEINtB*_7WrappedB*_B*_NCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults_0EEB*_*
+.text.*_RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_15PrettyFormatterECs*_8toolcell*
+.text.*_RINvNtCs*_10serde_json3ser27format_escaped_str_contentsQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterECs*_8toolcell*
+.text.*_RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeNtNtB*_2fs4FileEECs*_16toolcell_builder*
+.text.*_RINvNtCs*_3std2io19default_read_to_endNtNtB*_2fs4FileEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtNtNtB*_4iter8adapters6filter6FilterINtNtB*_3map3MapINtNtB*_7flatten7FlattenIB*_INtNtB*_6result8IntoIterNtNtCs*_3std2fs7ReadDirEEENCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults0_0ENCB*_s1_0EEEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters3map3MapINtNtB*_6filter6FilterINtNtB*_7flatten7FlattenIB*_INtNtB*_6result8IntoIterNtNtCs*_3std2fs7ReadDirEEENCNvNtNtCs*_8toolcell9workspace3git10folders_in0ENCB*_s_0EEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeINtNtNtNtB*_4iter8adapters7flatten7FlattenIB*_INtNtB*_6result8IntoIterNtNtCs*_3std2fs7ReadDirEEEECs*_8toolcell*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_17toolcell_executor3run6WiringEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_17toolcell_executor4plan4PlanECs*_8toolcell*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_17toolcell_executor4spec4SpecEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_17toolcell_executor4spec4SpecECs*_8toolcell*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_17toolcell_executor4step4StepEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_17toolcell_executor5trail5TrailEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtCs*_8toolcell7project7ProjectEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_17toolcell_executor4plan6shield6ShieldEB*_*
+.text.*_RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_8toolcell9workspace8patterns8PatternsEB*_*
+.text.*_RINvNtCs*_8postcard3ser21serialize_with_flavorTRSNtNtCs*_17toolcell_executor4step4StepRNtNtNtB*_4plan7command4ExecEINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEB*_EB*_*
+.text.*_RINvNtCs*_8toolcell6output3sayNtNtCs*_5alloc6string6StringAB*_j1_EB*_*
+.text.*_RINvNtCs*_8toolcell6output3sayNtNtCs*_5alloc6string6StringINtNtNtNtCs*_4core4iter8adapters5chain5ChainIB*_INtNtNtB*_5array4iter8IntoIterB*_Kj1_EINtNtNtB*_3vec9into_iter8IntoIterB*_EEINtNtB*_3map3MapINtNtB*_6option4IterB*_ENCNvMs_NtB*_7failureNtB*_7Failure4show0EEEB*_*
+.text.*_RINvNtCs*_8toolcell6output9printableNtNtCs*_5alloc6string6StringEB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayNtNtCs*_5alloc6string6StringAB*_j1_E0EB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterB*_ENCNvMNtNtB*_8commands4diffNtB*_4Diff7executes0_0EE0EB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainIB*_INtNtNtB*_5array4iter8IntoIterB*_Kj1_EINtNtNtB*_3vec9into_iter8IntoIterB*_EEINtNtB*_3map3MapINtNtB*_6option4IterB*_ENCNvMs_NtB*_7failureNtB*_7Failure4show0EEE0EB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterB*_ENCNvMs_NtNtB*_8commands5learnNtB*_5Learn6reports_0EINtNtNtB*_5array4iter8IntoIterB*_Kj1_EEE0EB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainINtNtNtB*_5array4iter8IntoIterB*_Kj1_EINtNtNtB*_3vec9into_iter8IntoIterB*_EEE0EB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayReAB*_j1_E0EB*_*
+.text.*_RINvNtCs*_8toolcell8progress7clearedINtNtCs*_4core6result6ResultuNtNtNtCs*_3std2io5error5ErrorENCINvNtB*_6output3sayReNtNtNtB*_3str4iter5LinesE0EB*_*
+.text.*_RINvNtNtCs*_3std3sys9backtrace28___rust_begin_short_backtraceFENtNtB*_7process8ExitCodeB*_ECs*_8toolcell*
+.text.*_RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtCs*_3std4path7PathBufENCNvMs_NtNtCs*_16toolcell_builder4lock4fileNtB*_9LockFiles4read0ENtB*_8LockFileINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorENCINvXso_B*_IB*_INtNtCs*_5alloc3vec3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_*
+.text.*_RINvNtNtCs*_4core4iter8adapters11try_processINtNtB*_3map3MapINtNtNtCs*_5alloc3vec9into_iter8IntoIterNtNtCs*_3std4path7PathBufENCNvNtNtCs*_16toolcell_builder5store8closures12variables_in0ETNtNtB*_6string6StringB*_EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorENCINvXso_B*_IB*_INtB*_3VecB*_EB*_EINtNtNtB*_6traits7collect12FromIteratorIB*_B*_B*_EE9from_iterB*_E0B*_EB*_*
+.text.*_RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortNtNtCs*_3std4path7PathBufNCINvMB*_SB*_16sort_unstable_byNCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults3_0E0EB*_*
+.text.*_RINvNtNtNtCs*_4core5slice4sort8unstable7ipnsortRNtNtCs*_3std4path4PathNCINvMB*_SB*_20sort_unstable_by_keyRNtNtNtB*_3ffi6os_str5OsStrNCINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEE0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort6shared5pivot11median3_recRNtNtCs*_3std4path4PathNCINvMB*_SB*_20sort_unstable_by_keyRNtNtNtB*_3ffi6os_str5OsStrNCINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEE0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableNtNtCs*_3std4path7PathBufNCINvMB*_SB*_16sort_unstable_byNCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults3_0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort12sort4_stableRNtNtCs*_3std4path4PathNCINvMB*_SB*_20sort_unstable_by_keyRNtNtNtB*_3ffi6os_str5OsStrNCINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEE0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort18small_sort_generalNtNtCs*_3std4path7PathBufNCINvMB*_SB*_16sort_unstable_byNCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults3_0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort18small_sort_generalRNtNtCs*_3std4path4PathNCINvMB*_SB*_20sort_unstable_by_keyRNtNtNtB*_3ffi6os_str5OsStrNCINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEE0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort6shared9smallsort19bidirectional_mergeRNtNtCs*_3std4path4PathNCINvMB*_SB*_20sort_unstable_by_keyRNtNtNtB*_3ffi6os_str5OsStrNCINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEE0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort8unstable9quicksort9quicksortNtNtCs*_3std4path7PathBufNCINvMB*_SB*_16sort_unstable_byNCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults3_0E0EB*_*
+.text.*_RINvNtNtNtNtCs*_4core5slice4sort8unstable9quicksort9quicksortRNtNtCs*_3std4path4PathNCINvMB*_SB*_20sort_unstable_by_keyRNtNtNtB*_3ffi6os_str5OsStrNCINvMNtCs*_17toolcell_executor5factsNtB*_5Facts6gatherINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapIB*_INtNtB*_4iter4IterTReNtNtNtB*_4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EEE0E0EB*_*
+.text.*_RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalEB*_*
+.text.*_RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_16toolcell_builder*
+.text.*_RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_17toolcell_executor*
+.text.*_RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_3std*
+.text.*_RINvNvMs2_NtCs*_5alloc7raw_vecINtB*_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtB*_5alloc6GlobalECs*_8toolcell*
+.text.*_RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readNtNtB*_2fs4FileEB*_*
+.text.*_RINvXNvNtCs*_16toolcell_builder6grants1__NtB*_5GrantNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_8toolcell*
+.text.*_RINvXNvNtCs*_17toolcell_executor4step1__NtB*_4StepNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtNtCs*_8postcard3ser10serializer10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEEEB*_*
+.text.*_RINvXNvNtCs*_17toolcell_executor4steps6_1__NtB*_5CPathNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtNtCs*_8postcard3ser10serializer10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEEEB*_*
+.text.*_RINvXNvNtCs*_17toolcell_executor7seccomp1__NtB*_6FilterNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtNtCs*_8postcard3ser10serializer10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEEEB*_*
+.text.*_RINvXNvNtNtCs*_16toolcell_builder8manifest6policy1__NtB*_13WorkspaceModeNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_8toolcell*
+.text.*_RINvXNvXNvNtNtCs*_16toolcell_builder8manifest6schema1__NtB*_4FileNtNtCs*_10serde_core2de11Deserialize11deserializeNtB*_14___FieldVisitorNtB*_7Visitor9visit_strNtNtNtCs*_4toml2de5error5ErrorEB*_*
+.text.*_RINvXNvXsa_NtCs*_13serde_spanned7spannedINtB*_7SpannedpENtNtCs*_10serde_core2de11Deserialize11deserializeINtB*_14SpannedVisitorNtNtNtCs*_16toolcell_builder8manifest5names4NameENtB*_7Visitor9visit_mapINtNtB*_2de19SpannedDeserializerINtNtCs*_5alloc6borrow3CoweENtNtNtCs*_4toml2de5error5ErrorEEB*_*
+.text.*_RINvXs0_NtNtCs*_4toml2de12deserializerNtB*_12DeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_16toolcell_builder8manifest6schema1__NtB*_4FileNtB*_11Deserialize11deserialize9___VisitorEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedENCNvMNtB*_6shieldNtB*_6Shield4pins0ENCB*_s_0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNvMsg_NtB*_7flattenINtB*_13FlattenCompatppE13iter_try_fold7flattenINtNtB*_4skip4SkipNtNtCs*_3std4path9AncestorsEuINtNtNtB*_3ops12control_flow11ControlFlowNtB*_7PathBufENCINvNvXsi_B*_B*_B*_8try_fold7flattenB*_uB*_NCINvNtB*_10filter_map19filter_map_try_foldRNtB*_4PathB*_uB*_NCB*_s0_0NCINvNvB*_4find5checkB*_QNCB*_s1_0E0E0E0E0B*_EB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterTNtNtCs*_5alloc6string6StringNtNtNtCs*_3std3ffi6os_str8OsStringEENCNvMNtNtCs*_8toolcell9workspace10git_configNtB*_9GitConfig3all0ENCB*_s_0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNvB*_8find_map5checkRB*_NtNtB*_4path7PathBufQNCNvNtB*_3git7collects2_0E0INtNtNtB*_3ops12control_flow11ControlFlowB*_EEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_6option4IterNtNtCs*_5alloc6string6StringENCNvMs_NtCs*_8toolcell7failureNtB*_7Failure4show0ENtNtNtB*_6traits8iterator8Iterator4foldB*_NCINvNtB*_6output6joinedB*_INtNtB*_5chain5ChainIB*_INtNtNtB*_5array4iter8IntoIterB*_Kj1_EINtNtNtB*_3vec9into_iter8IntoIterB*_EEB*_EE0EB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_7flatten7FlattenIB*_INtNtB*_6result8IntoIterNtNtCs*_3std2fs7ReadDirEEENCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults0_0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNtB*_6filter15filter_try_foldNtNtB*_4path7PathBufuINtNtNtB*_3ops12control_flow11ControlFlowB*_ENCB*_s1_0NCINvNvB*_4find5checkB*_QQNCB*_s2_0E0E0B*_EB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_7flatten7FlattenINtNtB*_6option8IntoIterNtNtCs*_3std2fs7ReadDirEENCNvNtCs*_16toolcell_builder4disk7entries0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvXB*_INtB*_12GenericShuntB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtB*_2io5error5ErrorEEB*_8try_folduNCINvNvB*_12try_for_each4callNtNtB*_4path7PathBufINtNtNtB*_3ops12control_flow11ControlFlowB*_ENcNtB*_5Break0E0B*_E0IB*_B*_EEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtB*_9enumerate9EnumerateINtNtNtB*_5slice4iter4IterNtNtNtCs*_3std3ffi6os_str8OsStringEENCNvMNtNtCs*_17toolcell_executor4plan7commandNtB*_4Exec3new0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvXB*_INtB*_12GenericShuntB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEB*_8try_folduNCINvNvB*_12try_for_each4callNtNtNtCs*_5alloc3ffi5c_str7CStringINtNtNtB*_3ops12control_flow11ControlFlowB*_ENcNtB*_5Break0E0B*_E0IB*_B*_EEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtB*_5slice4iter4IterNtNtCs*_3std4path7PathBufENCNvMs_NtNtCs*_16toolcell_builder4lock4fileNtB*_9LockFiles4read0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvXB*_INtB*_12GenericShuntB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEB*_8try_folduNCINvNvB*_12try_for_each4callNtB*_8LockFileINtNtNtB*_3ops12control_flow11ControlFlowB*_ENcNtB*_5Break0E0B*_E0IB*_B*_EEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtB*_5slice4iter4IterTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EENCNvMNtNtCs*_17toolcell_executor4plan7commandNtB*_4Exec3news_0ENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvXB*_INtB*_12GenericShuntB*_INtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEB*_8try_folduNCINvNvB*_12try_for_each4callNtNtNtCs*_5alloc3ffi5c_str7CStringINtNtNtB*_3ops12control_flow11ControlFlowB*_ENcNtB*_5Break0E0B*_E0IB*_B*_EEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtCs*_16toolcell_builder6layout11ClosurePathNtNtNtB*_8manifest6policy5MountENCNvMNtCs*_8toolcell4cellNtNtB*_7project7Project6mountss1_0ENtNtNtB*_6traits8iterator8Iterator4folduNCINvNvB*_8for_each4callNtNtCs*_17toolcell_executor4spec5MountNCINvMsj_NtB*_3vecINtB*_3VecB*_E14extend_trustedB*_E0E0EB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtNtCs*_5alloc11collections5btree3map4IterNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_4WantENCNvMs_B*_NtB*_8Manifest8requestss_0ENtNtNtB*_6traits8iterator8Iterator4folduNCINvNvB*_8for_each4callTB*_NtNtB*_6string6StringENCINvMsj_NtB*_3vecINtB*_3VecB*_E14extend_trustedB*_E0E0EB*_*
+.text.*_RINvXs0_NtNtNtCs*_4core4iter8adapters3mapINtB*_3MapINtNtNtNtCs*_5alloc11collections5btree3set8IntoIterTNtNtCs*_3std4path7PathBufjEENCNvMNtNtCs*_8toolcell9workspace8patternsNtB*_8Patterns4finds0_0ENtNtNtB*_6traits8iterator8Iterator4folduNCINvNvB*_8for_each4callB*_NCINvMsj_NtB*_3vecINtB*_3VecB*_E14extend_trustedB*_E0E0EB*_*
+.text.*_RINvXs0_NtNtNtCs*_4toml2de12deserializer3keyNtB*_15KeyDeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structINtNvXsa_NtCs*_13serde_spanned7spannedINtB*_7SpannedpENtB*_11Deserialize11deserialize14SpannedVisitorNtNtNtCs*_16toolcell_builder8manifest5names4NameEEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyINtNtNtCs*_16toolcell_builder8manifest6schema12EntryVisitorNtB*_4ToolEEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyINtNvXs3f_NtB*_5implsINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapppENtB*_11Deserialize11deserialize10MapVisitorINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtB*_4ToolEEEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNtB*_5impls13StringVisitorECs*_16toolcell_builder*
+.text.*_RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_optionINtNtB*_5impls13OptionVisitorNtNtNtCs*_16toolcell_builder8manifest8provider4BaseEEB*_*
+.text.*_RINvXs0_NtNtNtCs*_4toml2de12deserializer5valueNtB*_17ValueDeserializerNtNtCs*_10serde_core2de12Deserializer18deserialize_structNtNvXNvNtNtCs*_16toolcell_builder8manifest6schema1__NtB*_4FileNtB*_11Deserialize11deserialize9___VisitorEB*_*
+.text.*_RINvXs1_NtCs*_10serde_json3serQINtB*_10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_strNtNtNtCs*_16toolcell_builder8manifest5names7RequestECs*_8toolcell*
+.text.*_RINvXs1o_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtNtB*_6string6StringEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorTB*_B*_EE9from_iterINtNtNtB*_8adapters3map3MapINtB*_4IterB*_NtB*_4WantENCNvMs_B*_NtB*_8Manifest8requestss_0EEB*_*
+.text.*_RINvXs2_NtNtCs*_4core5array4iterINtB*_8IntoIterNtNtCs*_5alloc6string6StringKj1_ENtNtNtNtB*_4iter6traits8iterator8Iterator4foldB*_NCINvNtCs*_8toolcell6output6joinedB*_AB*_B*_E0EB*_*
+.text.*_RINvXs2_NtNtNtCs*_4toml2de12deserializer5tableNtB*_14TableMapAccessNtNtCs*_10serde_core2de9MapAccess13next_key_seedINtNtCs*_4core6marker11PhantomDataINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEEEB*_*
+.text.*_RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtCs*_3std4path7PathBufENtNtNtNtCs*_4core4iter6traits8iterator8Iterator8try_folduNCINvNtNtB*_8adapters3map12map_try_foldB*_INtNtB*_6result6ResultTNtNtB*_6string6StringB*_ENtNtCs*_16toolcell_builder5error5ErrorEuINtNtNtB*_3ops12control_flow11ControlFlowIB*_B*_EENCNvNtNtB*_5store8closures12variables_in0NCINvXB*_INtB*_12GenericShuntINtB*_3MapB*_B*_EIB*_NtNtB*_7convert10InfallibleB*_EEB*_8try_folduNCINvNvB*_12try_for_each4callB*_B*_NcNtB*_5Break0E0B*_E0E0B*_EB*_*
+.text.*_RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtCs*_3std4path7PathBufENtNtNtNtCs*_4core4iter6traits8iterator8Iterator8try_folduNCINvNvB*_4find5checkB*_QNCNvNtCs*_16toolcell_builder6recipe11read_folder0E0INtNtNtB*_3ops12control_flow11ControlFlowB*_EEB*_*
+.text.*_RINvXs5_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorcE9from_iterNtCs*_3hex15BytesToHexCharsECs*_16toolcell_builder*
+.text.*_RINvXs5_NtNtCs*_16toolcell_builder8manifest6schemaINtB*_12EntryVisitorNtB*_4ToolENtNtCs*_10serde_core2de7Visitor9visit_strNtNtNtCs*_4toml2de5error5ErrorEB*_*
+.text.*_RINvXs6_NtNtCs*_8postcard3ser10serializerQINtB*_10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEENtNtCs*_10serde_core3ser22SerializeStructVariant15serialize_fieldNtNtB*_6string6StringECs*_17toolcell_executor*
+.text.*_RINvXs6_NtNtCs*_8postcard3ser10serializerQINtB*_10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEENtNtCs*_10serde_core3ser22SerializeStructVariant15serialize_fieldNtNtCs*_17toolcell_executor4step5FlagsEB*_*
+.text.*_RINvXs6_NtNtCs*_8postcard3ser10serializerQINtB*_10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEENtNtCs*_10serde_core3ser22SerializeStructVariant15serialize_fieldNtNtNtB*_3ffi5c_str7CStringECs*_17toolcell_executor*
+.text.*_RINvXs9_NtNtNtCs*_4core4iter8adapters4fuseINtB*_4FuseINtNtB*_7flatten7FlattenINtNtB*_6result8IntoIterNtNtCs*_3std2fs7ReadDirEEEINtB*_8FuseImplB*_E8try_folduNCINvB*_15try_flatten_oneINtB*_6ResultNtB*_8DirEntryNtNtNtB*_2io5error5ErrorEuINtNtNtB*_3ops12control_flow11ControlFlowB*_ENCINvNvNtNtNtB*_6traits8iterator8Iterator4find5checkB*_QNCNvNtNtCs*_8toolcell9workspace3git10folders_in0E0E0B*_EB*_*
+.text.*_RINvXsE_NtCs*_3std4pathNtB*_7PathBufINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorNtB*_9ComponentE9from_iterNtB*_10ComponentsECs*_17toolcell_executor*
+.text.*_RINvXs_NtCs*_13serde_spanned2deINtB*_19SpannedDeserializerINtNtCs*_5alloc6borrow3CoweENtNtNtCs*_4toml2de5error5ErrorENtNtCs*_10serde_core2de9MapAccess15next_value_seedINtNtCs*_4core6marker11PhantomDataNtNtNtCs*_16toolcell_builder8manifest5names4NameEEB*_*
+.text.*_RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainIB*_INtNtNtB*_5array4iter8IntoIterNtNtCs*_5alloc6string6StringKj1_EINtNtNtB*_3vec9into_iter8IntoIterB*_EEINtNtB*_3map3MapINtNtB*_6option4IterB*_ENCNvMs_NtCs*_8toolcell7failureNtB*_7Failure4show0EENtNtNtB*_6traits8iterator8Iterator4foldB*_NCINvNtB*_6output6joinedB*_B*_E0EB*_*
+.text.*_RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainINtNtB*_3map3MapINtNtNtNtCs*_5alloc11collections5btree3set4IterNtNtNtCs*_3std3ffi6os_str8OsStringEINvMs16_NtB*_4pathNtB*_4Path3newB*_EEINtNtB*_7flatten7FlatMapINtNtB*_6filter6FilterINtNtNtB*_5slice4iter4IterNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedENCNvMNtB*_6shieldNtB*_6Shield4pins0EINtNtB*_4skip4SkipNtB*_9AncestorsENCB*_s_0EENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNtB*_10filter_map19filter_map_try_foldRB*_NtB*_7PathBufuINtNtNtB*_3ops12control_flow11ControlFlowB*_ENCB*_s0_0NCINvNvB*_4find5checkB*_QNCB*_s1_0E0E0B*_EB*_*
+.text.*_RINvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainNtNtCs*_3std4path9AncestorsINtNtNtB*_5array4iter8IntoIterRNtB*_4PathKj1_EENtNtNtB*_6traits8iterator8Iterator8try_folduNCINvNtB*_3map12map_try_foldB*_NtB*_7PathBufuINtNtNtB*_3ops12control_flow11ControlFlowB*_ENCNvMs_NtCs*_8toolcell7projectNtB*_6Choice4open0NCINvNvB*_4find5checkB*_NCB*_s_0E0E0B*_EB*_*
+.text.*_RINvXs_NtNtNtCs*_4toml2de12deserializer5tableNtB*_17TableDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyINtNvXs3f_NtB*_5implsINtNtNtNtCs*_5alloc11collections5btree3map8BTreeMapppENtB*_11Deserialize11deserialize10MapVisitorINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtB*_4ToolEEEB*_*
+.text.*_RINvXs_NtNtNtCs*_4toml2de12deserializer5tableNtB*_17TableDeserializerNtNtCs*_10serde_core2de12Deserializer15deserialize_anyNtNvXNvNtNtCs*_16toolcell_builder8manifest6schema1__NtB*_4FileNtB*_11Deserialize11deserialize9___VisitorEB*_*
+.text.*_RINvXsd_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetNtNtCs*_3std4path7PathBufEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters6filter6FilterINtNtB*_10filter_map9FilterMapINtNtB*_5chain5ChainINtNtB*_3map3MapINtB*_4IterNtNtNtB*_3ffi6os_str8OsStringEINvMs16_B*_NtB*_4Path3newB*_EEINtNtB*_7flatten7FlatMapIB*_INtNtNtB*_5slice4iter4IterNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedENCNvMNtB*_6shieldNtB*_6Shield4pins0EINtNtB*_4skip4SkipNtB*_9AncestorsENCB*_s_0EENCB*_s0_0ENCB*_s1_0EEB*_*
+.text.*_RINvXsd_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetRNtNtCs*_3std4path7PathBufEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtB*_10filter_map9FilterMapINtNtB*_3map6ValuesNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_4WantENCNvMs_B*_NtB*_8Manifest13project_paths0ENCNvMNtNtB*_5store8closuresNtB*_7Closure13project_files0EEB*_*
+.text.*_RINvXsd_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetTNtNtCs*_3std4path7PathBufjEEINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorB*_E9from_iterINtNtNtB*_8adapters3map3MapINtNtB*_6filter6FilterINtB*_4IterNtNtB*_6string6StringENCNvMNtNtCs*_8toolcell9workspace8patternsNtB*_8Patterns4find0ENCB*_s_0EEB*_*
+.text.*_RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtB*_6string6StringECs*_8toolcell*
+.text.*_RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_16toolcell_builder8manifest5names7RequestECs*_8toolcell*
+.text.*_RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeNtNtNtCs*_16toolcell_builder8manifest6policy13WorkspaceModeECs*_8toolcell*
+.text.*_RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryebECs*_8toolcell*
+.text.*_RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeeECs*_8toolcell*
+.text.*_RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_17toolcell_executor*
+.text.*_RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_8toolcell*
+.text.*_RINvYQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_seqRINtNtNtNtB*_11collections5btree3set8BTreeSetNtNtCs*_16toolcell_builder6grants5GrantEECs*_8toolcell*
+.text.*_RINvYQINtNtNtCs*_8postcard3ser10serializer10SerializerINtNtB*_7flavors12ExtendFlavorINtNtCs*_5alloc3vec3VechEEENtNtCs*_10serde_core3ser10Serializer11collect_seqRIB*_NtNtNtB*_3ffi5c_str7CStringEECs*_17toolcell_executor*
+.text.*_RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zE0E0B*_*
+.text.*_RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtNtB*_6poison5mutex5MutexINtNtNtNtB*_2io8buffered9bufreader9BufReaderNtNtB*_5stdio8StdinRawEEE10initializeNCINvB*_11get_or_initNCNvB*_5stdin0E0zE0E0B*_*
+.text.*_RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once9call_onceNCNvNtB*_2rt7cleanup0E0B*_*
+.text.*_RNCINvNtCs*_3std2rt10lang_startNtNtB*_7process8ExitCodeE0Cs*_8toolcell*
+.text.*_RNCNvMNtCs*_8toolcell4dirsNtB*_4Dirs4finds_0B*_*
+.text.*_RNCNvNtNtNtCs*_3std3sys3env4unix6getenv0B*_*
+.text.*_RNvCs*_7___rustc12___rust_alloc*
+.text.*_RNvCs*_8toolcell4main*
+.text.*_RNvMNtCs*_16toolcell_builder8manifestNtB*_4Want7details*
+.text.*_RNvMNtCs*_16toolcell_builder8manifestNtB*_4Want8describe*
+.text.*_RNvMNtCs*_17toolcell_executor3gapNtB*_3Gap4find*
+.text.*_RNvMNtCs*_17toolcell_executor3runNtNtB*_4plan4Plan6run_on*
+.text.*_RNvMNtCs*_17toolcell_executor4planNtB*_4Plan3new*
+.text.*_RNvMNtCs*_17toolcell_executor4planNtB*_4Plan4gaps*
+.text.*_RNvMNtCs*_17toolcell_executor5errorNtB*_5Error4hint*
+.text.*_RNvMNtCs*_17toolcell_executor5factsNtB*_5Facts4kind*
+.text.*_RNvMNtCs*_17toolcell_executor5factsNtB*_5Facts5trail*
+.text.*_RNvMNtCs*_17toolcell_executor5factsNtB*_5Facts8children*
+.text.*_RNvMNtCs*_17toolcell_executor6launchNtB*_7Running11has_stopped*
+.text.*_RNvMNtCs*_17toolcell_executor6launchNtB*_7Running6finish*
+.text.*_RNvMNtCs*_17toolcell_executor6limitsNtB*_6Limits11approximate*
+.text.*_RNvMNtCs*_17toolcell_executor7seccompNtB*_6Filter3new*
+.text.*_RNvMNtCs*_17toolcell_executor7signalsNtB*_7Signals9intercept*
+.text.*_RNvMNtCs*_17toolcell_executor7standbyNtB*_7Standby5start*
+.text.*_RNvMNtCs*_17toolcell_executor7standbyNtB*_7Standby6follow*
+.text.*_RNvMNtCs*_17toolcell_executor7standbyNtB*_7Standby8keep_for*
+.text.*_RNvMNtCs*_17toolcell_executor8terminalNtB*_5Outer4save*
+.text.*_RNvMNtCs*_5alloc6stringNtB*_6String15from_utf8_lossy*
+.text.*_RNvMNtCs*_8toolcell4cellNtNtB*_7project7Project4spec*
+.text.*_RNvMNtCs*_8toolcell4cellNtNtB*_7project7Project8conclude*
+.text.*_RNvMNtCs*_8toolcell4dirsNtB*_4Dirs3all*
+.text.*_RNvMNtCs*_8toolcell4dirsNtB*_4Dirs4find*
+.text.*_RNvMNtCs*_8toolcell4dirsNtB*_4Dirs5store*
+.text.*_RNvMNtCs*_8toolcell4dirsNtB*_4Dirs9warn_once*
+.text.*_RNvMNtCs*_8toolcell5trustNtNtB*_7project7Project15trusted_closure*
+.text.*_RNvMNtCs*_8toolcell9workspaceNtB*_9Workspace18refuse_if_too_wide*
+.text.*_RNvMNtCs*_8toolcell9workspaceNtB*_9Workspace4find*
+.text.*_RNvMNtNtCs*_16toolcell_builder4lock4fileNtB*_8LockFile4read*
+.text.*_RNvMNtNtCs*_16toolcell_builder5store8closuresNtB*_7Closure13project_files*
+.text.*_RNvMNtNtCs*_16toolcell_builder5store9power_cutNtB*_5Store20may_have_lost_writes*
+.text.*_RNvMNtNtCs*_16toolcell_builder8manifest4loadNtB*_6Merged5apply*
+.text.*_RNvMNtNtCs*_16toolcell_builder8manifest4loadNtB*_6Merged5merge*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield3new*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield5steps*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield6covers*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield9concealer*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan7commandNtB*_4Exec3new*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan8skeletonNtB*_8Skeleton6insert*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan8skeletonNtB*_8Skeleton8obstacle*
+.text.*_RNvMNtNtCs*_17toolcell_executor6limits8watchdogNtB*_8Watchdog8patience*
+.text.*_RNvMNtNtCs*_8toolcell4cell4missNtNtB*_7project7Project7explain*
+.text.*_RNvMNtNtCs*_8toolcell4cell6adviceNtNtB*_7project7Project13warn_of_hooks*
+.text.*_RNvMNtNtCs*_8toolcell4cell6adviceNtNtB*_7project7Project15warn_of_tracked*
+.text.*_RNvMNtNtCs*_8toolcell4cell6limitsNtNtB*_7project7Project15enter_scope_for*
+.text.*_RNvMNtNtCs*_8toolcell5trust6ledgerNtB*_6Ledger10is_current*
+.text.*_RNvMNtNtCs*_8toolcell5trust6ledgerNtB*_6Ledger2of*
+.text.*_RNvMNtNtCs*_8toolcell8commands3runNtB*_3Run7execute*
+.text.*_RNvMNtNtCs*_8toolcell9workspace10git_configNtB*_9GitConfig4read*
+.text.*_RNvMNtNtCs*_8toolcell9workspace10git_configNtB*_9GitConfig5parse*
+.text.*_RNvMNtNtCs*_8toolcell9workspace3gitNtB*_10Repository2of*
+.text.*_RNvMNtNtCs*_8toolcell9workspace8patternsNtB*_8Patterns3new*
+.text.*_RNvMNtNtCs*_8toolcell9workspace8patternsNtB*_8Patterns4find*
+.text.*_RNvMNtNtCs*_8toolcell9workspace8patternsNtB*_8Patterns6covers*
+.text.*_RNvMNtNtCs*_8toolcell9workspace9protectedNtB*_8Shielded10report_new*
+.text.*_RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB*_8Timespec12sub_timespec*
+.text.*_RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB*_8Timespec3now*
+.text.*_RNvMs0_NtCs*_8toolcell7projectNtB*_7Project3key*
+.text.*_RNvMs0_NtNtCs*_16toolcell_builder5store8closuresNtB*_5Store5ready*
+.text.*_RNvMs0_NtNtCs*_16toolcell_builder5store8closuresNtB*_5Store7closure*
+.text.*_RNvMs0_NtNtCs*_16toolcell_builder8manifest5namesNtB*_7Request3key*
+.text.*_RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB*_10UnixStream4pair*
+.text.*_RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB*_4Once4call*
+.text.*_RNvMs16_NtCs*_3std4pathNtB*_4Path10__ends_with*
+.text.*_RNvMs16_NtCs*_3std4pathNtB*_4Path12__starts_with*
+.text.*_RNvMs16_NtCs*_3std4pathNtB*_4Path13__strip_prefix*
+.text.*_RNvMs16_NtCs*_3std4pathNtB*_4Path15__with_extension*
+.text.*_RNvMs16_NtCs*_3std4pathNtB*_4Path5__join*
+.text.*_RNvMs1_NtCs*_16toolcell_builder6grantsNtB*_6Grants11of_manifest*
+.text.*_RNvMs1_NtCs*_17toolcell_executor4stepNtB*_5CPath3new*
+.text.*_RNvMs1_NtCs*_5alloc3vecINtB*_3VechE17extend_from_sliceCs*_8toolcell*
+.text.*_RNvMs1_NtNtCs*_16toolcell_builder8manifest8providerNtB*_15WrittenProvider8anchored*
+.text.*_RNvMs2_NtNtCs*_16toolcell_builder8manifest8providerNtB*_8Provider8describe*
+.text.*_RNvMs3_NtCs*_5alloc3stre12to_lowercase*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtCs*_9addr2line8function15InlinedFunctionINtNtNtCs*_5gimli4read12endian_slice11EndianSliceNtNtB*_9endianity12LittleEndianEEE8grow_oneCs*_3std*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecINtNtNtCs*_3std6thread11join_handle10JoinHandleuEE8grow_oneCs*_17toolcell_executor*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_17toolcell_executor3gap3GapE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_17toolcell_executor4spec5MountE8grow_oneCs*_8toolcell*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_17toolcell_executor4step4StepE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtCs*_3std4path7PathBufE8grow_oneCs*_17toolcell_executor*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_17toolcell_executor7seccomp3bpf11InstructionE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtNtNtCs*_3std12backtrace_rs9symbolize5gimli19parse_running_mmaps9MapsEntryE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtB*_6string6StringNtNtNtCs*_3std3ffi6os_str8OsStringEE8grow_oneCs*_8toolcell*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtCs*_3std4path7PathBufNtNtNtNtB*_2os2fd5owned7OwnedFdEE8grow_oneCs*_17toolcell_executor*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTNtNtNtCs*_3std3ffi6os_str8OsStringNtNtNtCs*_17toolcell_executor4view3lay3FitEE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecTRSNtNtNtCs*_17toolcell_executor7seccomp3bpf4RulejEE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVechE8grow_oneB*_*
+.text.*_RNvMs3_NtNtCs*_4core3ffi5c_strNtB*_4CStr19from_bytes_with_nul*
+.text.*_RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growB*_*
+.text.*_RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_16toolcell_builder*
+.text.*_RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_17toolcell_executor*
+.text.*_RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_3std*
+.text.*_RNvMs4_NtCs*_5alloc7raw_vecNtB*_11RawVecInner11finish_growCs*_8toolcell*
+.text.*_RNvMs4_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_5EntryNtNtCs*_3std4path7PathBufNtNtNtCs*_17toolcell_executor4plan8skeleton4NodeE9or_insertB*_*
+.text.*_RNvMs5_NtNtCs*_3std2io5errorNtB*_5Error4kind*
+.text.*_RNvMs5_NtNtNtNtCs*_5alloc11collections5btree3map5entryINtB*_5EntrymINtNtB*_3vec3VecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEE10or_defaultB*_*
+.text.*_RNvMs8_NtCs*_3std4pathNtB*_10Components25parse_next_component_back*
+.text.*_RNvMs8_NtCs*_3std4pathNtB*_10Components7as_path*
+.text.*_RNvMsC_NtCs*_3std2fsNtB*_8DirEntry9file_type*
+.text.*_RNvMs_NtCs*_16toolcell_builder8manifestNtB*_8Manifest6inputs*
+.text.*_RNvMs_NtCs*_8toolcell7projectNtB*_6Choice13relative_path*
+.text.*_RNvMs_NtCs*_8toolcell7projectNtB*_6Choice4open*
+.text.*_RNvMs_NtCs*_8toolcell7projectNtB*_6Choice4site*
+.text.*_RNvMs_NtCs*_8toolcell7projectNtB*_6Choice5flags*
+.text.*_RNvMs_NtNtCs*_16toolcell_builder4lock4fileNtB*_9LockFiles3key*
+.text.*_RNvMs_NtNtCs*_16toolcell_builder4lock4fileNtB*_9LockFiles4read*
+.text.*_RNvMs_NtNtCs*_16toolcell_builder8manifest4textNtB*_4Text3new*
+.text.*_RNvMs_NtNtCs*_16toolcell_builder8manifest4textNtB*_4Text4read*
+.text.*_RNvMs_NtNtCs*_17toolcell_executor7seccomp3bpfNtB*_7Program6search*
+.text.*_RNvMs_NtNtCs*_17toolcell_executor7seccomp3bpfNtB*_7Program7verdict*
+.text.*_RNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString19__from_vec_unchecked*
+.text.*_RNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace8shielded*
+.text.*_RNvMsa_NtCs*_4core3fmtNtB*_9Formatter12pad_integral*
+.text.*_RNvMsa_NtCs*_4core3fmtNtB*_9Formatter3pad*
+.text.*_RNvMsi_NtNtNtCs*_3std3sys2fs4unixNtB*_4File6open_c*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtB*_4ToolEE6insertB*_*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_16toolcell_builder6grants5GrantNtNtB*_7set_val9SetValZSTE6insertB*_*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufNtNtNtCs*_17toolcell_executor4plan8skeleton4NodeE6insertB*_*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_4WantE6insertB*_*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringB*_E6insertCs*_8toolcell*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTE6insertCs*_17toolcell_executor*
+.text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindE6insertB*_*
+.text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDNtNtCs*_16toolcell_builder6source10SourceTreeEL_E9drop_slowB*_*
+.text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDNtNtCs*_16toolcell_builder7sandbox7SandboxEL_E9drop_slowB*_*
+.text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtCs*_16toolcell_builder5depot5DepotE9drop_slowB*_*
+.text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtCs*_16toolcell_builder8manifest4text4TextE9drop_slowB*_*
+.text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcNtNtNtNtCs*_3std3sys2fs4unix12InnerReadDirE9drop_slowB*_*
+.text.*_RNvMsr_NtCs*_3std4pathNtB*_7PathBuf14__set_extension*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtB*_3set8BTreeSetRNtNtNtCs*_16toolcell_builder8manifest5names7RequestEINtNtB*_3vec3VecRNtNtNtB*_4lock4view4PartEE10dying_nextCs*_8toolcell*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedINtNtB*_6borrow3CoweEEIB*_NtNtNtNtCs*_4toml2de6parser7devalue7DeValueEE10dying_nextCs*_16toolcell_builder*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtCs*_16toolcell_builder6layout11ClosurePathEINtNtNtB*_8manifest6schema5EntryNtB*_5MountEE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtCs*_16toolcell_builder6layout11ClosurePathEINtNtNtB*_8manifest6schema5EntryNtNtB*_8provider15WrittenProviderEE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names12VariableNameEINtNtB*_6schema5EntryNtNtB*_6string6StringEE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtB*_4ToolEE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtNtB*_8provider15WrittenProviderEE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtB*_7set_val9SetValZSTE10dying_nextCs*_16toolcell_builder*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtB*_6string6StringNtNtCs*_10serde_json5value5ValueE10dying_nextCs*_16toolcell_builder*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_16toolcell_builder6layout11ClosurePathNtNtNtB*_8manifest5names4NameE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_16toolcell_builder8platform8PlatformNtNtB*_7set_val9SetValZSTE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTE10dying_nextCs*_17toolcell_executor*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTE10dying_nextCs*_8toolcell*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_16toolcell_builder8manifest5names12VariableNameNtNtB*_6string6StringE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_16toolcell_builder8manifest5names4NameINtNtB*_3vec3VecRNtNtNtNtCs*_8toolcell8commands5learn6record4NeedEE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_16toolcell_builder8manifest5names4NameNtNtB*_7set_val9SetValZSTE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_16toolcell_builder8manifest5names4NameNtNtB*_7set_val9SetValZSTE10dying_nextCs*_8toolcell*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtNtB*_6string6StringE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtNtB*_7set_val9SetValZSTE10dying_nextCs*_8toolcell*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_3std3ffi6os_str8OsStringB*_E10dying_nextCs*_8toolcell*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTE10dying_nextCs*_16toolcell_builder*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_16toolcell_builder6source4NodeE10dying_nextB*_*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterTNtNtCs*_3std4path7PathBufjENtNtB*_7set_val9SetValZSTE10dying_nextCs*_8toolcell*
+.text.*_RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoItermINtNtB*_3vec3VecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEE10dying_nextB*_*
+.text.*_RNvNtCs*_16toolcell_builder4disk12read_at_most*
+.text.*_RNvNtCs*_16toolcell_builder4disk7entries*
+.text.*_RNvNtCs*_16toolcell_builder4disk7regular*
+.text.*_RNvNtCs*_16toolcell_builder6recipe11read_folder*
+.text.*_RNvNtCs*_17toolcell_executor3run5watch*
+.text.*_RNvNtCs*_17toolcell_executor4plan5plain*
+.text.*_RNvNtCs*_17toolcell_executor4plan7opening*
+.text.*_RNvNtCs*_17toolcell_executor4plan8new_root*
+.text.*_RNvNtCs*_17toolcell_executor5facts8classify*
+.text.*_RNvNtCs*_17toolcell_executor5trail6rebase*
+.text.*_RNvNtCs*_3std2rt19lang_start_internal*
+.text.*_RNvNtCs*_3std3env11current_dir*
+.text.*_RNvNtCs*_3std3env7__var_os*
+.text.*_RNvNtCs*_3std3env7args_os*
+.text.*_RNvNtCs*_3std3env7vars_os*
+.text.*_RNvNtCs*_3std3env8home_dir*
+.text.*_RNvNtCs*_3std4path18compare_components*
+.text.*_RNvNtCs*_4core3fmt5write*
+.text.*_RNvNtCs*_8toolcell4cell13own_variables*
+.text.*_RNvNtCs*_8toolcell4dirs4real*
+.text.*_RNvNtCs*_8toolcell6remedy4hint*
+.text.*_RNvNtCs*_8toolcell7logging5start*
+.text.*_RNvNtCs*_8toolcell9workspace10small_text*
+.text.*_RNvNtNtCs*_16toolcell_builder5store9power_cut9this_boot*
+.text.*_RNvNtNtCs*_16toolcell_builder8manifest4load4load*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan6mounts5check*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan6mounts9reachable*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures5group*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures5hosts*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures6passwd*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures8hostname*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures8nsswitch*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures9protocols*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan8skeleton5steps*
+.text.*_RNvNtNtCs*_17toolcell_executor7seccomp3bpf7compile*
+.text.*_RNvNtNtCs*_3std3sys2fs16symlink_metadata*
+.text.*_RNvNtNtCs*_3std3sys2fs8metadata*
+.text.*_RNvNtNtCs*_3std3sys2fs8read_dir*
+.text.*_RNvNtNtCs*_4core3str5count14do_count_chars*
+.text.*_RNvNtNtCs*_4core3str8converts9from_utf8*
+.text.*_RNvNtNtCs*_8toolcell5trust6ledger11fingerprint*
+.text.*_RNvNtNtCs*_8toolcell9workspace3git7collect*
+.text.*_RNvNtNtCs*_8toolcell9workspace3git7modules*
+.text.*_RNvNtNtNtCs*_3std3sys2fs4unix8readlink*
+.text.*_RNvNtNtNtCs*_3std3sys2fs4unix9try_statx*
+.text.*_RNvNtNtNtCs*_3std3sys6random5linux9getrandom*
+.text.*_RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info16set_current_info*
+.text.*_RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow3imp12drop_handler*
+.text.*_RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow3imp12make_handler*
+.text.*_RNvNvMsa_NtCs*_4core3fmtNtB*_9Formatter12pad_integral12write_prefix*
+.text.*_RNvNvNtCs*_3std2fs14read_to_string5inner*
+.text.*_RNvNvNtCs*_3std2fs4read5inner*
+.text.*_RNvNvNtCs*_3std2fs5write5inner*
+.text.*_RNvNvNtCs*_5alloc3fmt6format12format_inner*
+.text.*_RNvNvNtNtNtNtCs*_3std3sys4args4unix3imp15ARGV_INIT_ARRAY12init_wrapper*
+.text.*_RNvXNtCs*_8toolcell7loggingNtB*_6StderrNtNtCs*_12tracing_core10subscriber10Subscriber14max_level_hint*
+.text.*_RNvXNtCs*_8toolcell7loggingNtB*_6StderrNtNtCs*_12tracing_core10subscriber10Subscriber5event*
+.text.*_RNvXNtNtCs*_16toolcell_builder8manifest8providerNtB*_4BaseNtNtCs*_4core3fmt7Display3fmt*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecNtNtCs*_3std4path7PathBufEINtB*_12SpecFromIterB*_INtNtNtCs*_4core4iter8adapters12GenericShuntINtNtB*_3map3MapINtNtB*_7flatten7FlattenINtNtB*_6option8IntoIterNtNtB*_2fs7ReadDirEENCNvNtCs*_16toolcell_builder4disk7entries0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtNtB*_2io5error5ErrorEEE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecNtNtCs*_3std4path7PathBufEINtB*_12SpecFromIterB*_INtNtNtNtCs*_4core4iter8adapters6filter6FilterINtNtB*_10filter_map9FilterMapINtNtB*_5chain5ChainINtNtB*_3map3MapINtNtNtNtB*_11collections5btree3set4IterNtNtNtB*_3ffi6os_str8OsStringEINvMs16_B*_NtB*_4Path3newB*_EEINtNtB*_7flatten7FlatMapIB*_INtNtNtB*_5slice4iter4IterNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedENCNvMNtB*_6shieldNtB*_6Shield4pins0EINtNtB*_4skip4SkipNtB*_9AncestorsENCB*_s_0EENCB*_s0_0ENCB*_s1_0EE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecNtNtNtB*_3ffi5c_str7CStringEINtB*_12SpecFromIterB*_INtNtNtCs*_4core4iter8adapters12GenericShuntINtNtB*_3map3MapINtNtB*_9enumerate9EnumerateINtNtNtB*_5slice4iter4IterNtNtNtCs*_3std3ffi6os_str8OsStringEENCNvMNtNtCs*_17toolcell_executor4plan7commandNtB*_4Exec3new0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecNtNtNtB*_3ffi5c_str7CStringEINtB*_12SpecFromIterB*_INtNtNtCs*_4core4iter8adapters12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EENCNvMNtNtCs*_17toolcell_executor4plan7commandNtB*_4Exec3news_0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecNtNtNtCs*_16toolcell_builder4lock4file8LockFileEINtB*_12SpecFromIterB*_INtNtNtCs*_4core4iter8adapters12GenericShuntINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtCs*_3std4path7PathBufENCNvMs_B*_NtB*_9LockFiles4read0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecRNtNtCs*_3std4path4PathEINtB*_12SpecFromIterB*_INtNtNtNtCs*_4core4iter8adapters7flatten7FlatMapINtNtB*_5chain5ChainINtNtB*_3map3MapIB*_INtNtNtB*_5slice4iter4IterTReNtNtNtCs*_17toolcell_executor4plan8fixtures7FixtureNtB*_4NeedEENCNvB*_5paths0EINvMs16_B*_B*_3neweEEIB*_IB*_NtNtB*_4spec5MountENCNvMB*_NtB*_4Plan3new0EENtB*_9AncestorsNvB*_9ancestorsEE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecRNtNtCs*_3std4path7PathBufEINtB*_12SpecFromIterB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_10filter_map9FilterMapINtNtNtNtB*_11collections5btree3map6ValuesNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_4WantENCNvMs_B*_NtB*_8Manifest13project_paths0ENCNvMNtNtB*_5store8closuresNtB*_7Closure13project_files0EE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec14spec_from_iterINtB*_3VecTNtNtCs*_3std4path7PathBufjEEINtB*_12SpecFromIterB*_INtNtNtNtCs*_4core4iter8adapters3map3MapINtNtB*_6filter6FilterINtNtNtNtB*_11collections5btree3set4IterNtNtB*_6string6StringENCNvMNtNtCs*_8toolcell9workspace8patternsNtB*_8Patterns4find0ENCB*_s_0EE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtB*_6string6StringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters7flatten7FlattenINtNtNtB*_5array4iter8IntoIterINtNtB*_6option6OptionB*_EKj3_EEE9from_iterCs*_16toolcell_builder*
+.text.*_RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtCs*_17toolcell_executor6limits5LimitEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters6filter6FilterINtNtB*_7flatten7FlattenINtNtNtB*_5array4iter8IntoIterINtNtB*_6option6OptionB*_EKj3_EENCNvMB*_NtB*_6Limits11approximates_0EE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtCs*_3std4path7PathBufEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters5chain5ChainIB*_INtNtB*_7flatten7FlatMapINtNtNtB*_5slice4iter4IterB*_EAB*_j2_NCNvMs_NtCs*_16toolcell_builder8manifestNtB*_8Manifest6inputs0EINtNtB*_3map3MapINtNtB*_10filter_map9FilterMapINtNtNtNtB*_11collections5btree3map6ValuesNtNtB*_5names7RequestNtB*_4WantENCNvB*_13project_paths0ENvMs3_NtB*_8providerNtB*_11ProjectPath7on_diskEEINtNtNtB*_5array4iter8IntoIterB*_Kj1_EEE9from_iterB*_*
+.text.*_RNvXNtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtNtCs*_3std3ffi6os_str8OsStringEINtB*_18SpecFromIterNestedB*_INtNtNtNtCs*_4core4iter8adapters4skip4SkipNtNtB*_3env6ArgsOsEE9from_iterCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtB*_6string6StringNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_16toolcell_builder6grants5GrantNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_16toolcell_builder6layout11ClosurePathNtNtNtB*_8manifest5names4NameENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_16toolcell_builder6layout11ClosurePathNtNtNtB*_8manifest6policy5MountENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_16toolcell_builder8platform8PlatformNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufB*_ENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtCs*_3std4path7PathBufNtNtNtCs*_17toolcell_executor4plan8skeleton4NodeENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder4lock5entry4MarkNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest5names12VariableNameNtNtB*_6string6StringENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest5names15VariablePatternNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest5names4NameNtNtB*_6layout11ClosurePathENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_4WantENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_16toolcell_builder8manifest6amount8ResourceyENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_17toolcell_executor*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapRNtNtCs*_16toolcell_builder6layout11ClosurePathNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXNtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapRNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTENtNtNtCs*_4core3ops4drop4Drop4dropCs*_16toolcell_builder*
+.text.*_RNvXNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newINtNtB*_3vec3VechENtB*_11SpecNewImpl13spec_new_implCs*_17toolcell_executor*
+.text.*_RNvXNvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newNtNtB*_6string6StringNtB*_11SpecNewImpl13spec_new_implCs*_17toolcell_executor*
+.text.*_RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_15PrettyFormatterENtNtCs*_4core3fmt5Write9write_strCs*_8toolcell*
+.text.*_RNvXNvXs1_NtCs*_10serde_json3serQINtB*_10SerializerppENtNtCs*_10serde_core3ser10Serializer11collect_strINtB*_7AdapterQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_4core3fmt5Write9write_strCs*_8toolcell*
+.text.*_RNvXs0_NtCs*_16toolcell_builder4hashNtB*_4HashNtNtNtCs*_4core3str6traits7FromStr8from_str*
+.text.*_RNvXs0_NtNtCs*_16toolcell_builder8manifest8providerNtB*_15WrittenProviderNtNtNtCs*_4core3str6traits7FromStr8from_str*
+.text.*_RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtCs*_17toolcell_executor4step4StepEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendB*_*
+.text.*_RNvXs0_NtNtCs*_5alloc3vec11spec_extendINtB*_3VecNtNtCs*_3std4path7PathBufEINtB*_10SpecExtendB*_INtNtB*_9into_iter8IntoIterB*_EE11spec_extendCs*_8toolcell*
+.text.*_RNvXs1Y_NtCs*_3std4pathNtB*_9ComponentNtNtCs*_4core3cmp9PartialEq2eq*
+.text.*_RNvXs1_NtCs*_12tracing_core5fieldNCNvXNtCs*_8toolcell7loggingNtB*_6StderrNtNtB*_10subscriber10Subscriber5event0NtB*_5Visit12record_debugB*_*
+.text.*_RNvXs1_NtCs*_17toolcell_executor5errorNtB*_5ErrorNtNtCs*_4core3fmt7Display3fmt*
+.text.*_RNvXs1_NtCs*_8toolcell7failureNtB*_7FailureINtNtCs*_4core7convert4FromNtNtCs*_17toolcell_executor5error5ErrorE4from*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtCs*_8toolcell6output6joinedNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainIB*_INtNtNtB*_5array4iter8IntoIterB*_Kj1_EINtNtNtB*_3vec9into_iter8IntoIterB*_EEINtNtB*_3map3MapINtNtB*_6option4IterB*_ENCNvMs_NtB*_7failureNtB*_7Failure4show0EEE0INtB*_5FnMutTB*_B*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtCs*_8toolcell6output6joinedNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterB*_ENCNvMs_NtNtB*_8commands5learnNtB*_5Learn6reports_0EINtNtNtB*_5array4iter8IntoIterB*_Kj1_EEE0INtB*_5FnMutTB*_B*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtCs*_8toolcell6output6joinedNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_3map3MapINtNtNtB*_5slice4iter4IterNtNtCs*_16toolcell_builder4hash6DigestENCNvMNtNtB*_8commands2gcNtB*_2Gc7execute0EIB*_IB*_NtNtNtB*_5store2gc4KeptENvB*_4keptEEE0INtB*_5FnMutTB*_B*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtCs*_8toolcell6output6joinedNtNtCs*_5alloc6string6StringINtNtNtNtB*_4iter8adapters5chain5ChainINtNtB*_6cloned6ClonedINtNtNtB*_5slice4iter4IterB*_EEINtNtB*_3map3MapB*_NCNCNvMNtNtB*_8commands3runNtB*_3Run5starts2_00EEE0INtB*_5FnMutTB*_B*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtNtNtB*_4iter8adapters10filter_map19filter_map_try_foldRNtNtCs*_3std4path4PathNtB*_7PathBufuINtNtB*_12control_flow11ControlFlowB*_ENCNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield4pinss0_0NCINvNvNtNtNtB*_6traits8iterator8Iterator4find5checkB*_QNCB*_s1_0E0E0INtB*_5FnMutTuB*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtNtNtB*_4iter8adapters3map12map_try_foldRNtNtCs*_3std4path4PathNtB*_7PathBufuINtNtB*_12control_flow11ControlFlowB*_ENCNvMs_NtCs*_8toolcell7projectNtB*_6Choice4open0NCINvNvNtNtNtB*_6traits8iterator8Iterator4find5checkB*_NCB*_s_0E0E0INtB*_5FnMutTuB*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCINvNtNtNtB*_4iter8adapters7flatten15try_flatten_oneINtNtB*_6result6ResultNtNtCs*_3std2fs8DirEntryNtNtNtB*_2io5error5ErrorEuINtNtB*_12control_flow11ControlFlowB*_ENCINvNvNtNtNtB*_6traits8iterator8Iterator4find5checkB*_QNCNvNtNtCs*_8toolcell9workspace3git7collects_0E0E0INtB*_5FnMutTuB*_EE8call_mutB*_*
+.text.*_RNvXs1_NtNtNtCs*_4core3ops8function5implsQNCNvMNtCs*_17toolcell_executor5factsNtB*_5Facts8childrens0_0INtB*_5FnMutTRTRNtNtCs*_3std4path4PathRNtNtB*_5trail4KindEEE8call_mutB*_*
+.text.*_RNvXs1g_NtCs*_4core3fmtRDNtB*_5DebugEL_B*_3fmtCs*_8toolcell*
+.text.*_RNvXs1i_NtCs*_4core3fmtRDNtNtB*_5error5ErrorEL_NtB*_7Display3fmtCs*_8toolcell*
+.text.*_RNvXs1i_NtCs*_4core3fmtRNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_7Display3fmtCs*_8toolcell*
+.text.*_RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_16toolcell_builder*
+.text.*_RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_17toolcell_executor*
+.text.*_RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_3std*
+.text.*_RNvXs1i_NtCs*_4core3fmtReNtB*_7Display3fmtCs*_8toolcell*
+.text.*_RNvXs1z_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringB*_EINtNtCs*_4core7convert4FromATB*_B*_Ej5_E4fromCs*_8toolcell*
+.text.*_RNvXs2_NtNtCs*_4core3str5lossyNtB*_10Utf8ChunksNtNtNtNtB*_4iter6traits8iterator8Iterator4next*
+.text.*_RNvXs2_NtNtCs*_4core5slice3cmpNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleINtB*_14SlicePartialEqB*_E17equal_same_lengthB*_*
+.text.*_RNvXs3_NtCs*_4core4bstrNtB*_7ByteStrNtNtB*_3fmt7Display3fmt*
+.text.*_RNvXs3_NtNtCs*_16toolcell_builder8manifest5namesNtB*_4NameNtNtNtCs*_4core3str6traits7FromStr8from_str*
+.text.*_RNvXs6_NtNtCs*_6digest9block_api11ct_variableINtB*_12CtOutWrapperNtNtCs*_4sha29block_api13Sha256VarCoreINtNtCs*_7typenum4uint4UIntIB*_IB*_IB*_IB*_IB*_NtB*_5UTermNtNtB*_3bit2B1ENtB*_2B0EB*_EB*_EB*_EB*_EENtB*_15FixedOutputCore19finalize_fixed_coreCs*_16toolcell_builder*
+.text.*_RNvXs6_NtNtCs*_6digest9block_api11ct_variableINtB*_12CtOutWrapperNtNtCs*_4sha29block_api13Sha256VarCoreINtNtCs*_7typenum4uint4UIntIB*_IB*_IB*_IB*_IB*_NtB*_5UTermNtNtB*_3bit2B1ENtB*_2B0EB*_EB*_EB*_EB*_EENtB*_15FixedOutputCore19finalize_fixed_coreCs*_8toolcell*
+.text.*_RNvXs7_NtCs*_4core3fmtNtB*_9ArgumentsNtB*_5Debug3fmt*
+.text.*_RNvXs7_NtNtCs*_3std2io5errorNtB*_5ErrorNtNtCs*_4core3fmt7Display3fmt*
+.text.*_RNvXs8_NtCs*_16toolcell_builder6grantsNtB*_5GrantNtNtCs*_4core3cmp3Ord3cmp*
+.text.*_RNvXs8_NtNtNtCs*_4core3fmt3num3impmNtB*_7Display3fmt*
+.text.*_RNvXsZ_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt5Write9write_str*
+.text.*_RNvXs_NtCs*_16toolcell_builder4hashNtB*_4HashNtNtCs*_4core3fmt7Display3fmt*
+.text.*_RNvXs_NtCs*_16toolcell_builder8platformNtB*_8PlatformNtNtCs*_4core3fmt7Display3fmt*
+.text.*_RNvXs_NtNtCs*_16toolcell_builder8manifest8providerNtB*_4BaseNtNtNtCs*_4core3str6traits7FromStr8from_str*
+.text.*_RNvXs_NtNtCs*_4core3ops9try_traitINtB*_7WrappedTNtNtNtCs*_3std3ffi6os_str8OsStringB*_ETReB*_ENCNvNtCs*_8toolcell4cell13own_variables0EINtNtB*_8function5FnMutTB*_EE8call_mutB*_*
+.text.*_RNvXs_NtNtCs*_4core3str7patternNtB*_12CharSearcherNtB*_8Searcher10next_match*
+.text.*_RNvXs_NtNtCs*_5alloc3vec11spec_extendINtB*_3VechEINtB*_10SpecExtendhINtNtNtNtCs*_4core4iter8adapters6copied6CopiedINtNtNtB*_5slice4iter4IterhEEE11spec_extendCs*_17toolcell_executor*
+.text.*_RNvXs_NtNtCs*_5alloc3vec16in_place_collectINtB*_3VecTNtNtB*_6string6StringB*_EEINtNtB*_14spec_from_iter12SpecFromIterB*_INtNtNtCs*_4core4iter8adapters12GenericShuntINtNtB*_3map3MapINtNtB*_9into_iter8IntoIterNtNtCs*_3std4path7PathBufENCNvNtNtCs*_16toolcell_builder5store8closures12variables_in0EINtNtB*_6result6ResultNtNtB*_7convert10InfallibleNtNtB*_5error5ErrorEEE9from_iterB*_*
+.text.*_RNvXs_NtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecNtNtCs*_3std4path7PathBufEINtB*_18SpecFromIterNestedB*_INtNtNtNtB*_11collections5btree3set8IntoIterB*_EE9from_iterCs*_8toolcell*
+.text.*_RNvXs_NtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EEINtB*_18SpecFromIterNestedB*_INtNtNtNtB*_11collections5btree3map8IntoIterB*_B*_EE9from_iterCs*_8toolcell*
+.text.*_RNvXs_NtNtCs*_5alloc3vec21spec_from_iter_nestedINtB*_3VecTmIB*_NtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEEEINtB*_18SpecFromIterNestedB*_INtNtNtNtB*_11collections5btree3map8IntoItermB*_EE9from_iterB*_*
+.text.*_RNvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainIB*_INtNtB*_7flatten7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_3std4path7PathBufEAB*_j2_NCNvMs_NtCs*_16toolcell_builder8manifestNtB*_8Manifest6inputs0EINtNtB*_3map3MapINtNtB*_10filter_map9FilterMapINtNtNtNtCs*_5alloc11collections5btree3map6ValuesNtNtB*_5names7RequestNtB*_4WantENCNvB*_13project_paths0ENvMs3_NtB*_8providerNtB*_11ProjectPath7on_diskEEINtNtNtB*_5array4iter8IntoIterB*_Kj1_EENtNtNtB*_6traits8iterator8Iterator4nextB*_*
+.text.*_RNvXs_NtNtNtCs*_4core4iter8adapters5chainINtB*_5ChainIB*_INtNtB*_7flatten7FlatMapINtNtNtB*_5slice4iter4IterNtNtCs*_3std4path7PathBufEAB*_j2_NCNvMs_NtCs*_16toolcell_builder8manifestNtB*_8Manifest6inputs0EINtNtB*_3map3MapINtNtB*_10filter_map9FilterMapINtNtNtNtCs*_5alloc11collections5btree3map6ValuesNtNtB*_5names7RequestNtB*_4WantENCNvB*_13project_paths0ENvMs3_NtB*_8providerNtB*_11ProjectPath7on_diskEEINtNtNtB*_5array4iter8IntoIterB*_Kj1_EENtNtNtB*_6traits8iterator8Iterator9size_hintB*_*
+.text.*_RNvXs_NtNtNtCs*_5alloc11collections5btree17dedup_sorted_iterINtB*_15DedupSortedIterNtNtCs*_16toolcell_builder6grants5GrantNtNtB*_7set_val9SetValZSTINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5array4iter8IntoIterB*_Kj1_ENCINvMse_NtB*_3setINtB*_8BTreeSetB*_E16from_sorted_iterB*_E0EENtNtNtB*_6traits8iterator8Iterator4nextB*_*
+.text.*_RNvXs_NtNtNtCs*_5alloc11collections5btree17dedup_sorted_iterINtB*_15DedupSortedIterNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_3vec9into_iter8IntoIterB*_ENCINvMse_NtB*_3setINtB*_8BTreeSetB*_E16from_sorted_iterB*_E0EENtNtNtB*_6traits8iterator8Iterator4nextCs*_17toolcell_executor*
+.text.*_RNvXs_NtNtNtCs*_5alloc11collections5btree17dedup_sorted_iterINtB*_15DedupSortedIterNtNtNtCs*_3std3ffi6os_str8OsStringB*_INtNtNtCs*_4core5array4iter8IntoIterTB*_B*_EKj5_EENtNtNtNtB*_4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXs_NtNtNtCs*_5alloc11collections5btree17dedup_sorted_iterINtB*_15DedupSortedItermINtNtB*_3vec3VecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEINtNtNtCs*_4core5array4iter8IntoIterTmB*_EKj2_EENtNtNtNtB*_4iter6traits8iterator8Iterator4nextB*_*
+.text.*_RNvXs_NvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newRShNtB*_11SpecNewImpl13spec_new_impl*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_8toolcell*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4spec5LayerENtNtCs*_4core5clone5Clone5cloneB*_*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4spec5MountENtNtCs*_4core5clone5Clone5cloneB*_*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_3std4path7PathBufENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_3std3ffi6os_str8OsStringENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecTNtNtB*_6string6StringB*_EENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
+.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
+.text.*_RNvXsb_NtNtNtCs*_3std3sys2fs4unixNtB*_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
+.text.*_RNvXsc_NtNtNtCs*_3std3sys2fs4unixNtB*_9DirStreamNtNtNtCs*_4core3ops4drop4Drop4drop*
+.text.*_RNvXse_NtCs*_5alloc5boxedINtB*_3BoxShENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
+.text.*_RNvXse_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtCs*_17toolcell_executor4step4StepENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXsi_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
+.text.*_RNvXsj_NtCs*_3std4pathNtB*_10ComponentsNtNtNtNtCs*_4core4iter6traits12double_ended19DoubleEndedIterator9next_back*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterINtNtCs*_4core6option6OptionNtNtCs*_3std4path7PathBufENtNtB*_7set_val9SetValZSTENtNtNtNtB*_4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtB*_6string6StringNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtCs*_3std4path7PathBufNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_16toolcell_builder8manifest5names15VariablePatternNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_16toolcell_builder8manifest5names4NameNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_16toolcell_builder8manifest5names4NameNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_16toolcell_builder8manifest5names7RequestNtB*_4WantENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextB*_*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_17toolcell_executor*
+.text.*_RNvXsk_NtNtNtCs*_5alloc11collections5btree3mapINtB*_4IterNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4nextCs*_8toolcell*
+.text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecTNtNtCs*_3std4path7PathBufNtNtCs*_17toolcell_executor5trail5TrailEENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXsp_NtNtCs*_3std2io5stdioRNtB*_6StderrNtB*_5Write9write_all*
+.text.*_RNvXsq_NtCs*_5alloc6stringNtB*_6StringNtNtCs*_4core3fmt7Display3fmt*
+.text.*_RNvXss_NtNtNtCs*_5alloc11collections5btree3setINtB*_8BTreeSetNtNtCs*_16toolcell_builder8platform8PlatformENtNtCs*_4core3fmt5Debug3fmtB*_*
+.text.*_RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtCs*_16toolcell_builder6layout11ClosurePathEINtNtNtB*_8manifest6schema5EntryNtNtB*_8provider15WrittenProviderEENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtB*_4ToolEENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvXsy_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8IntoIterINtNtCs*_13serde_spanned7spanned7SpannedNtNtNtCs*_16toolcell_builder8manifest5names4NameEINtNtB*_6schema5EntryNtNtB*_8provider15WrittenProviderEENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
+.text.*_RNvYNtNtCs*_3std3env6ArgsOsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator3nthCs*_8toolcell*
+.text.*_RNvYNtNtCs*_8toolcell7logging6StderrNtNtCs*_12tracing_core10subscriber10Subscriber13event_enabledB*_*
+.text.*_RNvYNtNtCs*_8toolcell7logging6StderrNtNtCs*_12tracing_core10subscriber10Subscriber17register_callsiteB*_*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$11key_val_sep17h*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$14std_table_open17h*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
+.text.*_ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$11key_val_sep17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$14std_table_open17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
+.text.*_ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$11key_val_sep17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$14std_table_open17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
+.text.*_ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
+.text.*_ZN11toml_parser5lexer5Lexer8into_vec17h*
+.text.*_ZN11toml_parser6parser8document12opt_dot_keys17h*
+.text.*_ZN11toml_parser6parser8document14parse_document17h*
+.text.*_ZN11toml_parser6parser8document17on_expression_key17h*
+.text.*_ZN11toml_parser6parser8document18ws_comment_newline17h*
+.text.*_ZN11toml_parser6parser8document5value17h*
+.text.*_ZN11toml_parser6parser8document9on_scalar17h*
+.text.*_ZN11toml_parser6source3Raw10decode_key17h*
+.text.*_ZN11toml_parser6source3Raw13decode_scalar17h*
+.text.*_ZN11toml_parser7decoder6string19decode_basic_string17h*
+.text.*_ZN11toml_parser7decoder6string19decode_unquoted_key17h*
+.text.*_ZN12tracing_core10dispatcher11get_default17h*
+.text.*_ZN12tracing_core8callsite11dispatchers11Dispatchers17register_dispatch17h*
+.text.*_ZN12tracing_core8callsite11dispatchers9Rebuilder8for_each17h*
+.text.*_ZN12tracing_core8callsite15DefaultCallsite8register17h*
+.text.*_ZN12tracing_core8callsite9Callsites16rebuild_interest17h*
+.text.*_ZN3nix5sched14sched_affinity17sched_setaffinity17h*
+.text.*_ZN4sha26sha25611shani_cpuid8init_get10init_inner17h*
+.text.*_ZN4sha26sha2564soft6unroll8compress17h*
+.text.*_ZN4toml2de12deserializer12Deserializer5parse17h*
+.text.*_ZN4toml2de6parser14parse_document17h*
+.text.*_ZN4toml2de6parser3key5State9close_key17h*
+.text.*_ZN4toml2de6parser3key6on_key17h*
+.text.*_ZN4toml2de6parser5value5value17h*
+.text.*_ZN4toml2de6parser5value9on_scalar17h*
+.text.*_ZN4toml2de6parser8document12descend_path17h*
+.text.*_ZN4toml2de6parser8document5State12finish_table17h*
+.text.*_ZN4toml2de6parser8document8document17h*
+.text.*_ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12remove_entry17h*
+.text.*_ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
+.text.*_ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next17h*
+.text.*_ZN5alloc11collections5btree4node210Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$16insert_recursing17h*
+.text.*_ZN5alloc3vec16Vec$LT$T$C$A$GT$6retain17h*
+.text.*_ZN5alloc7raw_vec19RawVec$LT$T$C$A$GT$8grow_one17h*
+.text.*_ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11finish_grow17h*
+.text.*_ZN5alloc7raw_vec20RawVecInner$LT$A$GT$14grow_amortized17h*
+.text.*_ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
+.text.*_ZN67_$LT$core..fmt..Arguments$u20$as$u20$tracing_core..field..Value$GT$6record17h*
+.text.*_ZN7tracing15__macro_support12__is_enabled17h*
+.text.*_ZN84_$LT$toml_parser..lexer..Lexer$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+.text.*_ZN85_$LT$alloc..borrow..Cow$LT$str$GT$$u20$as$u20$toml_parser..decoder..StringBuilder$GT$5clear17h*
+.text.*_ZN85_$LT$alloc..borrow..Cow$LT$str$GT$$u20$as$u20$toml_parser..decoder..StringBuilder$GT$8push_str17h*
+.text.*_ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+.text._R*17toolcell_executor4cell*
+.text._R*17toolcell_executor3sys*
+.text._R*17toolcell_executor6launch*
+.text._R*17toolcell_executor3run*
+.text._R*17toolcell_executor7signals*
+.text._R*17toolcell_executor6report*
+.text._R*17toolcell_executor7standby*
+.text._R*17toolcell_executor4step*
+.text._R*17toolcell_executor8terminal*
+.text._ZN3nix* .text._R*_3nix* .text._R*8postcard* .text._ZN4sha2*x86_sha* .text._R*7x86_sha* .text.main
+.text._R*13explain_limit* .text._R*8Shielded*) *crt1.o(.text)
+*libc.a:_exit.o(.text .text.*)
+*libc.a:brk.o(.text .text.*)
+*libc.a:bsd-_setjmp.o(.text .text.*)
+*libc.a:canonicalize.o(.text .text.*)
+*libc.a:clock_gettime.o(.text .text.*)
+*libc.a:clone.o(.text .text.*)
+*libc.a:close.o(.text .text.*)
+*libc.a:close_nocancel.o(.text .text.*)
+*libc.a:closedir.o(.text .text.*)
+*libc.a:ctype-info.o(.text .text.*)
+*libc.a:cxa_atexit.o(.text .text.*)
+*libc.a:dirfd.o(.text .text.*)
+*libc.a:dl-debug.o(.text .text.*)
+*libc.a:dl-early_allocate.o(.text .text.*)
+*libc.a:dl-find_object.o(.text .text.*)
+*libc.a:dl-load.o(.text .text.*)
+*libc.a:dl-origin.o(.text .text.*)
+*libc.a:dl-reloc-static-pie.o(.text .text.*)
+*libc.a:dl-reloc.o(.text .text.*)
+*libc.a:dl-support.o(.text .text.*)
+*libc.a:dl-tls.o(.text .text.*)
+*libc.a:dl-tls_init_tp.o(.text .text.*)
+*libc.a:dl-tunables.o(.text .text.*)
+*libc.a:elision-conf.o(.text .text.*)
+*libc.a:errno-loc.o(.text .text.*)
+*libc.a:execve.o(.text .text.*)
+*libc.a:exit.o(.text .text.*)
+*libc.a:filedoalloc.o(.text .text.*)
+*libc.a:fileops.o(.text .text.*)
+*libc.a:flock.o(.text .text.*)
+*libc.a:fstat64.o(.text .text.*)
+*libc.a:fstatat64.o(.text .text.*)
+*libc.a:genops.o(.text .text.*)
+*libc.a:getauxval.o(.text .text.*)
+*libc.a:getcwd.o(.text .text.*)
+*libc.a:getdents64.o(.text .text.*)
+*libc.a:getegid.o(.text .text.*)
+*libc.a:getenv.o(.text .text.*)
+*libc.a:geteuid.o(.text .text.*)
+*libc.a:getline.o(.text .text.*)
+*libc.a:getpagesize.o(.text .text.*)
+*libc.a:getrandom.o(.text .text.*)
+*libc.a:getrlimit64.o(.text .text.*)
+*libc.a:init-first.o(.text .text.*)
+*libc.a:init-misc.o(.text .text.*)
+*libc.a:ioctl.o(.text .text.*)
+*libc.a:iofclose.o(.text .text.*)
+*libc.a:iofopen.o(.text .text.*)
+*libc.a:iogetdelim.o(.text .text.*)
+*libc.a:isatty.o(.text .text.*)
+*libc.a:isoc99_sscanf.o(.text .text.*)
+*libc.a:libc-cleanup.o(.text .text.*)
+*libc.a:libc-start.o(.text .text.*)
+*libc.a:libc-tls.o(.text .text.*)
+*libc.a:libc_early_init.o(.text .text.*)
+*libc.a:libc_sigaction.o(.text .text.*)
+*libc.a:malloc.o(.text .text.*)
+*libc.a:memchr-[ae]v[ex]*(.text .text.*)
+*libc.a:memchr.o(.text .text.*)
+*libc.a:memcmp-[ae]v[ex]*(.text .text.*)
+*libc.a:memcmp.o(.text .text.*)
+*libc.a:memcpy.o(.text .text.*)
+*libc.a:memmove-avx-unaligned-erms.o(.text .text.*)
+*libc.a:memmove.o(.text .text.*)
+*libc.a:mempcpy.o(.text .text.*)
+*libc.a:memset-[ae]v[ex]*(.text .text.*)
+*libc.a:memset.o(.text .text.*)
+*libc.a:mmap64.o(.text .text.*)
+*libc.a:mount.o(.text .text.*)
+*libc.a:mprotect.o(.text .text.*)
+*libc.a:munmap.o(.text .text.*)
+*libc.a:open64.o(.text .text.*)
+*libc.a:open64_nocancel.o(.text .text.*)
+*libc.a:opendir.o(.text .text.*)
+*libc.a:poll.o(.text .text.*)
+*libc.a:prctl.o(.text .text.*)
+*libc.a:pthread_attr_destroy.o(.text .text.*)
+*libc.a:pthread_attr_extension.o(.text .text.*)
+*libc.a:pthread_attr_getstack.o(.text .text.*)
+*libc.a:pthread_attr_init.o(.text .text.*)
+*libc.a:pthread_attr_setaffinity.o(.text .text.*)
+*libc.a:pthread_getaffinity.o(.text .text.*)
+*libc.a:pthread_getattr_np.o(.text .text.*)
+*libc.a:pthread_mutex_conf.o(.text .text.*)
+*libc.a:pthread_mutex_lock.o(.text .text.*)
+*libc.a:pthread_mutex_unlock.o(.text .text.*)
+*libc.a:pthread_self.o(.text .text.*)
+*libc.a:pthread_sigmask.o(.text .text.*)
+*libc.a:rawmemchr-[ae]v[ex]*(.text .text.*)
+*libc.a:rawmemchr.o(.text .text.*)
+*libc.a:read.o(.text .text.*)
+*libc.a:read_nocancel.o(.text .text.*)
+*libc.a:readdir64.o(.text .text.*)
+*libc.a:readlink.o(.text .text.*)
+*libc.a:sbrk.o(.text .text.*)
+*libc.a:sched_getaffinity.o(.text .text.*)
+*libc.a:sched_getcpu.o(.text .text.*)
+*libc.a:sched_setaffinity.o(.text .text.*)
+*libc.a:send.o(.text .text.*)
+*libc.a:setjmp.o(.text .text.*)
+*libc.a:setsid.o(.text .text.*)
+*libc.a:sigaction.o(.text .text.*)
+*libc.a:sigaddset.o(.text .text.*)
+*libc.a:sigaltstack.o(.text .text.*)
+*libc.a:sigempty.o(.text .text.*)
+*libc.a:sigfillset.o(.text .text.*)
+*libc.a:sigjmp.o(.text .text.*)
+*libc.a:signal.o(.text .text.*)
+*libc.a:signalfd.o(.text .text.*)
+*libc.a:socketpair.o(.text .text.*)
+*libc.a:stpcpy.o(.text .text.*)
+*libc.a:strcasecmp.o(.text .text.*)
+*libc.a:strcasecmp_l.o(.text .text.*)
+*libc.a:strchr-[ae]v[ex]*(.text .text.*)
+*libc.a:strchr.o(.text .text.*)
+*libc.a:strchrnul.o(.text .text.*)
+*libc.a:strcmp.o(.text .text.*)
+*libc.a:strcpy.o(.text .text.*)
+*libc.a:strcspn-sse4.o(.text .text.*)
+*libc.a:strcspn.o(.text .text.*)
+*libc.a:strdup.o(.text .text.*)
+*libc.a:strlen-[ae]v[ex]*(.text .text.*)
+*libc.a:strlen.o(.text .text.*)
+*libc.a:strncase.o(.text .text.*)
+*libc.a:strncase_l.o(.text .text.*)
+*libc.a:strncmp-[ae]v[ex]*(.text .text.*)
+*libc.a:strncmp.o(.text .text.*)
+*libc.a:strncpy.o(.text .text.*)
+*libc.a:strnlen.o(.text .text.*)
+*libc.a:strops.o(.text .text.*)
+*libc.a:strpbrk.o(.text .text.*)
+*libc.a:strrchr-[ae]v[ex]*(.text .text.*)
+*libc.a:strrchr.o(.text .text.*)
+*libc.a:strsep.o(.text .text.*)
+*libc.a:strspn.o(.text .text.*)
+*libc.a:strstr-[ae]v[ex]*(.text .text.*)
+*libc.a:strstr.o(.text .text.*)
+*libc.a:strtoul.o(.text .text.*)
+*libc.a:strtoul_l.o(.text .text.*)
+*libc.a:syscall.o(.text .text.*)
+*libc.a:sysconf.o(.text .text.*)
+*libc.a:tcgetattr.o(.text .text.*)
+*libc.a:tcgetpgrp.o(.text .text.*)
+*libc.a:umount2.o(.text .text.*)
+*libc.a:unshare.o(.text .text.*)
+*libc.a:vfscanf-internal.o(.text .text.*)
+*libc.a:wait4.o(.text .text.*)
+*libc.a:waitpid.o(.text .text.*)
+*libc.a:wcslen.o(.text .text.*)
+*libc.a:wcsnlen.o(.text .text.*)
+*libc.a:wmemchr.o(.text .text.*)
+*libc.a:wmemset.o(.text .text.*)
+*libc.a:write.o(.text .text.*)
+} } INSERT BEFORE .text;

@@ -160,7 +160,9 @@ fn step_hint(stage: Stage, errno: Errno) -> Option<String> {
             "copy-on-write needs a workspace that holds no other mount, and a state folder outside it \
              on a file system with extended attributes, such as ext4"
         }
-        (Stage::Network, _) => return clone_hint(errno),
+        (Stage::Network, _) | (Stage::Namespaces, Errno::ENOSPC | Errno::EINVAL) => {
+            return clone_hint(errno);
+        }
         (Stage::Proc, Errno::EPERM) => {
             "parts of the host's /proc are masked; lift that with `--security-opt \
              systempaths=unconfined` in Docker or `--security-opt unmask=ALL` in Podman"

@@ -5,6 +5,7 @@
 //! lead into the host's tree, and sockets, which ignore mount flags.
 
 use nix::fcntl::OFlag;
+use serde::{Deserialize, Serialize};
 
 const WRITE_FILE: u64 = 1 << 1;
 const READ_FILE: u64 = 1 << 2;
@@ -18,7 +19,7 @@ const SCOPE_ABSTRACT_UNIX_SOCKET: u64 = 1 << 0;
 const SCOPE_SIGNAL: u64 = 1 << 1;
 
 /// The rights that are denied unless a rule grants them, and the scopes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ruleset {
     pub(crate) handled: u64,
     pub(crate) scoped: u64,

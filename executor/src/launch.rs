@@ -34,7 +34,7 @@ pub enum Outcome {
 /// A cell that has been cloned. Dropping it kills it.
 pub(crate) struct Running<'a> {
     plan: &'a Plan,
-    init: Init,
+    init: Child,
     report: File,
     /// The final report, once it has been read.
     last: Option<Report>,
@@ -65,7 +65,11 @@ impl<'a> Running<'a> {
         })
         .map_err(|errno| Error::Clone { source: errno.into() })?;
         tracing::debug!(%pid, steps = plan.steps.len(), "cloned the cell's PID 1");
-        Ok(Self { plan, init: Init(pid), report: report.into(), last: None })
+        Ok(Self::adopt(plan, Child::new(pid), report.into()))
+    }
+
+    pub(crate) fn adopt(plan: &'a Plan, init: Child, report: File) -> Self {
+        Self { plan, init, report, last: None }
     }
 
     /// The host's number of its PID 1.
@@ -148,9 +152,14 @@ impl<'a> Running<'a> {
 }
 
 /// The cell's PID 1, not yet reaped. The kernel lets it be reaped only after all the others.
-struct Init(Pid);
+#[derive(Debug)]
+pub(crate) struct Child(Pid);
 
-impl Init {
+impl Child {
+    pub(crate) fn new(pid: Pid) -> Self {
+        Self(pid)
+    }
+
     fn wait(self) -> nix::Result<i32> {
         let pid = self.0;
         // Once it is reaped, its number may be another process's.
@@ -159,7 +168,7 @@ impl Init {
     }
 }
 
-impl Drop for Init {
+impl Drop for Child {
     fn drop(&mut self) {
         let _ = kill(self.0, Signal::SIGKILL);
         let _ = sys::wait_for(self.0);

@@ -10,6 +10,7 @@
 //!     └──── report ─────┘    a failed step and its errno, or the command's wait status
 //! ```
 //!
+//! A [`Standby`] is a PID 1 that is cloned first and sent its plan later, which is faster.
 //! [`Plan::traced`] adds one step, after which the launcher hears of every path that the cell names.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
@@ -30,6 +31,7 @@ mod run;
 mod seccomp;
 mod signals;
 mod spec;
+mod standby;
 mod step;
 #[allow(unsafe_code)]
 mod sys;
@@ -44,6 +46,7 @@ pub use launch::Outcome;
 pub use limits::{Limit, Limits};
 pub use plan::{Plan, fixture_paths};
 pub use spec::{Access, Command, Layer, Mount, Spec};
+pub use standby::Standby;
 pub use step::Stage;
 pub use terminal::is_interactive;
 pub use trace::{Act, Event, Found, Traced, View};

@@ -22,6 +22,16 @@ pub(crate) enum Report {
 pub(crate) type Wire = [[u8; 4]; 3];
 
 impl Report {
+    /// The same, for a plan that has `skipped` more steps at its start.
+    pub(crate) fn after(self, skipped: usize) -> Self {
+        let later = |index: u32| index.saturating_add(skipped.try_into().unwrap_or(u32::MAX));
+        match self {
+            Self::StepFailed(index, errno) => Self::StepFailed(later(index), errno),
+            Self::Unprotected(index, errno) => Self::Unprotected(later(index), errno),
+            other => other,
+        }
+    }
+
     pub(crate) fn encode(self) -> Wire {
         let (tag, step, value): (u32, u32, i32) = match self {
             Self::StepFailed(step, errno) => (1, step, errno as i32),

@@ -12,7 +12,7 @@ use crate::limits::{Cgroup, Limit, Watchdog};
 use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::terminal::Outer;
-use crate::{Error, Outcome, Plan, sys};
+use crate::{Error, Outcome, Plan, Standby, sys};
 
 /// What the launcher holds of a cell's streams.
 struct Wiring {
@@ -29,12 +29,17 @@ impl Plan {
     /// from a terminal, and `TERM`, `USR1` and `USR2` to the command. `TSTP` stops the whole cell
     /// with the caller. That needs the caller's other threads, if it has any, to block them.
     pub fn run(&self) -> Result<Outcome, Error> {
+        self.run_on(None)
+    }
+
+    /// The same, but sooner where the cell can grow from `standby`, which this thread has started.
+    pub fn run_on(&self, standby: Option<Standby>) -> Result<Outcome, Error> {
         check_streams([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         let signals = Signals::intercept()?;
         let cgroup =
             self.cgroup.as_ref().map(|parent| Cgroup::create(parent, &self.limits)).transpose()?;
         let mut wiring = Wiring { outer: Outer::save(), master: None, relay: None };
-        let cell = self.start_wired(cgroup.as_ref(), &mut wiring)?;
+        let cell = self.start_wired(standby, cgroup.as_ref(), &mut wiring)?;
         let mut watchdog = Watchdog::new(&self.limits, cgroup.as_ref(), &self.approximate);
         let (outcome, was_cut_off) = watch(cell, &signals, &wiring, &mut watchdog)?;
         let is_too_long = wiring.relay.take().is_some_and(|relay| relay.finish(was_cut_off));
@@ -48,12 +53,15 @@ impl Plan {
 
     fn start_wired(
         &self,
+        standby: Option<Standby>,
         cgroup: Option<&Cgroup>,
         wiring: &mut Wiring,
     ) -> Result<Running<'_>, Error> {
         if !self.has_terminal && self.limits.output.is_none() {
-            return Running::start(self, None, cgroup);
+            let ready = standby.filter(|_| cgroup.is_none()).and_then(|it| it.follow(self));
+            return ready.map_or_else(|| Running::start(self, None, cgroup), Ok);
         }
+        drop(standby);
         let failed = Error::supervise::<io::Error>("connect the cell's streams");
         let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
         let mut relay = Relay::new(self.limits.output).map_err(&failed)?;

@@ -5,6 +5,8 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use crate::landlock::Ruleset;
 use crate::seccomp::Filter;
 use crate::{Error, HOSTNAME};
@@ -13,7 +15,7 @@ use crate::{Error, HOSTNAME};
 pub(crate) const BLANK: &CStr = c"/dev/.blank";
 
 /// One thing that is done before the command starts.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Step {
     ResetSignals,
     /// Takes the standard streams that the launcher hands over, and closes everything else.
@@ -24,7 +26,12 @@ pub(crate) enum Step {
         uid_map: String,
         gid_map: String,
     },
+    /// For IPC, the host name and cgroups.
+    NewNamespaces,
     SetHostname,
+    NewNetwork,
+    /// Copies the host's mounts as they are at this moment, and so is no opening step.
+    NewMounts,
     /// The first of these starts the command's process, which applies them all while PID 1 goes on.
     Early(Early),
     /// Mounts the tmpfs that becomes the root. Until `EnterRoot`, the host's stays in reach.
@@ -108,9 +115,8 @@ pub(crate) enum Step {
 }
 
 /// A slow step that needs nothing of the cell's files.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Early {
-    NewNetwork,
     DropPrivileges,
     Seccomp(Filter),
 }
@@ -152,8 +158,12 @@ impl Step {
             | Self::ForbidDumps
             | Self::Landlock(_)
             | Self::Early(Early::DropPrivileges | Early::Seccomp(_)) => Stage::Process,
-            Self::MapIds { .. } | Self::SetHostname | Self::NewRoot { .. } => Stage::Namespaces,
-            Self::Early(Early::NewNetwork) => Stage::Network,
+            Self::MapIds { .. }
+            | Self::NewNamespaces
+            | Self::SetHostname
+            | Self::NewMounts
+            | Self::NewRoot { .. } => Stage::Namespaces,
+            Self::NewNetwork => Stage::Network,
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
             Self::Overlay { .. } => Stage::Layer,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
@@ -176,7 +186,9 @@ impl fmt::Display for Step {
             }
             Self::SetHostname => write!(f, "set the host name to {HOSTNAME}"),
             Self::ForbidDumps => write!(f, "forbid tracing the cell's first process"),
-            Self::Early(Early::NewNetwork) => {
+            Self::NewNamespaces => write!(f, "enter new ipc, uts and cgroup namespaces"),
+            Self::NewMounts => write!(f, "enter a new mount namespace"),
+            Self::NewNetwork => {
                 write!(f, "enter a new network namespace with only its loopback, up")
             }
             Self::NewRoot { size, .. } => {
@@ -226,7 +238,7 @@ impl fmt::Display for Step {
 }
 
 /// What a bind allows. Setuid is never allowed, and what the host forbids stays forbidden.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Flags {
     pub(crate) write: bool,
     pub(crate) exec: bool,
@@ -240,7 +252,7 @@ impl Flags {
     pub(crate) const DEVICE: Self = Self { write: false, exec: false, devices: true };
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Filesystem {
     Proc,
     Devpts,
@@ -249,7 +261,7 @@ pub(crate) enum Filesystem {
 }
 
 /// A path that is ready for a system call.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CPath(CString);
 
 impl CPath {

@@ -1,6 +1,7 @@
 //! Nothing of the caller's comes along.
 
 use super::in_each_scene;
+use crate::support::{Launch, Project};
 
 #[test]
 fn the_launchers_binary_is_out_of_reach() {
@@ -35,4 +36,12 @@ fn blocked_signals_are_reset() {
 #[test]
 fn host_processes_are_hidden() {
     in_each_scene(|scene| scene.prevents(&format!("see_process {}", std::process::id())));
+}
+
+#[test]
+fn the_command_may_use_all_of_the_callers_processors() {
+    let project = Project::with_tools("grep");
+    let words = ["grep", "Cpus_allowed_list", "/proc/self/status"];
+    let outside = project.program(words[0]).args(&words[1..]).outcome();
+    project.cell(words).succeeds().prints(&format!("{}\n", outside.succeeds().text()));
 }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use toolcell_builder::{Digest, WorkspaceMode};
-use toolcell_executor::{Error, Outcome, Plan, is_interactive};
+use toolcell_executor::{Error, Outcome, Plan, Standby, is_interactive};
 
 use crate::failure::{Exit, Failure};
 use crate::output::Format;
@@ -90,6 +90,8 @@ impl Run {
         status_file: Option<&StatusFile>,
         digest: &mut Option<Digest>,
     ) -> Result<Outcome, Failure> {
+        // First of all: it works meanwhile, and must precede every thread.
+        let standby = (!self.dry).then(Standby::start).flatten();
         let project = choice.open()?;
         if project.manifest.policy().workspace.mode != WorkspaceMode::None {
             project.site.workspace.refuse_if_too_wide()?;
@@ -115,6 +117,7 @@ impl Run {
             project.spec(&closure, if self.argv.is_empty() { shell() } else { self.argv })?;
         spec.protected.extend(status_file.map(|file| file.path.clone()));
         spec.terminal = is_interactive();
+        let standby = standby.and_then(|standby| standby.keep_for(&spec));
         let mut plan = Plan::new(&spec);
         project.enter_scope_for(plan.as_ref());
         let recording = project.record_if_reviewed(&mut spec)?;
@@ -142,7 +145,7 @@ impl Run {
         }
         project.warn_of_hooks();
         project.warn_of_tracked(&spec.hidden);
-        let result = plan.run();
+        let result = plan.run_on(standby);
         project.conclude(recording, &shielded);
         // 127 is what the loader and `env` exit with when they miss something.
         if matches!(result, Ok(Outcome::Exited(127)) | Err(Error::Exec { .. }))

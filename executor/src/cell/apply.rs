@@ -7,6 +7,7 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat, umask};
@@ -57,6 +58,13 @@ impl<'a> Setup<'a> {
                 write_setting(c"/proc/self/uid_map", uid_map)?;
                 write_setting(c"/proc/self/gid_map", gid_map)
             }
+            Step::NewNamespaces => unshare(
+                CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWCGROUP,
+            ),
+            Step::NewNetwork => {
+                unshare(CloneFlags::CLONE_NEWNET).and_then(|()| sys::raise_loopback())
+            }
+            Step::NewMounts => unshare(CloneFlags::CLONE_NEWNS),
             Step::SetHostname => sethostname(HOSTNAME),
             // They are `apply_early`'s: in PID 1 they would take the rights that it needs.
             Step::Early(_) => Err(Errno::EINVAL),
@@ -115,7 +123,6 @@ impl<'a> Setup<'a> {
 /// This runs beside PID 1, in its memory, and so leaves `errno` alone.
 pub(super) fn apply_early(step: &Step) -> Result<()> {
     match step {
-        Step::Early(Early::NewNetwork) => sys::enter_new_network(),
         Step::Early(Early::DropPrivileges) => sys::drop_capabilities(),
         Step::Early(Early::Seccomp(filter)) => sys::install_filter(filter),
         _ => Err(Errno::EINVAL),

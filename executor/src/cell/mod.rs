@@ -20,6 +20,7 @@ use nix::unistd::write;
 use self::apply::{Setup, apply_early};
 pub(crate) use self::supervise::FORWARDED;
 use self::supervise::Supervisor;
+use crate::plan::Exec;
 use crate::report::Report;
 use crate::step::Step;
 use crate::sys::{Command, Early, Init, Program, exit_at_once};
@@ -34,10 +35,43 @@ pub(crate) fn main(
     streams: Option<Streams>,
     launcher: BorrowedFd,
 ) {
+    finish(init, steps, command, streams, launcher, |report| report)
+}
+
+/// The same for a PID 1 that knows only the `opening` steps, and gets the others from `receive`.
+pub(crate) fn stand_by(
+    init: Init,
+    opening: &[Step],
+    launcher: BorrowedFd,
+    receive: impl FnOnce() -> nix::Result<(Vec<Step>, Exec)>,
+) {
+    let mut setup = Setup::new(&init, None, launcher);
+    let opened = each(opening, 0..opening.len(), |step| setup.apply(step));
+    match opened.and_then(|()| receive().map_err(Report::InitFailed)) {
+        Ok((steps, exec)) => {
+            let command = Program::new(exec.program.as_c_str(), &exec.argv, &exec.env);
+            finish(init, &steps, &command, None, launcher, |report| report.after(opening.len()))
+        }
+        Err(report) => end(launcher, report),
+    }
+}
+
+fn finish(
+    init: Init,
+    steps: &[Step],
+    command: &Program,
+    streams: Option<Streams>,
+    launcher: BorrowedFd,
+    renumber: impl FnOnce(Report) -> Report,
+) -> ! {
     // The command's process may still be using this when `live` fails, so this frame never returns.
     let early = || each(steps, early_steps(steps), apply_early);
     let early: Early = &early;
     let (Ok(report) | Err(report)) = live(init, steps, &early, command, streams, launcher);
+    end(launcher, renumber(report))
+}
+
+fn end(launcher: BorrowedFd, report: Report) -> ! {
     // If this fails, nobody is left to tell.
     let _ = write(launcher, report.encode().as_flattened());
     exit_at_once()

@@ -4,9 +4,12 @@ use std::ffi::CString;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::step::{CPath, Quoted};
 use crate::{Command, Error};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Exec {
     pub(crate) program: CPath,
     pub(crate) argv: Vec<CString>,

@@ -45,7 +45,7 @@ impl Plan {
 
     /// One line for each step. Variables are named, but their values are left out.
     pub fn describe(&self) -> Vec<String> {
-        let clone = "create user, mount, pid, ipc, uts and cgroup namespaces".to_owned();
+        let clone = "create user and pid namespaces".to_owned();
         let cgroup = self
             .cgroup
             .as_ref()
@@ -73,30 +73,18 @@ impl Plan {
         let shield = Shield::new(spec, facts)?;
         let mounts = mounts::check(&spec.mounts, &shield, facts)?;
 
-        let mut steps = vec![
-            Step::ResetSignals,
-            Step::KeepOnlyStreams,
-            Step::DieWithLauncher,
-            Step::NewSession,
-        ];
+        let mut steps = opening(facts.uid, facts.gid);
+        steps.push(Step::NewMounts);
         let policy =
             Policy { memory_files: spec.scratch_exec, setgid: facts.uid != 0 && facts.gid != 0 };
-        let mut early =
-            [Early::NewNetwork, Early::DropPrivileges, Early::Seccomp(Filter::new(policy))]
-                .into_iter()
-                .map(Step::Early);
+        let mut early = [Early::DropPrivileges, Early::Seccomp(Filter::new(policy))]
+            .into_iter()
+            .map(Step::Early);
         // Only a process that starts after PID 1 has a terminal inherits it.
         if !spec.terminal {
             steps.extend(&mut early);
         }
-        steps.extend([
-            Step::MapIds {
-                uid_map: format!("{ID} {} 1", facts.uid),
-                gid_map: format!("{ID} {} 1", facts.gid),
-            },
-            Step::SetHostname,
-            new_root(&spec.limits),
-        ]);
+        steps.push(new_root(&spec.limits));
         steps.extend(skeleton::steps(&root.end, &mounts, spec, facts)?);
         if shield.hides_a_file() {
             steps.push(Step::File { path: CPath::from(BLANK), text: String::new() });
@@ -142,6 +130,20 @@ impl fmt::Debug for Plan {
 /// The paths that a cell supplies by itself: devices, scratch folders and the generated `/etc`.
 pub fn fixture_paths<'a>() -> impl Iterator<Item = &'a Path> {
     fixtures::paths().map(Path::new)
+}
+
+/// The first steps of a cell that this user starts, whatever its spec.
+pub(crate) fn opening(uid: u32, gid: u32) -> Vec<Step> {
+    vec![
+        Step::ResetSignals,
+        Step::KeepOnlyStreams,
+        Step::DieWithLauncher,
+        Step::NewSession,
+        Step::MapIds { uid_map: format!("{ID} {uid} 1"), gid_map: format!("{ID} {gid} 1") },
+        Step::NewNamespaces,
+        Step::SetHostname,
+        Step::NewNetwork,
+    ]
 }
 
 /// The skeleton shares the scratch folders' tmpfs, so it gets room of its own. Empty files take

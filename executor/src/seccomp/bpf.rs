@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use libc::c_long;
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 
 #[cfg(target_arch = "x86_64")]
 pub(super) const ARCH: u32 = 0xC000_003E;
@@ -26,7 +27,7 @@ const ARCH_AT: u32 = 4;
 const ARGUMENTS_AT: u32 = 16;
 
 /// The kernel's `struct sock_filter`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
 pub(crate) struct Instruction {
     pub(super) code: u16,

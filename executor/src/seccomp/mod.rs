@@ -8,6 +8,7 @@ mod tests;
 
 use libc::c_long;
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 
 use self::bpf::{Check, Instruction, Rule};
 
@@ -97,7 +98,7 @@ pub(crate) struct Policy {
 }
 
 /// A compiled seccomp program.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Filter(pub(crate) Vec<Instruction>);
 
 impl Filter {

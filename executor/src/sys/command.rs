@@ -1,37 +1,21 @@
 //! The command's process, before it executes the command.
 //!
-//! Making a network namespace and compiling a seccomp filter take the kernel about as long as all
-//! the mounts, so this process starts first and does both meanwhile. It shares PID 1's memory, which
+//! Dropping capabilities and compiling a seccomp filter take the kernel half as long as all the
+//! mounts, so this process starts first and does both meanwhile. It shares PID 1's memory, which
 //! spares a fork, and with it `errno`: so until PID 1 waits for it, it makes its calls without libc.
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use libc::c_int;
 use nix::errno::Errno;
-use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
 use super::process::{Init, Program};
 use super::raw::raw_syscall;
 use crate::report::Report;
-
-/// The request for a socket's network namespace.
-const SIOCGSKNS: usize = 0x894C;
-
-/// The kernel's `struct ifreq`, as `SIOCSIFFLAGS` reads it.
-#[repr(C, align(8))]
-struct InterfaceFlags {
-    name: [u8; 16],
-    flags: u16,
-    rest: [u8; 22],
-}
-
-static LOOPBACK_UP: InterfaceFlags =
-    InterfaceFlags { name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0", flags: 1, rest: [0; 22] };
 
 /// Steps that may run beside PID 1's, and so call only this module's functions.
 pub(crate) type Early<'a> = &'a (dyn Fn() -> Result<(), Report> + Sync);
@@ -47,8 +31,6 @@ struct Late<'a> {
 /// 256 KiB, of which only the pages that are used cost anything.
 static mut STACK: MaybeUninit<[u128; 16 << 10]> = MaybeUninit::uninit();
 static LATE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-/// The new network namespace's descriptor, until PID 1 takes it.
-static NETWORK: AtomicI32 = AtomicI32::new(-1);
 static IS_RELEASED: AtomicU32 = AtomicU32::new(0);
 /// The kernel clears this when the process leaves the shared memory, by `execve` or by its end.
 static IS_SHARING: AtomicU32 = AtomicU32::new(0);
@@ -99,14 +81,7 @@ impl Command {
         while IS_SHARING.load(Ordering::Acquire) != 0 {
             futex(&IS_SHARING, libc::FUTEX_WAIT, 1);
         }
-        late.failure.map_or(Ok(()), Err)?;
-        // PID 1 has no use for the host's network, and so leaves it too.
-        if let network @ 0.. = NETWORK.swap(-1, Ordering::AcqRel) {
-            // SAFETY: it was opened in the shared table, and the swap is the only claim to it.
-            let network = unsafe { OwnedFd::from_raw_fd(network) };
-            setns(network, CloneFlags::CLONE_NEWNET).map_err(Report::InitFailed)?;
-        }
-        Ok(self.0)
+        late.failure.map_or(Ok(self.0), Err)
     }
 }
 
@@ -138,23 +113,4 @@ extern "C" fn main(early: *mut c_void) -> c_int {
         late.failure = Some(Report::ExecFailed(late.program.execute()));
     }
     127
-}
-
-/// Moves this process into a new network namespace, with its loopback up.
-#[allow(clippy::cast_possible_truncation, reason = "small constants")]
-pub(crate) fn enter_new_network() -> nix::Result<()> {
-    const KIND: usize = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as usize;
-    let request = (&raw const LOOPBACK_UP).expose_provenance();
-    // SAFETY: the only pointer is to a whole `ifreq`, which that request does not write. The only
-    // descriptor closed is the one opened here.
-    let namespace = unsafe {
-        raw_syscall(libc::SYS_unshare, [libc::CLONE_NEWNET as usize, 0, 0])?;
-        let socket = raw_syscall(libc::SYS_socket, [libc::AF_INET as usize, KIND, 0])?;
-        let namespace =
-            raw_syscall(libc::SYS_ioctl, [socket, libc::SIOCSIFFLAGS as usize, request])
-                .and_then(|_| raw_syscall(libc::SYS_ioctl, [socket, SIOCGSKNS, 0]));
-        raw_syscall(libc::SYS_close, [socket, 0, 0]).and(namespace)?
-    };
-    NETWORK.store(namespace.try_into().map_err(|_| Errno::EBADF)?, Ordering::Release);
-    Ok(())
 }

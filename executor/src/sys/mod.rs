@@ -5,6 +5,7 @@
 mod command;
 mod confine;
 mod mount;
+mod network;
 mod notify;
 mod process;
 mod raw;
@@ -16,11 +17,12 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
-pub(crate) use self::command::{Command, Early, enter_new_network};
+pub(crate) use self::command::{Command, Early};
 pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
 };
+pub(crate) use self::network::raise_loopback;
 pub(crate) use self::notify::{Listener, Notification};
 pub(crate) use self::process::{
     Init, Program, clone_init, exit_at_once, is_ignored, reap, wait_for,

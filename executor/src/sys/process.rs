@@ -12,13 +12,8 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 
-/// The network namespace is made apart from these.
-const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER
-    | libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS
-    | libc::CLONE_NEWCGROUP) as libc::c_long;
+/// PID 1 makes the others itself, off the launcher's clock.
+const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER | libc::CLONE_NEWPID) as libc::c_long;
 const LAST_SIGNAL: c_int = 64;
 
 /// Proof of being a cell's PID 1: a process of one thread, which exits without dropping anything

@@ -1,0 +1,81 @@
+//! A PID 1 that starts before its plan exists.
+//!
+//! Making the namespaces takes the kernel about as long as the caller needs to read a project and
+//! plan its cell. So a standby applies the steps that every plan opens with on another processor,
+//! and is then sent the others.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::errno::Errno;
+use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::unistd::{Pid, getegid, geteuid};
+
+use crate::launch::{Child, Running};
+use crate::plan::{Exec, opening};
+use crate::step::Step;
+use crate::{Plan, Spec, cell, sys};
+
+/// The beginnings of a cell, for [`Plan::run_on`]. Dropping it ends it.
+#[derive(Debug)]
+pub struct Standby {
+    init: Child,
+    channel: UnixStream,
+    applied: Vec<Step>,
+}
+
+impl Standby {
+    /// Starts one, if that works: a cell that starts without one will tell why it does not.
+    ///
+    /// The caller must have no other thread yet, whose locks the copy could wait for forever.
+    pub fn start() -> Option<Self> {
+        let applied = opening(geteuid().as_raw(), getegid().as_raw());
+        let (channel, theirs) = UnixStream::pair().ok()?;
+        let pid = sys::clone_init(None, |init| {
+            cell::stand_by(init, &applied, theirs.as_fd(), || receive(&theirs));
+        });
+        let pid = pid.ok()?;
+        // It only saves time.
+        let _ = move_aside(pid);
+        Some(Self { init: Child::new(pid), channel, applied })
+    }
+
+    /// Keeps it, unless it would get in the way of planning `spec`: a cgroup can be divided only by
+    /// a process that is alone in it.
+    pub fn keep_for(self, spec: &Spec) -> Option<Self> {
+        spec.limits.for_cgroup().next().is_none().then_some(self)
+    }
+
+    /// Sends it the rest of `plan`, if that opens with what it has done.
+    pub(crate) fn follow(mut self, plan: &Plan) -> Option<Running<'_>> {
+        let rest = plan.steps.strip_prefix(&self.applied[..])?;
+        let mut message = postcard::to_extend(&(rest, &plan.exec), vec![0; LENGTH]).ok()?;
+        let length = (message.len() - LENGTH).to_ne_bytes();
+        message[..LENGTH].copy_from_slice(&length);
+        self.channel.write_all(&message).ok()?;
+        let report = File::from(OwnedFd::from(self.channel));
+        Some(Running::adopt(plan, self.init, report))
+    }
+}
+
+/// The kernel often queues a child behind its parent, though another processor is idle.
+fn move_aside(child: Pid) -> nix::Result<()> {
+    let allowed = sched_getaffinity(child)?;
+    let mut others = allowed;
+    others.unset(sched_getcpu()?)?;
+    sched_setaffinity(child, &others).and_then(|()| sched_setaffinity(child, &allowed))
+}
+
+const LENGTH: usize = size_of::<usize>();
+
+/// This allocates in PID 1, which is why the launcher must have had no other thread.
+fn receive(mut launcher: &UnixStream) -> nix::Result<(Vec<Step>, Exec)> {
+    let errno = |error: io::Error| error.raw_os_error().map_or(Errno::EPIPE, Errno::from_raw);
+    let mut length = [0; LENGTH];
+    launcher.read_exact(&mut length).map_err(errno)?;
+    let mut message = vec![0; usize::from_ne_bytes(length)];
+    launcher.read_exact(&mut message).map_err(errno)?;
+    postcard::from_bytes(&message).map_err(|_| Errno::EBADMSG)
+}
