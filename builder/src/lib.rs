@@ -43,8 +43,9 @@ pub use hash::{Digest, Hash};
 pub use layout::{ClosurePath, TOOLS};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
-    Addition, Edit, Env, Limits, Manifest, Mount, MountMode, Name, Place, Policy, Request,
-    Resource, VariableName, VariablePattern, Workspace, WorkspaceMode,
+    Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network, Place,
+    Policy, Reach, Request, Requests, Resource, Secret, SecretSource, VariableName,
+    VariablePattern, Workspace, WorkspaceMode,
 };
 pub use pin::Update;
 pub use project::{Builder, Pinned};

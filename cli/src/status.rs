@@ -49,6 +49,7 @@ impl Status {
                 Some(*signal),
             ),
             Ok(Outcome::TimedOut | Outcome::Exceeded(_)) => (Ending::Limit, Exit::FORBIDDEN, None),
+            Ok(Outcome::Halted) => (Ending::Refused, Exit::FORBIDDEN, None),
             Err(failure) => {
                 let ending = match failure.cause {
                     Cause::NotInToolset => Ending::NotInToolset,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::PollTimeout;
+use nix::unistd::pipe2;
 
 use crate::launch::{Running, ready};
 use crate::{Error, Outcome, Plan};
@@ -18,20 +19,22 @@ impl Plan {
     /// Runs the cell with `/dev/null` as input, and kills it after `timeout`.
     ///
     /// Returns how it ended, and the first MiB of its standard output and of its standard error.
-    /// No signals are forwarded, and any number of threads may call this at once.
+    /// No signals are forwarded, and any number of threads may call this at once. A cell that is
+    /// traced or has a filtered network does not start this way.
     pub fn capture(&self, timeout: Duration) -> Result<(Outcome, Vec<u8>, Vec<u8>), Error> {
         let started = Instant::now();
         let null = File::open("/dev/null").map_err(Error::supervise("open /dev/null"))?;
         let (mut out, mut err) = (Collector::new()?, Collector::new()?);
         let streams = [null.as_fd(), out.writer.as_fd(), err.writer.as_fd()];
-        let cell = Running::start(self, Some(streams), None)?;
+        let channel = pipe2(OFlag::O_CLOEXEC).map_err(Error::supervise("make a pipe"))?;
+        let cell = Running::start(self, Some(streams), None, channel)?;
         let outcome = loop {
             let left = timeout.saturating_sub(started.elapsed());
             // Rounded up, or the last millisecond would be spent spinning.
             let wait = PollTimeout::try_from(left.saturating_add(Duration::from_micros(999)));
             let fds = [cell.report(), out.reader.as_fd(), err.reader.as_fd()];
-            let [reported, ..] = ready(fds, wait.unwrap_or(PollTimeout::MAX))?;
-            if reported {
+            let [reported, ..] = ready(fds.map(Some), wait.unwrap_or(PollTimeout::MAX))?;
+            if !reported.is_empty() {
                 break cell.finish()?;
             }
             if left.is_zero() {

@@ -65,6 +65,10 @@ pub enum Error {
     Cgroup { path: PathBuf, source: io::Error },
     #[error("the cell was ended: the host replaced a file, and toolcell could not again {step}")]
     Unprotected { step: String, source: io::Error },
+    #[error("the value of the secret {name} is empty, longer than 16 KiB, or more than one line")]
+    SecretValue { name: String },
+    #[error("cannot publish the port {port} on the host's loopback")]
+    Publish { port: u16, source: io::Error },
     #[error("cannot execute {program:?}")]
     Exec { program: PathBuf, source: io::Error },
     #[error("cannot {action}")]
@@ -99,6 +103,8 @@ impl Error {
             Self::NotStrict { .. } | Self::Cgroup { .. } => {
                 "run it in a delegated cgroup v2, as `systemd-run --user --scope -p Delegate=yes` makes one"
             }
+            Self::SecretValue { .. } => "a secret is a token that can stand in an HTTP header",
+            Self::Publish { .. } => "end what listens there, or use another port in `publish`",
             Self::Unprotected { .. } => "start the command again",
             Self::MountConcealed { .. } => "use a folder outside it",
             Self::ConcealedMissing { .. } => "create that folder, so that it can be covered",

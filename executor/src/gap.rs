@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::landlock::Ruleset;
-use crate::{Limit, Mount};
+use crate::{Limit, Network, Spec};
 
 /// A protection that a cell goes without on this kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,6 +11,8 @@ use crate::{Limit, Mount};
 pub enum Gap {
     /// The cell can connect to a host's socket that lies in a mount.
     HostSockets,
+    /// The cell shares the host's network, and can connect to its abstract Unix sockets.
+    AbstractSockets,
     /// The cell can reopen a file behind a standard stream with more rights than it was given.
     ReopenStreams,
     /// The cell can truncate a file that it was given only to read, as its standard input.
@@ -20,10 +22,13 @@ pub enum Gap {
 }
 
 impl Gap {
-    pub(crate) fn find(landlock: Option<Ruleset>, mounts: &[Mount]) -> Vec<Self> {
+    pub(crate) fn find(landlock: Option<Ruleset>, spec: &Spec) -> Vec<Self> {
         let mut gaps = Vec::new();
-        if !mounts.is_empty() && !landlock.is_some_and(Ruleset::stops_host_sockets) {
+        if !spec.mounts.is_empty() && !landlock.is_some_and(Ruleset::stops_host_sockets) {
             gaps.push(Self::HostSockets);
+        }
+        if matches!(spec.network, Network::Open) && landlock.is_none_or(|it| it.scoped == 0) {
+            gaps.push(Self::AbstractSockets);
         }
         match landlock {
             None => gaps.push(Self::ReopenStreams),
@@ -45,6 +50,9 @@ impl fmt::Display for Gap {
             }
             Self::HostSockets => {
                 "a host socket in a mounted folder is reachable (needs Landlock of Linux 7.1)"
+            }
+            Self::AbstractSockets => {
+                "the host's abstract sockets, such as X11's, are reachable (needs Landlock of Linux 6.12)"
             }
             Self::ReopenStreams => {
                 "a file given as a standard stream can be reopened to read, write or run it \

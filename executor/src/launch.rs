@@ -7,16 +7,16 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::fstat;
-use nix::unistd::{Pid, pipe2};
+use nix::unistd::Pid;
 
 use crate::cell::{self, Streams};
 use crate::limits::{Cgroup, Limit};
 use crate::report::{Report, Wire};
-use crate::{Error, Plan, sys};
+use crate::sys::{self, Received};
+use crate::{Error, Plan};
 
 /// How a cell's command ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub enum Outcome {
     TimedOut,
     /// The cell was ended at, or failed for, this limit.
     Exceeded(Limit),
+    /// One of the [`Launch`](crate::Launch)'s observers has ended the cell.
+    Halted,
 }
 
 /// A cell that has been cloned. Dropping it kills it.
@@ -41,18 +43,9 @@ pub(crate) struct Running<'a> {
 }
 
 impl<'a> Running<'a> {
-    /// Starts a cell on `streams`, or else on the caller's own.
+    /// Starts a cell on `streams`, or else on the caller's own. It reports through the channel
+    /// whose ends are given.
     pub(crate) fn start(
-        plan: &'a Plan,
-        streams: Option<Streams>,
-        cgroup: Option<&Cgroup>,
-    ) -> Result<Self, Error> {
-        let pipe = pipe2(OFlag::O_CLOEXEC).map_err(Error::supervise("make a pipe"))?;
-        Self::start_reporting(plan, streams, cgroup, pipe)
-    }
-
-    /// The same, with the two ends of the report's channel given.
-    pub(crate) fn start_reporting(
         plan: &'a Plan,
         streams: Option<Streams>,
         cgroup: Option<&Cgroup>,
@@ -87,17 +80,12 @@ impl<'a> Running<'a> {
     }
 
     /// The descriptors that a step hands over. If the cell failed before, its report is left unread.
-    pub(crate) fn receive_pair(&self) -> Result<Option<[OwnedFd; 2]>, Error> {
-        let received = loop {
-            match sys::peek_pair(self.report()) {
-                Err(Errno::EINTR) => {}
-                result => break result,
-            }
+    pub(crate) fn receive(&self) -> Result<Received, Error> {
+        let consume = |fds: Received| match fds {
+            [None, ..] => Ok(fds),
+            _ => nix::unistd::read(self.report(), &mut [0]).map(|_| fds),
         };
-        let consume = |pair| nix::unistd::read(self.report(), &mut [0]).map(|_| pair);
-        received
-            .and_then(|pair| pair.map(consume).transpose())
-            .map_err(Error::supervise("hear from the cell"))
+        sys::peek(self.report()).and_then(consume).map_err(Error::supervise("hear from the cell"))
     }
 
     /// Reads the next report, and tells whether the cell has only stopped.
@@ -175,16 +163,20 @@ impl Drop for Child {
     }
 }
 
-/// Waits until one of `fds` can be read, and says which. None can after a time-out or a signal.
+/// Waits until one of `fds` can be read, and tells each one's events. There are none after a
+/// time-out or a signal.
 pub(crate) fn ready<const N: usize>(
-    fds: [BorrowedFd; N],
+    fds: [Option<BorrowedFd>; N],
     timeout: PollTimeout,
-) -> Result<[bool; N], Error> {
-    let mut fds = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-    match poll(&mut fds, timeout) {
-        Ok(_) | Err(Errno::EINTR) => Ok(fds.map(|fd| fd.any() != Some(false))),
-        Err(errno) => Err(Error::supervise("wait for the cell")(errno)),
+) -> Result<[PollFlags; N], Error> {
+    let mut polled: Vec<_> =
+        fds.iter().flatten().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    match poll(&mut polled, timeout) {
+        Ok(_) | Err(Errno::EINTR) => {}
+        Err(errno) => return Err(Error::supervise("wait for the cell")(errno)),
     }
+    let mut events = polled.iter().map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR));
+    Ok(fds.map(|fd| fd.and_then(|_| events.next()).unwrap_or(PollFlags::empty())))
 }
 
 /// A folder's descriptor is a way out of any root: `openat` climbs from it with `..`.

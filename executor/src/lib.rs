@@ -11,11 +11,12 @@
 //! ```
 //!
 //! A [`Standby`] is a PID 1 that is cloned first and sent its plan later, which is faster.
-//! [`Plan::traced`] adds one step, after which the launcher hears of every path that the cell names.
+//! A [`Launch`] has it, and those who want to hear of the paths and hosts that the cell names.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("cells need Linux on x86-64 or aarch64");
 
+mod alarm;
 mod capture;
 mod cell;
 mod error;
@@ -24,6 +25,7 @@ mod gap;
 mod landlock;
 mod launch;
 mod limits;
+mod network;
 mod plan;
 mod relay;
 mod report;
@@ -39,17 +41,23 @@ mod terminal;
 mod trace;
 mod trail;
 pub mod view;
+mod wiring;
 
 pub use error::Error;
 pub use gap::Gap;
 pub use launch::Outcome;
 pub use limits::{Limit, Limits};
+pub use network::{
+    Allow, AllowList, CERTIFICATES, Decision, Denial, HostPattern, Network, NetworkObserver, Reach,
+    Requests, Secret, Verdict,
+};
 pub use plan::{Plan, fixture_paths};
+pub use run::Launch;
 pub use spec::{Access, Command, Layer, Mount, Spec};
 pub use standby::Standby;
 pub use step::Stage;
 pub use terminal::is_interactive;
-pub use trace::{Act, Event, Found, Traced, View};
+pub use trace::{Act, Event, Found, View};
 
 /// The home folder of the cell's user.
 pub const HOME: &str = "/home/cell";

@@ -15,19 +15,20 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::alarm::Alarm;
+
 /// How long a cell that was cut off waits for its reader to take the last of the output.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 struct Budget {
     left: AtomicU64,
     is_spent: AtomicBool,
-    alarm: PipeWriter,
+    /// Rings once all the output that the limit allows has been written.
+    alarm: Alarm,
 }
 
 pub(crate) struct Relay {
     budget: Arc<Budget>,
-    /// Readable once the output has passed its limit.
-    alarm: PipeReader,
     outputs: Vec<JoinHandle<()>>,
     /// Dropping it ends the thread that reads the keyboard.
     input: Option<PipeWriter>,
@@ -35,14 +36,13 @@ pub(crate) struct Relay {
 
 impl Relay {
     pub(crate) fn new(limit: Option<u64>) -> io::Result<Self> {
-        let (alarm, bell) = io::pipe()?;
-        let budget =
-            Budget { left: limit.unwrap_or(u64::MAX).into(), is_spent: false.into(), alarm: bell };
-        Ok(Self { budget: Arc::new(budget), alarm, outputs: Vec::new(), input: None })
+        let left = limit.unwrap_or(u64::MAX).into();
+        let budget = Budget { left, is_spent: false.into(), alarm: Alarm::new()? };
+        Ok(Self { budget: Arc::new(budget), outputs: Vec::new(), input: None })
     }
 
     pub(crate) fn alarm(&self) -> BorrowedFd<'_> {
-        self.alarm.as_fd()
+        self.budget.alarm.as_fd()
     }
 
     /// Copies what the cell writes at the other end of `from`.
@@ -94,8 +94,7 @@ fn copy_output(mut from: &File, to: &File, budget: &Budget) {
         budget.is_spent.fetch_or(allowed < count, Ordering::AcqRel);
         let written = write_all(to, &block[..allowed]);
         if allowed < count {
-            // The launcher may have ended the cell already.
-            let _ = (&budget.alarm).write(&[0]);
+            budget.alarm.ring();
         }
         if allowed < count || written.is_err() {
             return;

@@ -1,25 +1,45 @@
-//! Runs a cell on the caller's own streams, and watches over it.
+//! Runs a cell, and watches over it.
 
-use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
+use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
-use nix::sys::stat::fstat;
 
 use crate::launch::{Running, check_streams, ready};
 use crate::limits::{Cgroup, Limit, Watchdog};
+use crate::network::{Proxy, Published};
 use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::terminal::Outer;
-use crate::{Error, Outcome, Plan, Standby, sys};
+use crate::trace::{CallObserver, Tracer};
+use crate::wiring::Wiring;
+use crate::{Error, NetworkObserver, Outcome, Plan, Standby};
 
-/// What the launcher holds of a cell's streams.
-struct Wiring {
-    outer: Option<Outer>,
-    /// The private terminal's far end.
-    master: Option<OwnedFd>,
-    relay: Option<Relay>,
+/// How to run a plan this once.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Launch<'a> {
+    /// The cell grows from it where it can, which is faster. This thread must have started it.
+    pub standby: Option<Standby>,
+    /// Standard input, output and error, in place of the caller's own.
+    pub streams: Option<[BorrowedFd<'a>; 3]>,
+    /// Hears what the proxy decides.
+    pub on_network: Option<Arc<NetworkObserver>>,
+    /// Hears of each path that a [traced](crate::Spec::is_traced) cell names. The call waits for
+    /// it, and if it breaks, the cell is ended before the call is carried out.
+    pub on_call: Option<&'a mut CallObserver<'a>>,
+}
+
+/// All that the launcher attends to while a cell runs.
+struct Watch<'a, 'b> {
+    signals: &'a Signals,
+    wiring: &'a Wiring,
+    watchdog: Watchdog<'a>,
+    proxy: Option<Proxy>,
+    tracer: Option<Tracer<'b>>,
 }
 
 impl Plan {
@@ -29,132 +49,110 @@ impl Plan {
     /// from a terminal, and `TERM`, `USR1` and `USR2` to the command. `TSTP` stops the whole cell
     /// with the caller. That needs the caller's other threads, if it has any, to block them.
     pub fn run(&self) -> Result<Outcome, Error> {
-        self.run_on(None)
+        self.launch(Launch::default())
     }
 
-    /// The same, but sooner where the cell can grow from `standby`, which this thread has started.
-    pub fn run_on(&self, standby: Option<Standby>) -> Result<Outcome, Error> {
-        check_streams([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
+    /// The same, with more said.
+    pub fn launch(&self, launch: Launch<'_>) -> Result<Outcome, Error> {
+        let Launch { standby, streams: given, on_network, on_call } = launch;
+        let own = (io::stdin(), io::stdout(), io::stderr());
+        let streams = given.unwrap_or([own.0.as_fd(), own.1.as_fd(), own.2.as_fd()]);
+        check_streams(streams)?;
+        let published = self.gateway.as_deref().map(Published::bind).transpose()?;
         let signals = Signals::intercept()?;
         let cgroup =
             self.cgroup.as_ref().map(|parent| Cgroup::create(parent, &self.limits)).transpose()?;
-        let mut wiring = Wiring { outer: Outer::save(), master: None, relay: None };
-        let cell = self.start_wired(standby, cgroup.as_ref(), &mut wiring)?;
-        let mut watchdog = Watchdog::new(&self.limits, cgroup.as_ref(), &self.approximate);
-        let (outcome, was_cut_off) = watch(cell, &signals, &wiring, &mut watchdog)?;
-        let is_too_long = wiring.relay.take().is_some_and(|relay| relay.finish(was_cut_off));
-        // A limit that the kernel or the relay enforced shows only as the command's failure.
-        let breach = watchdog
-            .breach()
-            .filter(|_| outcome != Outcome::Exited(0))
-            .or(is_too_long.then_some(Limit::Output));
-        Ok(breach.filter(|_| !was_cut_off).map_or(outcome, Outcome::Exceeded))
-    }
+        let mut wiring = Wiring::new(given.is_none().then(Outer::save).flatten());
 
-    fn start_wired(
-        &self,
-        standby: Option<Standby>,
-        cgroup: Option<&Cgroup>,
-        wiring: &mut Wiring,
-    ) -> Result<Running<'_>, Error> {
-        if !self.has_terminal && self.limits.output.is_none() {
-            let ready = standby.filter(|_| cgroup.is_none()).and_then(|it| it.follow(self));
-            return ready.map_or_else(|| Running::start(self, None, cgroup), Ok);
-        }
-        drop(standby);
-        let failed = Error::supervise::<io::Error>("connect the cell's streams");
-        let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
-        let mut relay = Relay::new(self.limits.output).map_err(&failed)?;
-        let is_counted = |stream: BorrowedFd| {
-            self.limits.output.is_some() && !(self.has_terminal && stream.is_terminal())
-        };
-        let pipe_for =
-            |stream: BorrowedFd| is_counted(stream).then(io::pipe).transpose().map_err(&failed);
-        // Two pipes would lose the order of what goes to one place.
-        let identity = |stream: BorrowedFd| fstat(stream).map(|stat| (stat.st_dev, stat.st_ino));
-        let is_merged =
-            is_counted(output.as_fd()) && identity(output.as_fd()) == identity(error.as_fd());
-        let pipes =
-            [pipe_for(output.as_fd())?, if is_merged { None } else { pipe_for(error.as_fd())? }];
-        let writer = |index: usize| pipes[index].as_ref().map(|(_, writer)| writer.as_fd());
-        let streams = [
-            input.as_fd(),
-            writer(0).unwrap_or(output.as_fd()),
-            writer(usize::from(!is_merged)).unwrap_or(error.as_fd()),
-        ];
-
-        // A pipe could not carry the terminal.
-        let (ours, theirs) = UnixStream::pair().map_err(&failed)?;
-        let cell =
-            Running::start_reporting(self, Some(streams), cgroup, (ours.into(), theirs.into()))?;
-        for (pipe, to) in pipes.into_iter().zip([output.as_fd(), error.as_fd()]) {
-            pipe.map_or(Ok(()), |(reader, _)| relay.output(reader.into(), to)).map_err(&failed)?;
-        }
-        if self.has_terminal
-            && let Some([keys, screen]) = cell.receive_pair()?
-        {
-            wiring.master = Some(screen.try_clone().map_err(&failed)?);
-            wiring.resume();
-            relay
-                .input(input.as_fd(), keys)
-                .and_then(|()| relay.output(screen, output.as_fd()))
-                .map_err(&failed)?;
-        }
-        wiring.relay = Some(relay);
-        Ok(cell)
-    }
-}
-
-impl Wiring {
-    /// Hands the keyboard to the private terminal, if there is one.
-    fn resume(&self) {
-        if let (Some(outer), Some(_)) = (&self.outer, &self.master) {
-            outer.make_raw();
-            self.resize();
-        }
-    }
-
-    fn resize(&self) {
-        // A terminal that has hung up has no size.
-        let _ =
-            self.master.as_ref().map(|master| sys::copy_size(io::stdin().as_fd(), master.as_fd()));
-    }
-
-    fn suspend(&self, signals: &Signals, cell: &Running) -> Result<(), Error> {
-        self.outer.as_ref().filter(|_| self.master.is_some()).inspect(|outer| outer.restore());
-        signals.suspend(cell, || self.resume())
-    }
-}
-
-/// Returns how the cell ended, and whether the launcher ended it.
-fn watch(
-    mut cell: Running,
-    signals: &Signals,
-    wiring: &Wiring,
-    watchdog: &mut Watchdog,
-) -> Result<(Outcome, bool), Error> {
-    loop {
-        let alarm = wiring.relay.as_ref().map_or(signals.as_fd(), Relay::alarm);
-        let [reported, signaled, alarmed] =
-            ready([cell.report(), signals.as_fd(), alarm], watchdog.patience())?;
-        if alarmed && wiring.relay.is_some() {
-            return Ok((Outcome::Exceeded(Limit::Output), true));
-        }
-        if reported {
-            if !cell.has_stopped()? {
-                return cell.finish().map(|outcome| (outcome, false));
+        let is_relayed = self.has_terminal || self.limits.output.is_some();
+        let standby = standby.filter(|_| !is_relayed && given.is_none() && cgroup.is_none());
+        let cell = match standby.and_then(|standby| standby.follow(self)) {
+            Some(cell) => cell,
+            None if is_relayed => {
+                wiring.relay(self, streams, |streams| self.start(Some(streams), cgroup.as_ref()))?
             }
-            wiring.suspend(signals, &cell)?;
+            None => self.start(given, cgroup.as_ref())?,
+        };
+        // The cell hands over its descriptors in the order of its steps.
+        let mut proxy = None;
+        if let Some((gateway, published)) = self.gateway.clone().zip(published)
+            && let [Some(lender), ..] = cell.receive()?
+        {
+            let started = Proxy::start(gateway, published, lender, on_network);
+            proxy = Some(started.map_err(Error::supervise("set up the cell's network"))?);
         }
-        while let Some(signal) = signaled.then(|| signals.next()).transpose()?.flatten() {
+        let tracer = Tracer::attach(self, &cell, on_call)?;
+
+        let watchdog = Watchdog::new(&self.limits, cgroup.as_ref(), &self.approximate);
+        let mut watch = Watch { signals: &signals, wiring: &wiring, watchdog, proxy, tracer };
+        let (outcome, was_cut_off) = watch.until_end(cell)?;
+        let is_halted = watch.proxy.take().is_some_and(Proxy::finish);
+        // A limit that the kernel or the relay enforced shows only as the command's failure.
+        let breach = watch.watchdog.breach().filter(|_| outcome != Outcome::Exited(0));
+        let is_too_long = wiring.relay.take().is_some_and(|relay| relay.finish(was_cut_off));
+        Ok(match breach.or(is_too_long.then_some(Limit::Output)) {
+            _ if is_halted => Outcome::Halted,
+            Some(limit) if !was_cut_off => Outcome::Exceeded(limit),
+            _ => outcome,
+        })
+    }
+
+    fn start(
+        &self,
+        streams: Option<[BorrowedFd; 3]>,
+        cgroup: Option<&Cgroup>,
+    ) -> Result<Running<'_>, Error> {
+        // A pipe could not carry descriptors.
+        let (ours, theirs) = UnixStream::pair().map_err(Error::supervise("make a socket"))?;
+        Running::start(self, streams, cgroup, (ours.into(), theirs.into()))
+    }
+}
+
+impl Watch<'_, '_> {
+    /// Returns how the cell ended, and whether the launcher ended it.
+    fn until_end(&mut self, mut cell: Running) -> Result<(Outcome, bool), Error> {
+        loop {
+            let fds = [
+                Some(cell.report()),
+                Some(self.signals.as_fd()),
+                self.wiring.relay.as_ref().map(Relay::alarm),
+                self.proxy.as_ref().map(Proxy::halt),
+                self.tracer.as_ref().map(Tracer::as_fd),
+            ];
+            let events = ready(fds, self.watchdog.patience())?;
+            let [reported, signaled, is_too_long, is_halted, _] = events.map(|it| !it.is_empty());
+            if is_too_long {
+                return Ok((Outcome::Exceeded(Limit::Output), true));
+            }
+            // After a mere hang-up, some kernels would wait for a call forever.
+            let tracer = self.tracer.as_mut().filter(|_| events[4].contains(PollFlags::POLLIN));
+            if is_halted || tracer.map(Tracer::answer).transpose()?.is_some_and(|it| it.is_break())
+            {
+                return Ok((Outcome::Halted, true));
+            }
+            if reported {
+                if !cell.has_stopped()? {
+                    return cell.finish().map(|outcome| (outcome, false));
+                }
+                self.wiring.suspend(self.signals, &cell)?;
+            }
+            if signaled {
+                self.forward_signals(&cell)?;
+            }
+            if let Some(outcome) = self.watchdog.check(cell.init()) {
+                return Ok((outcome, true));
+            }
+        }
+    }
+
+    fn forward_signals(&self, cell: &Running) -> Result<(), Error> {
+        while let Some(signal) = self.signals.next()? {
             match signal {
-                Signal::SIGTSTP => wiring.suspend(signals, &cell)?,
-                Signal::SIGWINCH if wiring.master.is_some() => wiring.resize(),
+                Signal::SIGTSTP => self.wiring.suspend(self.signals, cell)?,
+                Signal::SIGWINCH if self.wiring.has_terminal() => self.wiring.resize(),
                 signal => cell.signal(signal)?,
             }
         }
-        if let Some(outcome) = watchdog.check(cell.init()) {
-            return Ok((outcome, true));
-        }
+        Ok(())
     }
 }

@@ -41,17 +41,6 @@ impl Signals {
         next().map_err(Error::supervise("read a signal"))
     }
 
-    pub(crate) fn forward_to(&self, cell: &Running) -> Result<(), Error> {
-        while let Some(signal) = self.next()? {
-            if signal == Signal::SIGTSTP {
-                self.suspend(cell, || ())?;
-            } else {
-                cell.signal(signal)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Stops the cell and this process, as a job, until the shell lets it go on. All of the cell
     /// stops: nobody watches its limits meanwhile.
     #[allow(clippy::unused_self, reason = "`self` is the proof that the signal is blocked")]

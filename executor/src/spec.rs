@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::Limits;
+use crate::{Limits, Network};
 
 /// Everything that a cell holds and may do.
 #[derive(Debug, Clone)]
@@ -39,6 +39,13 @@ pub struct Spec {
     /// An empty cgroup that is delegated to the caller. Without it, the caller's own is used if that
     /// is delegated.
     pub cgroup: Option<PathBuf>,
+    /// What the cell can reach.
+    pub network: Network,
+    /// The certificate authorities that the cell and its proxy trust, as PEM. A cell with a network
+    /// has them at [`CERTIFICATES`](crate::CERTIFICATES).
+    pub certificates: String,
+    /// Whether the cell reports its calls, to [`Launch::on_call`](crate::Launch::on_call).
+    pub is_traced: bool,
 }
 
 impl Spec {
@@ -58,6 +65,9 @@ impl Spec {
             terminal: false,
             limits: Limits::default(),
             cgroup: None,
+            network: Network::None,
+            certificates: String::new(),
+            is_traced: false,
         }
     }
 }

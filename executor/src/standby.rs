@@ -18,7 +18,7 @@ use crate::plan::{Exec, opening};
 use crate::step::Step;
 use crate::{Plan, Spec, cell, sys};
 
-/// The beginnings of a cell, for [`Plan::run_on`]. Dropping it ends it.
+/// The beginnings of a cell, for a [`Launch`](crate::Launch). Dropping it ends it.
 #[derive(Debug)]
 pub struct Standby {
     init: Child,

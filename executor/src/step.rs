@@ -97,6 +97,8 @@ pub(crate) enum Step {
     EnterRoot,
     /// Puts a private terminal in place of the caller's, and hands the launcher its other end.
     Terminal,
+    /// Makes the sockets that the launcher asks for, until that has set up the network.
+    LendSockets,
     /// The steps from here on are the command's process's again.
     BecomeCommand,
     LimitProcesses(u64),
@@ -163,7 +165,7 @@ impl Step {
             | Self::SetHostname
             | Self::NewMounts
             | Self::NewRoot { .. } => Stage::Namespaces,
-            Self::NewNetwork => Stage::Network,
+            Self::NewNetwork | Self::LendSockets => Stage::Network,
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
             Self::Overlay { .. } => Stage::Layer,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
@@ -202,6 +204,7 @@ impl fmt::Display for Step {
                     noexec(*exec)
                 )
             }
+            Self::LendSockets => write!(f, "wait for the launcher's name server and proxy"),
             Self::Terminal => write!(f, "make a private terminal"),
             Self::BecomeCommand => write!(f, "make the command's process a job of its own"),
             Self::LimitProcesses(most) => write!(f, "limit the user to {most} processes"),

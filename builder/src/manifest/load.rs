@@ -9,7 +9,8 @@ use super::provider::{WrittenProvider, expand};
 use super::schema::{self, Table};
 use super::text::Text;
 use super::{
-    Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Resource, Want, preset,
+    Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Resource, Want,
+    network, preset,
 };
 use crate::error::{Error, IoContext, Result};
 use crate::layout::{ClosurePath, TOOLS, VARIABLES};
@@ -33,6 +34,7 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
             mount.from = real;
         }
     }
+    network::check(&merged.policy)?;
     let recipes =
         recipe::read_folder(&recipe::folder_for(text.path.parent().unwrap_or(&text.path)))?;
     for (request, want) in &mut merged.wants {
@@ -163,17 +165,24 @@ impl Merged {
             let from = expand(&mount.from, folder_of(place))?;
             Ok(Mount { from, mode: mount.mode, exec: mount.exec, place: place.clone() })
         })?;
+        self.policy.network.merge(file.network, text, &mut tables)?;
+        tables.merge(
+            &mut self.policy.secrets,
+            file.secrets,
+            |name| name,
+            |name, secret, place| secret.effective(name, place),
+        )?;
         tables.merge(&mut self.policy.env.set, file.env.set, |name| name, |_, value, _| Ok(value))
     }
 }
 
-struct Tables<'a> {
+pub(super) struct Tables<'a> {
     text: &'a Arc<Text>,
     removed: &'a mut BTreeSet<String>,
 }
 
 impl Tables<'_> {
-    fn merge<Written, Key: Ord + ToString, Value, Effective>(
+    pub(super) fn merge<Written, Key: Ord + ToString, Value, Effective>(
         &mut self,
         into: &mut BTreeMap<Key, Effective>,
         table: Table<Written, Value>,

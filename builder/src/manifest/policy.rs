@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Place, Resource, VariableName, VariablePattern};
+use super::{Network, Place, Resource, Secret, VariableName, VariablePattern};
 use crate::layout::ClosurePath;
 
 /// The effective policy.
@@ -23,6 +23,10 @@ pub struct Policy {
     pub keeps_home: bool,
     /// `[limits]`.
     pub limits: Limits,
+    /// `[network]`.
+    pub network: Network,
+    /// `[secrets]`, by the variables that hold their placeholders.
+    pub secrets: BTreeMap<VariableName, Secret>,
 }
 
 /// What a cell may use.

@@ -11,6 +11,7 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 use toml::Spanned;
 
 use super::amount::{Cpus, Processes, Size, Time};
+use super::network::{WrittenNetwork, WrittenSecret};
 use super::provider::WrittenProvider;
 use super::{Base, MountMode, Name, VariableName, VariablePattern, WorkspaceMode};
 use crate::hash::Hash;
@@ -53,6 +54,11 @@ pub(super) struct File {
     pub(super) home: Home,
     /// What the cell may use.
     pub(super) limits: Limits,
+    /// What the cell can reach. Without it, only its own loopback.
+    pub(super) network: WrittenNetwork,
+    /// Values that the cell uses in requests but never sees, by the variables that stand for them.
+    #[schemars(with = "BTreeMap<String, Entry<WrittenSecret>>")]
+    pub(super) secrets: Table<VariableName, WrittenSecret>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -83,7 +83,7 @@ impl Project {
             Outcome::Exceeded(Limit::Scratch) => Resource::Scratch,
             Outcome::Exceeded(Limit::Output) => Resource::Output,
             Outcome::Exceeded(_) => Resource::Processes,
-            Outcome::Exited(_) | Outcome::Signaled(_) => return None,
+            Outcome::Exited(_) | Outcome::Signaled(_) | Outcome::Halted => return None,
         };
         let limit = match self.manifest.policy().limits.amounts.get(&resource) {
             Some(amount) => format!("its limit `{}`", resource.line(*amount)),

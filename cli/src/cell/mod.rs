@@ -1,9 +1,12 @@
 //! Lowers a manifest's policy into the executor's spec.
 
 mod advice;
+mod certificates;
 mod jobs;
 pub(crate) mod limits;
 mod miss;
+mod network;
+mod notices;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -16,6 +19,7 @@ use toolcell_builder::{Closure, MountMode, TOOLS, WorkspaceMode};
 use toolcell_executor::{Access, Command, HOME, Mount, Spec, USER};
 
 pub(crate) use self::jobs::Cells;
+pub(crate) use self::notices::Notices;
 use crate::failure::Failure;
 use crate::project::Project;
 use crate::review::Recording;
@@ -38,7 +42,7 @@ impl Project {
             env.entry("GIT_CONFIG_SYSTEM".into()).or_insert("/etc/gitconfig".into());
         }
         let program = self.program(&argv[0], &env[OsStr::new("PATH")], &cwd, &mounts)?;
-        let command = Command { program, argv, env: env.into_iter().collect(), cwd };
+        let command = Command { program, argv, env: Vec::new(), cwd };
         let mut spec = Spec::new(closure.path().into(), command);
         let shielded = workspace.shielded(
             &self.manifest,
@@ -54,6 +58,8 @@ impl Project {
         spec.home = policy.keeps_home.then(|| self.site.dirs.home_of(self.key())).transpose()?;
         spec.limits = self.limits();
         spec.cgroup = limits::named_cgroup();
+        self.connect(&mut spec, &mut env)?;
+        spec.command.env.extend(env);
         Ok((spec, shielded))
     }
 
@@ -115,7 +121,9 @@ impl Project {
                 || (name == "COLORTERM" && io::stdout().is_terminal())
                 || policy.pass.iter().any(|pattern| pattern.matches(name))
         };
-        variables.extend(env::vars_os().filter(|(name, _)| passes(name)));
+        variables.extend(
+            env::vars_os().filter(|(name, _)| passes(name) && !self.is_secret_source(name)),
+        );
         variables
             .extend(policy.set.iter().map(|(name, value)| (name.as_ref().into(), value.into())));
         Ok(variables)

@@ -13,7 +13,9 @@ fn has_same_key(one: &Grant, other: &Grant) -> bool {
         | (Grant::Workspace { .. }, Grant::Workspace { .. }) => true,
         (Grant::Entry { entry: one, .. }, Grant::Entry { entry: other, .. }) => one == other,
         (Grant::Mount { at: one, .. }, Grant::Mount { at: other, .. }) => one == other,
-        (Grant::Set { name: one, .. }, Grant::Set { name: other, .. }) => one == other,
+        (Grant::Set { name: one, .. }, Grant::Set { name: other, .. })
+        | (Grant::Secret { name: one, .. }, Grant::Secret { name: other, .. }) => one == other,
+        (Grant::Hosts { hosts: one, .. }, Grant::Hosts { hosts: other, .. }) => one == other,
         (Grant::Limit { resource: one, .. }, Grant::Limit { resource: other, .. }) => one == other,
         _ => one == other,
     }

@@ -163,6 +163,7 @@ fn failed(outcome: Outcome, trace: &Trace) -> Failure {
         Outcome::Exited(code) => format!("exited with {code}"),
         Outcome::Signaled(signal) => format!("was ended by signal {signal}"),
         Outcome::Exceeded(limit) => format!("reached the limit on `{limit}`"),
+        Outcome::Halted => "was ended".into(),
         Outcome::TimedOut => "ran out of time".into(),
     };
     let withheld = trace.record.withheld().map(|path| {

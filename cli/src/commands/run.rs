@@ -1,10 +1,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::json;
 use toolcell_builder::{Digest, WorkspaceMode};
-use toolcell_executor::{Error, Outcome, Plan, Standby, is_interactive};
+use toolcell_executor::{Error, Launch, Outcome, Plan, Standby, is_interactive};
 
+use crate::cell::Notices;
 use crate::failure::{Exit, Failure};
 use crate::output::Format;
 use crate::project::{Choice, Locking};
@@ -117,6 +119,9 @@ impl Run {
             project.spec(&closure, if self.argv.is_empty() { shell() } else { self.argv })?;
         spec.protected.extend(status_file.map(|file| file.path.clone()));
         spec.terminal = is_interactive();
+        if !self.dry {
+            project.entrust(&mut spec)?;
+        }
         let standby = standby.and_then(|standby| standby.keep_for(&spec));
         let mut plan = Plan::new(&spec);
         project.enter_scope_for(plan.as_ref());
@@ -145,7 +150,12 @@ impl Run {
         }
         project.warn_of_hooks();
         project.warn_of_tracked(&spec.hidden);
-        let result = plan.run_on(standby);
+        let notices = Arc::new(Notices::new(spec.terminal));
+        let mut launch = Launch::default();
+        launch.standby = standby;
+        launch.on_network = Some(notices.observer());
+        let result = plan.launch(launch);
+        notices.finish();
         project.conclude(recording, &shielded);
         // 127 is what the loader and `env` exit with when they miss something.
         if matches!(result, Ok(Outcome::Exited(127)) | Err(Error::Exec { .. }))

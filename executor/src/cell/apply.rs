@@ -15,7 +15,7 @@ use nix::unistd::{
     chdir, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid, symlinkat, write,
 };
 
-use super::{Streams, confine, mount};
+use super::{Streams, confine, mount, sockets};
 use crate::step::{Early, Step};
 use crate::sys::Init;
 use crate::{HOSTNAME, sys};
@@ -30,6 +30,8 @@ pub(super) struct Setup<'a> {
     callers_umask: Mode,
     /// The private terminal, from `Terminal` on.
     pub(super) terminal: Option<OwnedFd>,
+    /// Where the launcher asks for sockets, from `LendSockets` on.
+    pub(super) line: Option<OwnedFd>,
 }
 
 impl<'a> Setup<'a> {
@@ -38,7 +40,8 @@ impl<'a> Setup<'a> {
         streams: Option<Streams<'a>>,
         launcher: BorrowedFd<'a>,
     ) -> Self {
-        Self { init, streams, launcher, root: None, callers_umask: Mode::empty(), terminal: None }
+        let (root, terminal, line) = Default::default();
+        Self { init, streams, launcher, root, callers_umask: Mode::empty(), terminal, line }
     }
 
     pub(super) fn apply(&mut self, step: &Step) -> Result<()> {
@@ -97,6 +100,10 @@ impl<'a> Setup<'a> {
             }
             Step::Terminal => {
                 self.terminal = Some(confine::private_terminal(self.init, self.launcher)?);
+                Ok(())
+            }
+            Step::LendSockets => {
+                self.line = Some(sockets::lend(self.launcher)?);
                 Ok(())
             }
             Step::BecomeCommand => confine::become_job(self.terminal.as_ref()),

@@ -47,7 +47,7 @@ pub(super) fn private_terminal(init: &Init, launcher: BorrowedFd) -> Result<Owne
         dup2_stderr(&terminal)?;
     }
     dup2_stdin(&terminal).and(dup2_stdout(&terminal))?;
-    sys::send_pair(launcher, [master.as_fd(); 2]).map(|()| terminal)
+    sys::send(launcher, &[0], &[master.as_fd(); 2]).map(|()| terminal)
 }
 
 pub(super) fn become_job(terminal: Option<&OwnedFd>) -> Result<()> {
@@ -96,5 +96,5 @@ pub(super) fn landlock(init: &Init, ruleset: Ruleset) -> Result<()> {
 pub(super) fn trace(filter: &Filter, launcher: BorrowedFd) -> Result<()> {
     let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
     let listener = Listener::install(filter)?;
-    sys::send_pair(launcher, [listener.as_fd(), root.as_fd()])
+    sys::send(launcher, &[0], &[listener.as_fd(), root.as_fd()])
 }

@@ -10,6 +10,7 @@
 mod apply;
 mod confine;
 mod mount;
+mod sockets;
 mod supervise;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ use std::os::fd::BorrowedFd;
 use nix::unistd::write;
 
 use self::apply::{Setup, apply_early};
+pub(crate) use self::sockets::SocketKind;
 pub(crate) use self::supervise::FORWARDED;
 use self::supervise::Supervisor;
 use crate::plan::Exec;
@@ -95,11 +97,11 @@ fn live(
     let mounts = supervise::open_mounts().map_err(Report::InitFailed)?;
     let command = process.release(command, &mut || apply(own..steps.len()))?;
     // The private terminal stays open, so that the command can close and reopen it.
-    let terminal = setup.terminal.take();
+    let (terminal, line) = (setup.terminal.take(), setup.line.take());
     drop(setup);
     // Whoever is at the other end of a pipe must notice when the command closes it.
     init.close_streams().map_err(Report::InitFailed)?;
-    Supervisor { steps, command, launcher, mounts, has_terminal: terminal.is_some() }
+    Supervisor { steps, command, launcher, mounts, line, has_terminal: terminal.is_some() }
         .run()
         .map_err(Report::InitFailed)
 }

@@ -12,7 +12,7 @@ use nix::sys::stat::Mode;
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{Pid, write};
 
-use super::mount;
+use super::{mount, sockets};
 use crate::report::Report;
 use crate::step::Step;
 use crate::sys;
@@ -47,6 +47,8 @@ pub(super) struct Supervisor<'a> {
     pub(super) launcher: BorrowedFd<'a>,
     /// From before the command started, so that no change of the mounts goes unseen.
     pub(super) mounts: OwnedFd,
+    /// Where the launcher asks for sockets.
+    pub(super) line: Option<OwnedFd>,
     pub(super) has_terminal: bool,
 }
 
@@ -56,7 +58,7 @@ pub(super) fn open_mounts() -> Result<OwnedFd> {
 
 impl Supervisor<'_> {
     /// Every signal must be blocked. PID 1's exit afterwards kills the rest of the cell.
-    pub(super) fn run(&self) -> Result<Report> {
+    pub(super) fn run(mut self) -> Result<Report> {
         let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?;
         let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         defer_unmounting();
@@ -66,12 +68,17 @@ impl Supervisor<'_> {
                 PollFd::new(signals.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.launcher, PollFlags::empty()),
                 PollFd::new(self.mounts.as_fd(), PollFlags::POLLPRI),
+                PollFd::new(
+                    self.line.as_ref().map_or(signals.as_fd(), AsFd::as_fd),
+                    PollFlags::POLLIN,
+                ),
             ];
             match poll(&mut fds, ROUND_MILLISECONDS) {
                 Err(Errno::EINTR) => continue,
                 result => result?,
             };
-            let [signaled, orphaned, remounted] = fds.map(|fd| fd.any() != Some(false));
+            let [signaled, orphaned, remounted, asked] = fds.map(|fd| fd.any() != Some(false));
+            self.line.take_if(|line| asked && sockets::serve(line.as_fd()).is_err());
             // A sibling cell's copy of the pipe can hide a dead launcher from the check at the start.
             if orphaned {
                 return Err(Errno::EPIPE);

@@ -43,7 +43,7 @@ pub(super) const FIXTURES: &[(&str, Fixture, Need)] = &[
     ("/etc/hostname", Fixture::Text(hostname), Need::Optional),
     ("/etc/hosts", Fixture::Text(hosts), Need::Optional),
     ("/etc/mtab", Fixture::Link("/proc/self/mounts"), Need::Optional),
-    ("/etc/nsswitch.conf", Fixture::Text(nsswitch), Need::Optional),
+    ("/etc/nsswitch.conf", Fixture::Text(|| nsswitch("files")), Need::Optional),
     ("/etc/passwd", Fixture::Text(passwd), Need::Optional),
     ("/etc/protocols", Fixture::Text(protocols), Need::Optional),
     (HOME, Fixture::Scratch(0o700), Need::Replaceable),
@@ -93,9 +93,9 @@ fn hosts() -> String {
     format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.1.1 {HOSTNAME}\n")
 }
 
-/// Files only: a lookup fails at once, and loads no NSS module.
-fn nsswitch() -> String {
-    "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n".to_owned()
+/// With files as the only source of `hosts`, a lookup fails at once.
+pub(crate) fn nsswitch(hosts: &str) -> String {
+    format!("passwd: files\ngroup: files\nhosts: {hosts}\nprotocols: files\nservices: files\n")
 }
 
 fn protocols() -> String {

@@ -11,16 +11,19 @@ mod tests;
 use std::ffi::CString;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use self::command::Exec;
+pub(crate) use self::fixtures::nsswitch;
 use self::shield::Shield;
 use crate::facts::Facts;
 use crate::landlock::Ruleset;
 use crate::limits::{Delegation, Limit, Limits};
+use crate::network::Gateway;
 use crate::seccomp::{Filter, Policy};
 use crate::step::{BLANK, CPath, Early, Step};
 use crate::trail::{Kind, Trail};
-use crate::{Error, Gap, ID, Spec};
+use crate::{Error, Gap, ID, Network, Spec, trace};
 
 /// A cell, ready to start any number of times.
 pub struct Plan {
@@ -32,15 +35,17 @@ pub struct Plan {
     /// Those of the limits that the kernel will not enforce.
     pub(crate) approximate: Vec<Limit>,
     pub(crate) cgroup: Option<Delegation>,
+    pub(crate) gateway: Option<Arc<Gateway>>,
 }
 
 impl Plan {
     /// Plans the cell that `spec` asks for, or refuses it. This changes nothing on the host.
     pub fn new(spec: &Spec) -> Result<Self, Error> {
-        let spec = normalize(spec)?;
+        let mut spec = normalize(spec)?;
+        let gateway = Gateway::prepare(&mut spec)?;
         let targets = spec.mounts.iter().map(|mount| mount.target.as_path());
         let facts = Facts::gather(&spec, fixture_paths().chain(targets))?;
-        Self::from_facts(&spec, &facts)
+        Ok(Self { gateway, ..Self::from_facts(&spec, &facts)? })
     }
 
     /// One line for each step. Variables are named, but their values are left out.
@@ -74,6 +79,7 @@ impl Plan {
         let mounts = mounts::check(&spec.mounts, &shield, facts)?;
 
         let mut steps = opening(facts.uid, facts.gid);
+        steps.pop_if(|step| *step == Step::NewNetwork && matches!(spec.network, Network::Open));
         steps.push(Step::NewMounts);
         let policy =
             Policy { memory_files: spec.scratch_exec, setgid: facts.uid != 0 && facts.gid != 0 };
@@ -84,7 +90,7 @@ impl Plan {
         if !spec.terminal {
             steps.extend(&mut early);
         }
-        steps.push(new_root(&spec.limits));
+        steps.push(new_root(spec));
         steps.extend(skeleton::steps(&root.end, &mounts, spec, facts)?);
         if shield.hides_a_file() {
             steps.push(Step::File { path: CPath::from(BLANK), text: String::new() });
@@ -103,6 +109,7 @@ impl Plan {
         steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
         steps.extend(spec.terminal.then_some(Step::Terminal));
         steps.extend(early);
+        steps.extend(matches!(spec.network, Network::Filtered(_)).then_some(Step::LendSockets));
         steps.push(Step::BecomeCommand);
         // Room for PID 1, and for the one too many by which the watchdog knows.
         steps.push(Step::LimitProcesses(u64::from(spec.limits.most_processes()) + 2));
@@ -113,10 +120,12 @@ impl Plan {
         steps.push(Step::ChangeFolder { path: CPath::new(&spec.command.cwd)? });
         let landlock = Ruleset::for_abi(facts.landlock_abi);
         steps.extend(landlock.map(Step::Landlock));
-        let mut gaps = Gap::find(landlock, &spec.mounts);
+        steps.extend(spec.is_traced.then(trace::step));
+        let mut gaps = Gap::find(landlock, spec);
         gaps.extend(approximate.iter().copied().map(Gap::Approximate));
         let (limits, cgroup) = (spec.limits.clone(), facts.cgroup.clone());
-        Ok(Self { steps, exec, gaps, has_terminal: spec.terminal, limits, approximate, cgroup })
+        let has_terminal = spec.terminal;
+        Ok(Self { steps, exec, gaps, has_terminal, limits, approximate, cgroup, gateway: None })
     }
 }
 
@@ -148,11 +157,12 @@ pub(crate) fn opening(uid: u32, gid: u32) -> Vec<Step> {
 
 /// The skeleton shares the scratch folders' tmpfs, so it gets room of its own. Empty files take
 /// memory too, and so are counted: about one to a page.
-fn new_root(limits: &Limits) -> Step {
-    const SKELETON: u64 = 64 << 10;
+fn new_root(Spec { limits, etc, .. }: &Spec) -> Step {
+    let generated = etc.iter().map(|(_, text)| text.len().next_multiple_of(4096) as u64);
+    let skeleton = (64 << 10) + generated.sum::<u64>();
     let text = |text: String| CString::new(text).unwrap_or_default();
     let size =
-        limits.scratch.map_or("25%".into(), |bytes| bytes.saturating_add(SKELETON).to_string());
+        limits.scratch.map_or("25%".into(), |bytes| bytes.saturating_add(skeleton).to_string());
     let files = limits.scratch.map_or(1 << 20, |bytes| (bytes / 4096).min(1 << 30) + 8192);
     Step::NewRoot { size: text(size), files: text(files.to_string()) }
 }

@@ -1,6 +1,6 @@
 //! The system calls that `nix` has no safe form of. All of the crate's `unsafe` is here.
 //!
-//! Apart from [`Program::new`] and [`has_attribute`], nothing allocates or takes a lock.
+//! Apart from [`Program::new`], [`watch`] and [`has_attribute`], nothing allocates or takes a lock.
 
 mod command;
 mod confine;
@@ -22,12 +22,12 @@ pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, land
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
 };
-pub(crate) use self::network::raise_loopback;
+pub(crate) use self::network::{raise_loopback, watch};
 pub(crate) use self::notify::{Listener, Notification};
 pub(crate) use self::process::{
     Init, Program, clone_init, exit_at_once, is_ignored, reap, wait_for,
 };
-pub(crate) use self::rights::{peek_pair, send_pair};
+pub(crate) use self::rights::{Received, peek, receive, send};
 pub(crate) use self::teardown::hold_past_exit;
 pub(crate) use self::terminal::{copy_size, open_peer, take_control};
 

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use nix::Result;
 use nix::errno::Errno;
 
-use super::send_pair;
+use super::send;
 
 /// Keeps `held` open until some time after both returned sockets are closed.
 pub(crate) fn hold_past_exit(held: &OwnedFd) -> Result<[OwnedFd; 2]> {
@@ -21,6 +21,6 @@ pub(crate) fn hold_past_exit(held: &OwnedFd) -> Result<[OwnedFd; 2]> {
     // SAFETY: both are new, so nothing else will close them.
     let [sender, receiver] = pair.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
 
-    send_pair(sender.as_fd(), [held.as_fd(), receiver.as_fd()])?;
+    send(sender.as_fd(), &[0], &[held.as_fd(), receiver.as_fd()])?;
     Ok([sender, receiver])
 }

@@ -9,20 +9,14 @@ mod view;
 
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
-
 pub use self::view::{Found, View};
-use crate::launch::{Running, check_streams};
-use crate::limits::{Cgroup, Watchdog};
+use crate::launch::Running;
 use crate::seccomp::Filter;
-use crate::signals::Signals;
 use crate::step::Step;
 use crate::sys::Listener;
-use crate::{Error, Outcome, Plan};
+use crate::{Error, Plan};
 
 /// What a process is about to do with a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,99 +47,60 @@ pub struct Event {
     pub caller: Option<PathBuf>,
 }
 
-/// A cell that reports its calls.
-#[derive(Debug)]
-pub struct Traced {
-    plan: Plan,
+pub(crate) type CallObserver<'a> = dyn FnMut(&Event, &View) -> ControlFlow<()> + 'a;
+
+/// The last step of a traced cell.
+pub(crate) fn step() -> Step {
+    Step::Trace(Filter::notifying(calls::numbers()))
 }
 
-impl Plan {
-    /// The same cell, traced.
-    pub fn traced(mut self) -> Traced {
-        self.steps.push(Step::Trace(Filter::notifying(calls::numbers())));
-        Traced { plan: self }
-    }
-}
-
-impl Traced {
-    /// As [`Plan::describe`].
-    pub fn describe(&self) -> Vec<String> {
-        self.plan.describe()
-    }
-
-    /// As [`Plan::run`], with `streams` as standard input, output and error, and so with no limit
-    /// on them.
-    ///
-    /// Each call waits for `observe`. If that breaks, the cell is killed before the call is carried
-    /// out, and ends as by `SIGKILL`.
-    pub fn run(
-        &self,
-        streams: [BorrowedFd; 3],
-        mut observe: impl FnMut(&Event, &View) -> ControlFlow<()>,
-    ) -> Result<Outcome, Error> {
-        let failed = Error::supervise("trace the cell");
-        check_streams(streams)?;
-        let signals = Signals::intercept()?;
-        let cgroup = self
-            .plan
-            .cgroup
-            .as_ref()
-            .map(|parent| Cgroup::create(parent, &self.plan.limits))
-            .transpose()?;
-        // A pipe could not carry the listener.
-        let (ours, theirs) = UnixStream::pair().map_err(Error::supervise("make a socket"))?;
-        let cell = Running::start_reporting(
-            &self.plan,
-            Some(streams),
-            cgroup.as_ref(),
-            (ours.into(), theirs.into()),
-        )?;
-        let Some([listener, root]) = cell.receive_pair()? else { return cell.finish() };
-        let (listener, view) = (Listener::adopt(listener), View::from_root(root));
-        let mut watchdog =
-            Watchdog::new(&self.plan.limits, cgroup.as_ref(), &self.plan.approximate);
-        let mut first = Some(self.first_event());
-        loop {
-            let mut fds = [cell.report(), signals.as_fd(), listener.as_fd()]
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match poll(&mut fds, watchdog.patience()) {
-                Ok(_) | Err(Errno::EINTR) => {}
-                Err(errno) => return Err(failed(errno)),
-            }
-            let [reported, signaled, called] =
-                fds.map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR));
-            if !reported.is_empty() {
-                return cell.finish();
-            }
-            if !signaled.is_empty() {
-                signals.forward_to(&cell)?;
-            }
-            if let Some(outcome) = watchdog.check(cell.init()) {
-                return Ok(outcome);
-            }
-            // After a mere hang-up, some kernels would wait forever.
-            if !called.contains(PollFlags::POLLIN) {
-                continue;
-            }
-            let Some(call) = listener.receive().map_err(&failed)? else { continue };
-            if let Some(event) = first.take().or_else(|| calls::decode(&call))
-                && listener.is_waiting(&call)
-                && observe(&event, &view).is_break()
-            {
-                drop(cell);
-                return Ok(Outcome::Signaled(libc::SIGKILL));
-            }
-            listener.resume(&call).map_err(&failed)?;
-        }
-    }
-
+/// The launcher's side of a traced cell.
+pub(crate) struct Tracer<'a> {
+    listener: Listener,
+    view: View,
     /// The first call comes from PID 1's memory, which only root could read.
-    fn first_event(&self) -> Event {
-        let cwd = self.plan.steps.iter().find_map(|step| match step {
-            Step::ChangeFolder { path } => Some(path.as_path()),
+    first: Option<Event>,
+    observe: Option<&'a mut CallObserver<'a>>,
+}
+
+impl<'a> Tracer<'a> {
+    /// `None` if the cell is not traced, or has failed to start.
+    pub(crate) fn attach(
+        plan: &Plan,
+        cell: &Running,
+        observe: Option<&'a mut CallObserver<'a>>,
+    ) -> Result<Option<Self>, Error> {
+        if !matches!(plan.steps.last(), Some(Step::Trace(_))) {
+            return Ok(None);
+        }
+        let [Some(listener), Some(root), ..] = cell.receive()? else { return Ok(None) };
+        let path = plan.steps.iter().find_map(|step| match step {
+            Step::ChangeFolder { path } => Some(path.as_path().join(plan.exec.program.as_path())),
             _ => None,
         });
-        let path = cwd.map(|cwd| cwd.join(self.plan.exec.program.as_path()));
-        Event { act: Act::Execute, path, caller: None }
+        let first = Some(Event { act: Act::Execute, path, caller: None });
+        let (listener, view) = (Listener::adopt(listener), View::from_root(root));
+        Ok(Some(Self { listener, view, first, observe }))
+    }
+
+    /// Takes up a call that waits, and lets it go on unless the observer breaks.
+    pub(crate) fn answer(&mut self) -> Result<ControlFlow<()>, Error> {
+        let failed = Error::supervise("trace the cell");
+        let Some(call) = self.listener.receive().map_err(&failed)? else {
+            return Ok(ControlFlow::Continue(()));
+        };
+        if let Some(event) = self.first.take().or_else(|| calls::decode(&call))
+            && self.listener.is_waiting(&call)
+            && self.observe.as_mut().is_some_and(|observe| observe(&event, &self.view).is_break())
+        {
+            return Ok(ControlFlow::Break(()));
+        }
+        self.listener.resume(&call).map(ControlFlow::Continue).map_err(&failed)
+    }
+}
+
+impl AsFd for Tracer<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
     }
 }

@@ -156,7 +156,7 @@ fn base_spec(top: &Path) -> Spec {
     spec
 }
 
-fn plan(mut spec: Spec, request: &str) -> Plan {
+pub(crate) fn plan(mut spec: Spec, request: &str) -> Plan {
     spec.command.argv.extend(request.split(' ').map(Into::into));
     Plan::new(&spec).unwrap()
 }

@@ -6,17 +6,22 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use nix::errno::Errno;
-use toolcell_executor::{Act, Error, Event, Outcome, View};
+use toolcell_executor::{Act, Error, Event, Launch, Outcome, View};
 
-use crate::scene::Scene;
+use crate::scene::{Scene, plan};
 
 fn run(
     scene: &Scene,
     request: &str,
-    observe: impl FnMut(&Event, &View) -> ControlFlow<()>,
+    mut observe: impl FnMut(&Event, &View) -> ControlFlow<()>,
 ) -> Result<Outcome, Error> {
     let null = File::options().read(true).write(true).open("/dev/null").unwrap();
-    scene.plan(request).traced().run([null.as_fd(); 3], observe)
+    let mut spec = scene.spec.clone();
+    spec.is_traced = true;
+    let mut launch = Launch::default();
+    launch.streams = Some([null.as_fd(); 3]);
+    launch.on_call = Some(&mut observe);
+    plan(spec, request).launch(launch)
 }
 
 /// The outcome, and each event in words. libc's own look at `/proc` is left out.
@@ -77,7 +82,7 @@ fn an_observer_can_end_the_cell_before_the_call() {
         Act::Write => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     });
-    assert_eq!(outcome.unwrap(), Outcome::Signaled(libc::SIGKILL));
+    assert_eq!(outcome.unwrap(), Outcome::Halted);
     assert!(!scene.path("ws/new").exists());
     trace(&scene, "write new");
     assert!(scene.path("ws/new").exists());

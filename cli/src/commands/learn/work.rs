@@ -7,13 +7,15 @@ use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use toolcell_builder::{Closure, Contents, TOOLS, Update};
-use toolcell_executor::{Error, Outcome, Plan, Spec};
+use toolcell_executor::{Error, Event, Launch, Outcome, Plan, Spec, View};
 
 use super::programs::Programs;
 use super::record::Record;
 use super::system::System;
+use crate::cell::Notices;
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
 
@@ -51,17 +53,23 @@ pub(super) fn trace(
     spec.mounts.extend(system.mounts());
     spec.command.program = program(project, closure, &argv[0], &programs)?;
     spec.command.argv = argv.into();
+    spec.is_traced = true;
+    project.entrust(&mut spec)?;
     let recording = project.record_if_reviewed(&mut spec)?;
     let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
     for gap in plan.gaps() {
         project.site.dirs.warn_once(&gap.to_string());
     }
     let (input, errors) = (io::stdin(), io::stderr());
-    let outcome =
-        plan.traced().run([input.as_fd(), errors.as_fd(), errors.as_fd()], |event, view| {
-            record.observe(event, view, &system);
-            ControlFlow::Continue(())
-        });
+    let mut observe = |event: &Event, view: &View| {
+        record.observe(event, view, &system);
+        ControlFlow::Continue(())
+    };
+    let mut launch = Launch::default();
+    launch.streams = Some([input.as_fd(), errors.as_fd(), errors.as_fd()]);
+    launch.on_call = Some(&mut observe);
+    launch.on_network = Some(Arc::new(Notices::new(false)).observer());
+    let outcome = plan.launch(launch);
     project.conclude(recording, &shielded);
     let outcome = outcome.map_err(|error| match error {
         // `explain` would blame the toolset, which this cell does not depend on.

@@ -1,231 +1,17 @@
 //! What a manifest and its lock allow an agent, and whether a change allows more.
 
+mod grant;
+
 use std::collections::BTreeSet;
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::grant::Grant;
 use crate::layout::ClosurePath;
 use crate::lock::{Content, Entries, Entry, Role};
-use crate::manifest::{
-    Manifest, MountMode, Request, Resource, VariableName, VariablePattern, WorkspaceMode,
-};
-
-/// One thing that the user agrees to. Trust records hold these, so variants only get added.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(tag = "grant", rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Grant {
-    /// `base`.
-    Base {
-        /// Its value.
-        base: String,
-    },
-    /// An entry of `[tools]`, `[libraries]` or `[files]`.
-    Entry {
-        /// Its table and key.
-        entry: Request,
-        /// Its source.
-        from: String,
-    },
-    /// `workspace.mode`, unless that is `none`.
-    Workspace {
-        /// Its value.
-        mode: WorkspaceMode,
-        /// Whether it lies over a mount, which would show without it.
-        covers: bool,
-    },
-    /// `workspace.exec`.
-    Exec,
-    /// An item of `workspace.hide`.
-    Hide {
-        /// The paths.
-        pattern: String,
-    },
-    /// An item of `workspace.protect`.
-    Protect {
-        /// The paths.
-        pattern: String,
-    },
-    /// An item of `workspace.unprotect`.
-    Unprotect {
-        /// The paths.
-        pattern: String,
-    },
-    /// `home.keep`.
-    KeptHome,
-    /// An amount of `[limits]`.
-    Limit {
-        /// Its key.
-        resource: Resource,
-        /// Its value, in the resource's unit.
-        amount: u64,
-    },
-    /// `limits.strict`.
-    Strict,
-    /// An entry of `[mounts]`.
-    Mount {
-        /// Its path in the cell.
-        at: ClosurePath,
-        /// Its real path on the host; from the workspace, if it lies in that.
-        from: String,
-        /// What the cell may do to it.
-        mode: MountMode,
-        /// Whether its files may run.
-        exec: bool,
-        /// Whether it lies over the workspace or another mount, which would show without it.
-        covers: bool,
-    },
-    /// An item of `env.pass`.
-    Pass {
-        /// The names.
-        pattern: VariablePattern,
-    },
-    /// An entry of `env.set`.
-    Set {
-        /// The variable.
-        name: VariableName,
-        /// Its value.
-        value: String,
-    },
-    /// A program of the lock, or the fact that a tool is that program.
-    Program {
-        /// Its path in the cell, or the tool's name.
-        name: String,
-        /// Its origin and hash.
-        pinned: String,
-    },
-    /// Any other entry of the lock.
-    Pin {
-        /// Its path in the cell.
-        path: ClosurePath,
-        /// What lies there.
-        pinned: String,
-    },
-}
-
-impl Grant {
-    /// Whether agreeing to this is agreeing to `other`.
-    fn includes(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Workspace { mode, .. }, Self::Workspace { mode: other, .. }) => other <= mode,
-            (
-                Self::Mount { at, from, mode, exec, .. },
-                Self::Mount {
-                    at: other_at,
-                    from: other_from,
-                    mode: other_mode,
-                    exec: other_exec,
-                    ..
-                },
-            ) => (at, from) == (other_at, other_from) && other_mode <= mode && other_exec <= exec,
-            (
-                Self::Limit { resource, amount },
-                Self::Limit { resource: other, amount: other_amount },
-            ) => resource == other && other_amount <= amount,
-            // A `*` in the other pattern can be matched only by a `*` in this one.
-            (Self::Pass { pattern }, Self::Pass { pattern: other }) => {
-                pattern.matches(other.as_ref())
-            }
-            _ => self == other,
-        }
-    }
-
-    /// Whether a cell has less with it than without it.
-    pub fn restricts(&self) -> bool {
-        match self {
-            Self::Hide { pattern } | Self::Protect { pattern } => !pattern.starts_with('!'),
-            Self::Unprotect { pattern } => pattern.starts_with('!'),
-            // These two have defaults, which a large amount goes beyond.
-            Self::Limit { resource: Resource::Processes, amount } => *amount <= 4096,
-            Self::Limit { resource: Resource::Scratch, amount } => *amount <= 1 << 30,
-            Self::Limit { .. } | Self::Strict => true,
-            _ => false,
-        }
-    }
-
-    /// The entry of `[tools]`, `[libraries]` or `[files]` that it stands for.
-    pub fn entry(&self) -> Option<&Request> {
-        match self {
-            Self::Entry { entry, .. } => Some(entry),
-            _ => None,
-        }
-    }
-
-    /// Whether it comes from the lock rather than from the manifest.
-    pub fn is_pin(&self) -> bool {
-        matches!(self, Self::Program { .. } | Self::Pin { .. })
-    }
-
-    /// Whether the cell has more `after` a change that takes this away.
-    fn shields(&self, after: &Grants) -> bool {
-        let sets = |name| {
-            after.iter().any(|grant| matches!(grant, Self::Set { name: set, .. } if set == name))
-        };
-        let mounts = |at| {
-            after.iter().any(|grant| matches!(grant, Self::Mount { at: other, .. } if other == at))
-        };
-        match self {
-            Self::Workspace { covers, .. } => {
-                *covers && !after.iter().any(|grant| matches!(grant, Self::Workspace { .. }))
-            }
-            Self::Mount { at, covers, .. } => *covers && !mounts(at),
-            Self::Set { name, .. } => {
-                let passes = |grant: &Self| matches!(grant, Self::Pass { pattern } if pattern.matches(name.as_ref()));
-                !sets(name) && after.iter().any(passes)
-            }
-            Self::Limit { resource: Resource::Processes, .. } if !self.restricts() => false,
-            Self::Limit { .. } => !after.iter().any(|grant| self.includes(grant)),
-            _ => self.restricts() && !after.contains(self),
-        }
-    }
-}
-
-impl fmt::Display for Grant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = |writes| if writes { "read and write" } else { "read" };
-        match self {
-            Self::Base { base } => write!(f, "base       {base}"),
-            Self::Entry { entry, from } => {
-                let kind = match entry {
-                    Request::Tool(_) => "tool",
-                    Request::Library(_) => "library",
-                    Request::File(_) => "file",
-                };
-                write!(
-                    f,
-                    "{kind:<10} {} from {}",
-                    entry.key(),
-                    from.strip_prefix('*')
-                        .map_or(from.clone(), |details| format!("the base{details}"))
-                )
-            }
-            Self::Workspace { mode: WorkspaceMode::Review, .. } => {
-                write!(f, "workspace  read, and write for review")
-            }
-            Self::Workspace { mode, .. } => {
-                write!(f, "workspace  {}", verb(*mode == WorkspaceMode::Write))
-            }
-            Self::Hide { pattern } => write!(f, "hide       {pattern}"),
-            Self::Protect { pattern } => write!(f, "protect    {pattern}"),
-            Self::Unprotect { pattern } => write!(f, "unprotect  {pattern}"),
-            Self::KeptHome => write!(f, "home       kept from run to run"),
-            Self::Limit { resource, amount } => write!(f, "limit      {}", resource.line(*amount)),
-            Self::Strict => write!(f, "limit      strict = true"),
-            Self::Exec => write!(f, "exec       run files from the workspace, /tmp and HOME"),
-            Self::Mount { at, from, mode, exec, .. } => {
-                let run = if *exec { ", run" } else { "" };
-                write!(f, "mount      {from} at {at}: {}{run}", verb(*mode == MountMode::Write))
-            }
-            Self::Pass { pattern } => write!(f, "env        pass {pattern}"),
-            Self::Set { name, value } => write!(f, "env        set {name}={value}"),
-            Self::Program { name, pinned } => write!(f, "program    {name} is {pinned}"),
-            Self::Pin { path, pinned } => write!(f, "pin        {path} is {pinned}"),
-        }
-    }
-}
+use crate::manifest::{Manifest, Policy, SecretSource, WorkspaceMode};
 
 /// A set of grants.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -248,12 +34,32 @@ impl Widening {
     }
 }
 
-/// Text that no other path shares, though the path be no UTF-8.
-fn spelled(path: &Path) -> String {
+/// Text that no other path shares, though the path be no UTF-8. It starts from the workspace where
+/// it can: all the worktrees of a project share one record.
+fn spelled(path: &Path, workspace: &Path) -> String {
+    let path = path.strip_prefix(workspace).map_or(path.into(), |inner| Path::new(".").join(inner));
     let spell = |chunk: std::str::Utf8Chunk<'_>| {
         format!("{}{}", chunk.valid().replace('\\', r"\\"), chunk.invalid().escape_ascii())
     };
     path.as_os_str().as_bytes().utf8_chunks().map(spell).collect()
+}
+
+fn of_network(policy: &Policy, workspace: &Path) -> Vec<Grant> {
+    let network = &policy.network;
+    let mut grants = Vec::from_iter(network.open.then_some(Grant::OpenNetwork));
+    grants.extend(network.allow.iter().map(|rule| Grant::Allow { rule: rule.clone() }));
+    let located = network.hosts.iter();
+    grants.extend(located.map(|(hosts, (at, _))| Grant::Hosts { hosts: hosts.clone(), at: *at }));
+    grants.extend(network.connect.iter().map(|&port| Grant::Connect { port }));
+    grants.extend(network.publish.keys().map(|&port| Grant::Publish { port }));
+    for (name, secret) in &policy.secrets {
+        let from = match &secret.from {
+            SecretSource::Variable(variable) => format!("env:{variable}"),
+            SecretSource::File(path) => format!("file:{}", spelled(path, workspace)),
+        };
+        grants.push(Grant::Secret { name: name.clone(), from, hosts: secret.hosts.clone() });
+    }
+    grants
 }
 
 impl Grants {
@@ -285,12 +91,10 @@ impl Grants {
         );
         grants.extend(policy.limits.strict.then_some(Grant::Strict));
         for (at, mount) in &policy.mounts {
-            // All the worktrees of a project share one record.
-            let inside = mount.from.strip_prefix(workspace).map(|inner| Path::new(".").join(inner));
             let others =
                 policy.mounts.keys().filter(|other| *other != at).map(ClosurePath::as_path);
             let covers = others.chain([workspace]).any(|other| at.as_path().starts_with(other));
-            let from = spelled(inside.as_ref().unwrap_or(&mount.from));
+            let from = spelled(&mount.from, workspace);
             grants.insert(Grant::Mount {
                 at: at.clone(),
                 from,
@@ -304,6 +108,7 @@ impl Grants {
         grants.extend(
             policy.env.set.clone().into_iter().map(|(name, value)| Grant::Set { name, value }),
         );
+        grants.extend(of_network(policy, workspace));
         Self(grants)
     }
 
@@ -402,6 +207,11 @@ mod tests {
     #[test]
     fn only_what_is_provably_narrower_passes() {
         let mount = |at: &str, rest: &str| format!("mounts.'{at}' = {{ from = '/etc' {rest} }}");
+        let secret = |from: &str, host: &str| {
+            format!(
+                "network.allow = ['*.example.com']\nsecrets.KEY = {{ from = '{from}', hosts = ['{host}'] }}"
+            )
+        };
         for (narrow, wide) in [
             ("", "tools.jq = '*'"),
             ("workspace.mode = 'read'", ""),
@@ -419,6 +229,14 @@ mod tests {
             ("limits.memory = '1GiB'", ""),
             ("", "limits.processes = 5000"),
             ("limits.strict = true", ""),
+            ("", "network.allow = ['example.com']"),
+            ("network.allow = ['a.example.com']", "network.allow = ['*.example.com']"),
+            ("network.allow = ['GET https://example.com/a/*']", "network.allow = ['example.com']"),
+            ("network.allow = ['GET https://a.org/a/*']", "network.allow = ['https://a.org/a*']"),
+            ("network = { allow = ['a.org'], connect = [1] }", "network.open = true"),
+            ("", "network.publish = [3000]"),
+            (&secret("env:A", "a.example.com"), &secret("env:A", "*.example.com")),
+            ("network.allow = ['*.example.com']", &secret("env:A", "*.example.com")),
             ("", &mount("/data", "")),
             (&mount("/data", ""), &mount("/data", ", mode = 'write'")),
             (&mount("/data", ""), &mount("/data", ", exec = true")),
@@ -429,6 +247,16 @@ mod tests {
         for (one, other) in [
             ("tools.jq = '*'", "tools.jq = { from = '*', program = 'curl' }"),
             ("env.set.A = '1'", "env.set.A = '2'"),
+            ("network.allow = ['example.com']", "network.allow = ['*.example.com']"),
+            ("network.allow = ['example.com']", "network.allow = ['example.com:22']"),
+            ("network.allow = ['a.org']", "network = { allow = ['a.org'], hosts.'a.org' = '::1' }"),
+            (&secret("env:A", "a.example.com"), &secret("env:B", "a.example.com")),
+            // Without its secret, a file or a passed variable shows.
+            ("network.allow = ['*.example.com']", &secret("file:/ws/key", "a.example.com")),
+            (
+                "env.pass = ['A']\nnetwork.allow = ['*.example.com']",
+                &format!("env.pass = ['A']\n{}", secret("env:A", "a.example.com")),
+            ),
             ("env.pass = ['A']", "env = { pass = ['A'], set.A = '1' }"),
             ("", &mount("/ws/secrets", "")),
             (&mount("/ws", ""), &format!("workspace.mode = 'none'\n{}", mount("/ws", ""))),

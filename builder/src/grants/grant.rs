@@ -1,0 +1,296 @@
+//! One grant: what it includes, and how it reads.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Grants;
+use crate::layout::ClosurePath;
+use crate::manifest::{
+    Allow, Hosts, MountMode, Reach, Request, Resource, VariableName, VariablePattern, WorkspaceMode,
+};
+
+/// One thing that the user agrees to. Trust records hold these, so variants only get added.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "grant", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Grant {
+    /// `base`.
+    Base {
+        /// Its value.
+        base: String,
+    },
+    /// An entry of `[tools]`, `[libraries]` or `[files]`.
+    Entry {
+        /// Its table and key.
+        entry: Request,
+        /// Its source.
+        from: String,
+    },
+    /// `workspace.mode`, unless that is `none`.
+    Workspace {
+        /// Its value.
+        mode: WorkspaceMode,
+        /// Whether it lies over a mount, which would show without it.
+        covers: bool,
+    },
+    /// `workspace.exec`.
+    Exec,
+    /// An item of `workspace.hide`.
+    Hide {
+        /// The paths.
+        pattern: String,
+    },
+    /// An item of `workspace.protect`.
+    Protect {
+        /// The paths.
+        pattern: String,
+    },
+    /// An item of `workspace.unprotect`.
+    Unprotect {
+        /// The paths.
+        pattern: String,
+    },
+    /// `home.keep`.
+    KeptHome,
+    /// An amount of `[limits]`.
+    Limit {
+        /// Its key.
+        resource: Resource,
+        /// Its value, in the resource's unit.
+        amount: u64,
+    },
+    /// `limits.strict`.
+    Strict,
+    /// An entry of `[mounts]`.
+    Mount {
+        /// Its path in the cell.
+        at: ClosurePath,
+        /// Its real path on the host; from the workspace, if it lies in that.
+        from: String,
+        /// What the cell may do to it.
+        mode: MountMode,
+        /// Whether its files may run.
+        exec: bool,
+        /// Whether it lies over the workspace or another mount, which would show without it.
+        covers: bool,
+    },
+    /// An item of `env.pass`.
+    Pass {
+        /// The names.
+        pattern: VariablePattern,
+    },
+    /// An entry of `env.set`.
+    Set {
+        /// The variable.
+        name: VariableName,
+        /// Its value.
+        value: String,
+    },
+    /// `network.open`.
+    OpenNetwork,
+    /// An item of `network.allow`.
+    Allow {
+        /// The item.
+        rule: Allow,
+    },
+    /// An entry of `network.hosts`.
+    Hosts {
+        /// Its key.
+        hosts: Hosts,
+        /// Its value.
+        at: Reach,
+    },
+    /// An item of `network.connect`.
+    Connect {
+        /// The host's port.
+        port: u16,
+    },
+    /// An item of `network.publish`.
+    Publish {
+        /// The cell's port.
+        port: u16,
+    },
+    /// An entry of `[secrets]`.
+    Secret {
+        /// Its key.
+        name: VariableName,
+        /// `env:NAME`, or `file:` and a path as for a mount.
+        from: String,
+        /// Who may get it.
+        hosts: BTreeSet<Hosts>,
+    },
+    /// A program of the lock, or the fact that a tool is that program.
+    Program {
+        /// Its path in the cell, or the tool's name.
+        name: String,
+        /// Its origin and hash.
+        pinned: String,
+    },
+    /// Any other entry of the lock.
+    Pin {
+        /// Its path in the cell.
+        path: ClosurePath,
+        /// What lies there.
+        pinned: String,
+    },
+}
+
+impl Grant {
+    /// Whether agreeing to this is agreeing to `other`.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Workspace { mode, .. }, Self::Workspace { mode: other, .. }) => other <= mode,
+            (
+                Self::Mount { at, from, mode, exec, .. },
+                Self::Mount {
+                    at: other_at,
+                    from: other_from,
+                    mode: other_mode,
+                    exec: other_exec,
+                    ..
+                },
+            ) => (at, from) == (other_at, other_from) && other_mode <= mode && other_exec <= exec,
+            (
+                Self::Limit { resource, amount },
+                Self::Limit { resource: other, amount: other_amount },
+            ) => resource == other && other_amount <= amount,
+            // A `*` in the other pattern can be matched only by a `*` in this one.
+            (Self::Pass { pattern }, Self::Pass { pattern: other }) => {
+                pattern.matches(other.as_ref())
+            }
+            (Self::Allow { rule }, Self::Allow { rule: other }) => rule.includes(other),
+            (
+                Self::OpenNetwork,
+                Self::Allow { .. }
+                | Self::Hosts { .. }
+                | Self::Connect { .. }
+                | Self::Publish { .. },
+            ) => true,
+            (
+                Self::Secret { name, from, hosts },
+                Self::Secret { name: other_name, from: other_from, hosts: others },
+            ) => {
+                (name, from) == (other_name, other_from)
+                    && others.iter().all(|other| hosts.iter().any(|it| it.includes(other)))
+            }
+            _ => self == other,
+        }
+    }
+
+    /// Whether a cell has less with it than without it.
+    pub fn restricts(&self) -> bool {
+        match self {
+            Self::Hide { pattern } | Self::Protect { pattern } => !pattern.starts_with('!'),
+            Self::Unprotect { pattern } => pattern.starts_with('!'),
+            // These two have defaults, which a large amount goes beyond.
+            Self::Limit { resource: Resource::Processes, amount } => *amount <= 4096,
+            Self::Limit { resource: Resource::Scratch, amount } => *amount <= 1 << 30,
+            Self::Limit { .. } | Self::Strict => true,
+            _ => false,
+        }
+    }
+
+    /// The entry of `[tools]`, `[libraries]` or `[files]` that it stands for.
+    pub fn entry(&self) -> Option<&Request> {
+        match self {
+            Self::Entry { entry, .. } => Some(entry),
+            _ => None,
+        }
+    }
+
+    /// Whether it comes from the lock rather than from the manifest.
+    pub fn is_pin(&self) -> bool {
+        matches!(self, Self::Program { .. } | Self::Pin { .. })
+    }
+
+    /// Whether the cell has more `after` a change that takes this away.
+    pub(super) fn shields(&self, after: &Grants) -> bool {
+        let sets = |name| {
+            after.iter().any(|grant| matches!(grant, Self::Set { name: set, .. } if set == name))
+        };
+        let passes = |name: &str| {
+            after
+                .iter()
+                .any(|grant| matches!(grant, Self::Pass { pattern } if pattern.matches(name)))
+        };
+        let mounts = |at| {
+            after.iter().any(|grant| matches!(grant, Self::Mount { at: other, .. } if other == at))
+        };
+        match self {
+            Self::Workspace { covers, .. } => {
+                *covers && !after.iter().any(|grant| matches!(grant, Self::Workspace { .. }))
+            }
+            Self::Mount { at, covers, .. } => *covers && !mounts(at),
+            Self::Set { name, .. } => !sets(name) && passes(name.as_ref()),
+            // The name would resolve elsewhere.
+            Self::Hosts { hosts, .. } => {
+                let leads_there = |grant: &Self| matches!(grant, Self::Allow { rule } if rule.hosts.overlaps(hosts));
+                !after.contains(self) && after.iter().any(leads_there)
+            }
+            // A secret keeps its source from the cell, and takes the place of a passed variable.
+            Self::Secret { name, from, .. } => {
+                let keeps = |grant: &Self| matches!(grant, Self::Secret { name: kept, from: source, .. } if (kept, source) == (name, from));
+                let shows = passes(name.as_ref()) || from.strip_prefix("env:").is_none_or(passes);
+                shows && !after.iter().any(keeps)
+            }
+            Self::Limit { resource: Resource::Processes, .. } if !self.restricts() => false,
+            Self::Limit { .. } => !after.iter().any(|grant| self.includes(grant)),
+            _ => self.restricts() && !after.contains(self),
+        }
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = |writes| if writes { "read and write" } else { "read" };
+        match self {
+            Self::Base { base } => write!(f, "base       {base}"),
+            Self::Entry { entry, from } => {
+                let kind = match entry {
+                    Request::Tool(_) => "tool",
+                    Request::Library(_) => "library",
+                    Request::File(_) => "file",
+                };
+                write!(
+                    f,
+                    "{kind:<10} {} from {}",
+                    entry.key(),
+                    from.strip_prefix('*')
+                        .map_or(from.clone(), |details| format!("the base{details}"))
+                )
+            }
+            Self::Workspace { mode: WorkspaceMode::Review, .. } => {
+                write!(f, "workspace  read, and write for review")
+            }
+            Self::Workspace { mode, .. } => {
+                write!(f, "workspace  {}", verb(*mode == WorkspaceMode::Write))
+            }
+            Self::Hide { pattern } => write!(f, "hide       {pattern}"),
+            Self::Protect { pattern } => write!(f, "protect    {pattern}"),
+            Self::Unprotect { pattern } => write!(f, "unprotect  {pattern}"),
+            Self::KeptHome => write!(f, "home       kept from run to run"),
+            Self::Limit { resource, amount } => write!(f, "limit      {}", resource.line(*amount)),
+            Self::Strict => write!(f, "limit      strict = true"),
+            Self::Exec => write!(f, "exec       run files from the workspace, /tmp and HOME"),
+            Self::Mount { at, from, mode, exec, .. } => {
+                let run = if *exec { ", run" } else { "" };
+                write!(f, "mount      {from} at {at}: {}{run}", verb(*mode == MountMode::Write))
+            }
+            Self::Pass { pattern } => write!(f, "env        pass {pattern}"),
+            Self::Set { name, value } => write!(f, "env        set {name}={value}"),
+            Self::OpenNetwork => write!(f, "network    all of the host's, unfiltered"),
+            Self::Allow { rule } => write!(f, "network    allow {rule}"),
+            Self::Hosts { hosts, at } => write!(f, "network    {hosts} is at {at}"),
+            Self::Connect { port } => write!(f, "network    connect to the host's port {port}"),
+            Self::Publish { port } => write!(f, "network    publish the cell's port {port}"),
+            Self::Secret { name, from, hosts } => {
+                let hosts: Vec<_> = hosts.iter().map(Hosts::as_ref).collect();
+                write!(f, "secret     {name} from {from}, for {}", hosts.join(", "))
+            }
+            Self::Program { name, pinned } => write!(f, "program    {name} is {pinned}"),
+            Self::Pin { path, pinned } => write!(f, "pin        {path} is {pinned}"),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Makes sockets in the cell's network namespace, for the launcher to use.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket, socketpair};
+use nix::unistd::read;
+
+use crate::sys;
+
+/// A request, as one byte. The answer is one byte too: an errno, or 0 with the socket.
+#[derive(Clone, Copy)]
+pub(crate) enum SocketKind {
+    Tcp = 1,
+    Tcp6,
+    Udp,
+    RawTcp,
+    Routes,
+}
+
+impl SocketKind {
+    /// In place of a request: the command may start.
+    pub(crate) const NO_MORE: u8 = 0;
+    const ALL: [Self; 5] = [Self::Tcp, Self::Tcp6, Self::Udp, Self::RawTcp, Self::Routes];
+
+    fn make(self) -> Result<OwnedFd> {
+        let (family, kind, protocol) = match self {
+            Self::Tcp => (AddressFamily::Inet, SockType::Stream, None),
+            Self::Tcp6 => (AddressFamily::Inet6, SockType::Stream, None),
+            Self::Udp => (AddressFamily::Inet, SockType::Datagram, None),
+            Self::RawTcp => (AddressFamily::Inet, SockType::Raw, Some(SockProtocol::Tcp)),
+            Self::Routes => (AddressFamily::Netlink, SockType::Raw, None),
+        };
+        socket(family, kind, SockFlag::SOCK_CLOEXEC, protocol)
+    }
+}
+
+/// Hands the launcher a line, and serves it until the launcher has what it needs to begin.
+pub(super) fn lend(launcher: BorrowedFd) -> Result<OwnedFd> {
+    let (line, theirs) =
+        socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+    sys::send(launcher, &[0], &[theirs.as_fd()])?;
+    drop(theirs);
+    while serve(line.as_fd())? {}
+    Ok(line)
+}
+
+/// Answers one request. False if that was [`SocketKind::NO_MORE`].
+pub(super) fn serve(line: BorrowedFd) -> Result<bool> {
+    let mut request = [0];
+    if read(line, &mut request)? == 0 {
+        return Err(Errno::EPIPE);
+    }
+    let kind = SocketKind::ALL.into_iter().find(|kind| *kind as u8 == request[0]);
+    match kind.map(SocketKind::make) {
+        Some(Ok(socket)) => sys::send(line, &[0], &[socket.as_fd()])?,
+        Some(Err(errno)) => sys::send(line, &[errno as u8], &[])?,
+        None => return Ok(false),
+    }
+    Ok(true)
+}

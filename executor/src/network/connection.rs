@@ -1,0 +1,234 @@
+//! Decides what becomes of one connection from the cell.
+
+use std::io::{self, Cursor, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::dial::{Machine, Outside, PATIENCE};
+use super::gate::Gate;
+use super::http::{self, Session};
+use super::inside::WEB_PORTS;
+use super::name::HostName;
+use super::opening::{Opening, may_be_tls};
+use super::policy::Access;
+use super::tunnel::{self, Unsent};
+use super::upstream::Upstream;
+use super::{Decision, Denial, Verdict};
+
+/// How long a client may pause within its first line, before that goes out as it is.
+const PAUSE: Duration = Duration::from_millis(200);
+/// A fatal TLS alert: `access_denied`.
+const ALERT: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
+
+/// The cell's end, and what has been read from it.
+struct Client {
+    stream: TcpStream,
+    seen: Vec<u8>,
+}
+
+pub(super) async fn serve(gate: &Arc<Gate>, stream: TcpStream, unsent: Unsent) -> io::Result<()> {
+    let target = stream.local_addr()?;
+    let (address, port) = (target.ip().to_canonical(), target.port());
+    let client = Client { stream, seen: Vec::new() };
+    let name = match address {
+        IpAddr::V4(address) if !address.is_loopback() => gate.names().name_at(address),
+        _ => return to_hosts_loopback(gate, &client.stream, port, unsent).await,
+    };
+    let Some(host) = name else {
+        return client.refuse(gate, &Decision::new(&address, port, Denial::NoName)).await;
+    };
+    match gate.list().access(&host, port) {
+        Ok(access) => Attempt { gate, host, port, access, unsent }.carry_out(client).await,
+        Err(denial) => client.refuse(gate, &Decision::new(&host, port, denial)).await,
+    }
+}
+
+async fn to_hosts_loopback(
+    gate: &Gate,
+    client: &TcpStream,
+    port: u16,
+    unsent: Unsent,
+) -> io::Result<()> {
+    // On any other port, the cell has looked for a server of its own.
+    if gate.list().connect.contains(&port) {
+        let mut server = Machine.dial((Ipv4Addr::LOCALHOST, port).into(), PATIENCE).await;
+        if let Err(first) = server {
+            server =
+                Machine.dial((Ipv6Addr::LOCALHOST, port).into(), PATIENCE).await.or(Err(first));
+        }
+        let failure = server.as_ref().err().map(|error| Verdict::Failed(error.to_string()));
+        let decision = Decision::new(&"localhost", port, failure.unwrap_or(Verdict::Allowed));
+        if let (true, Ok(server)) = (gate.announce(&decision), server) {
+            return tunnel::join(&gate.pipes, client, &server, unsent, async { Ok(()) }).await;
+        }
+    }
+    tunnel::reset(client);
+    Ok(())
+}
+
+/// A connection to a port that is open to the cell, wholly or in part.
+struct Attempt<'a> {
+    gate: &'a Arc<Gate>,
+    host: HostName,
+    port: u16,
+    access: Access,
+    unsent: Unsent,
+}
+
+impl Attempt<'_> {
+    fn decision(&self, verdict: impl Into<Verdict>) -> Decision {
+        Decision::new(&self.host, self.port, verdict)
+    }
+
+    async fn carry_out(self, mut client: Client) -> io::Result<()> {
+        let gate = self.gate;
+        let is_inspected = self.access == Access::SomeRequests
+            || gate.list().secrets_for(&self.host).next().is_some();
+        // The web's ports are shared by many hosts, which only TLS and HTTP tell apart.
+        let takes_anything = self.access == Access::Whole && !WEB_PORTS.contains(&self.port);
+        let mut server = None;
+        if takes_anything || !is_inspected {
+            match gate.connect(&self.host, self.port).await {
+                Ok(upstream) => server = Some(upstream),
+                Err(verdict) => return client.refuse(gate, &self.decision(verdict)).await,
+            }
+        }
+        let opening = match server.as_ref().filter(|_| takes_anything) {
+            Some(server) => client.opening_unless_greeted(server).await?,
+            None => timeout(PATIENCE, client.opening()).await??,
+        };
+        let denial = match (opening, server) {
+            (Opening::Tls(None), _) => Denial::NoTlsName,
+            (Opening::Tls(Some(name)), _) if !self.host.is(&name) => Denial::TlsName(name),
+            (Opening::Tls(_), server) if is_inspected => {
+                let Some(authority) = &gate.gateway.authority else {
+                    return client.refuse(gate, &self.decision(Denial::Protocol)).await;
+                };
+                let stream = timeout(PATIENCE, authority.accept(&self.host, client.rewound()));
+                let stream = stream.await?.inspect_err(|error| {
+                    let reason = format!("the client in the cell has given up on TLS: {error}");
+                    gate.announce(&self.decision(Verdict::Failed(reason)));
+                })?;
+                return self.inspect(stream, true, server).await;
+            }
+            (Opening::Tls(_), Some(server)) => return self.pass(client, server).await,
+            (Opening::Http, server) => return self.inspect(client.rewound(), false, server).await,
+            (_, Some(server)) if takes_anything => return self.pass(client, server).await,
+            // It has only tried whether it can connect.
+            _ if client.seen.is_empty() => {
+                gate.announce(&self.decision(Verdict::Allowed));
+                return Ok(());
+            }
+            _ => Denial::Protocol,
+        };
+        client.refuse(gate, &self.decision(denial)).await
+    }
+
+    async fn inspect(
+        self,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_tls: bool,
+        server: Option<Upstream>,
+    ) -> io::Result<()> {
+        let Self { gate, host, port, access, unsent } = self;
+        let session = Session::new(Arc::clone(gate), host, port, access, is_tls, server);
+        session.serve(client, unsent).await
+    }
+
+    /// What has not shown its protocol yet goes out piece by piece, for as long as it is no HTTP.
+    async fn pass(self, client: Client, server: Upstream) -> io::Result<()> {
+        let (Client { stream, mut seen }, gate) = (client, self.gate);
+        let late_request = self.decision(Denial::Protocol);
+        if !gate.announce(&self.decision(Verdict::Allowed)) {
+            return Ok(());
+        }
+        tunnel::write_all(&stream, &server.greeting).await?;
+        let first = async {
+            let mut sent = 0;
+            loop {
+                let opening = Opening::of(&seen);
+                if opening == Some(Opening::Http) {
+                    gate.announce(&late_request);
+                    return Err(ErrorKind::PermissionDenied.into());
+                }
+                tunnel::write_all(&server.stream, &seen[sent..]).await?;
+                sent = seen.len();
+                if opening.is_some() || !read_more(&stream, &mut seen).await? {
+                    drop(seen);
+                    return Ok(());
+                }
+            }
+        };
+        tunnel::join(&gate.pipes, &stream, &server.stream, self.unsent, first).await
+    }
+}
+
+/// False at the end of the stream.
+async fn read_more(stream: &TcpStream, seen: &mut Vec<u8>) -> io::Result<bool> {
+    loop {
+        stream.readable().await?;
+        seen.reserve(2048);
+        match stream.try_read_buf(seen) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            read => return read.map(|length| length > 0),
+        }
+    }
+}
+
+impl Client {
+    async fn opening(&mut self) -> io::Result<Opening> {
+        loop {
+            if let Some(opening) = Opening::of(&self.seen) {
+                return Ok(opening);
+            }
+            if !read_more(&self.stream, &mut self.seen).await? {
+                return Ok(Opening::Other);
+            }
+        }
+    }
+
+    /// In many protocols the server speaks first, or answers before a line has ended.
+    async fn opening_unless_greeted(&mut self, server: &Upstream) -> io::Result<Opening> {
+        while server.greeting.is_empty() {
+            if let Some(opening) = Opening::of(&self.seen) {
+                return Ok(opening);
+            }
+            let may_pause = !self.seen.is_empty() && !may_be_tls(&self.seen);
+            let mut byte = [0];
+            tokio::select! {
+                biased;
+                has_more = read_more(&self.stream, &mut self.seen) => if !has_more? { break },
+                _ = server.stream.peek(&mut byte) => break,
+                () = sleep(PAUSE), if may_pause => break,
+            }
+        }
+        Ok(Opening::Other)
+    }
+
+    /// The stream, from its first byte.
+    fn rewound(self) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
+        let (reader, writer) = self.stream.into_split();
+        tokio::io::join(Cursor::new(self.seen).chain(reader), writer)
+    }
+
+    /// Says no in the client's own protocol, where that has a way to.
+    async fn refuse(mut self, gate: &Gate, decision: &Decision) -> io::Result<()> {
+        if gate.announce(decision) {
+            let patience = if WEB_PORTS.contains(&decision.port) { PATIENCE } else { PAUSE * 5 };
+            match timeout(patience, self.opening()).await {
+                Ok(Ok(Opening::Http)) => return http::refuse(self.rewound(), decision).await,
+                Ok(Ok(Opening::Tls(_))) if matches!(decision.verdict, Verdict::Denied(_)) => {
+                    return self.stream.write_all(&ALERT).await;
+                }
+                _ => {}
+            }
+        }
+        tunnel::reset(&self.stream);
+        Ok(())
+    }
+}

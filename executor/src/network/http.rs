@@ -1,0 +1,243 @@
+//! Carries the HTTP requests of one connection, each on its own merits.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self as client, SendRequest};
+use hyper::ext::ReasonPhrase;
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1 as server;
+use hyper::service::service_fn;
+use hyper::upgrade::{self, OnUpgrade};
+use hyper::{Request, Response, StatusCode};
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::dial::PATIENCE;
+use super::gate::{Gate, lock};
+use super::mask::{Mask, Masked};
+use super::name::HostName;
+use super::policy::Access;
+use super::request::Target;
+use super::tunnel::Unsent;
+use super::upstream::Upstream;
+use super::{Decision, Secret, Verdict};
+
+const LONGEST_HEAD: usize = 64 << 10;
+/// How long the next request's head may take to come.
+const KEEP_ALIVE: Duration = Duration::from_mins(5);
+
+type Answer = Response<BoxBody<Bytes, hyper::Error>>;
+
+pub(super) struct Session {
+    gate: Arc<Gate>,
+    target: Target,
+    mask: Mask,
+    /// A connection that has not been used yet.
+    spare: Mutex<Option<Upstream>>,
+    link: Mutex<Option<Link>>,
+    /// The client's and the server's side of a WebSocket that both have agreed on.
+    upgrade: Mutex<Option<[OnUpgrade; 2]>>,
+}
+
+/// A connection to the server that speaks HTTP.
+struct Link {
+    sender: SendRequest<Incoming>,
+    forwarder: Option<Intercept>,
+}
+
+fn server() -> server::Builder {
+    let mut builder = server::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(KEEP_ALIVE).max_buf_size(LONGEST_HEAD);
+    builder.half_close(true).preserve_header_case(true).auto_date_header(false);
+    builder
+}
+
+/// Answers the first request with the reason for `decision`.
+pub(super) async fn refuse(
+    client: impl AsyncRead + AsyncWrite + Unpin,
+    decision: &Decision,
+) -> io::Result<()> {
+    let answer = async |request| {
+        discard(request).await;
+        Ok::<_, Infallible>(explanation(decision))
+    };
+    let mut server = server();
+    server.keep_alive(false);
+    let served = server.serve_connection(TokioIo::new(client), service_fn(answer)).await;
+    served.map_err(io::Error::other)
+}
+
+/// Many clients read no answer before they have sent their whole body.
+async fn discard(request: Request<Incoming>) {
+    if !request.headers().contains_key(header::EXPECT) {
+        let mut body = request.into_body();
+        let drain = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = timeout(Duration::from_secs(2), drain).await;
+    }
+}
+
+fn explanation(decision: &Decision) -> Answer {
+    let hint = decision.hint().map(|hint| format!("hint: {hint}\n")).unwrap_or_default();
+    let text = Full::from(format!("toolcell: {decision}\n{hint}"));
+    let mut answer = Response::new(text.map_err(|never| match never {}).boxed());
+    let is_denied = matches!(decision.verdict, Verdict::Denied(_));
+    *answer.status_mut() = if is_denied { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+    let kind = HeaderValue::from_static("text/plain; charset=utf-8");
+    answer.headers_mut().insert(header::CONTENT_TYPE, kind);
+    answer
+}
+
+fn failed(error: impl Error) -> Verdict {
+    Verdict::Failed(error.to_string())
+}
+
+impl Session {
+    pub(super) fn new(
+        gate: Arc<Gate>,
+        host: HostName,
+        port: u16,
+        access: Access,
+        is_tls: bool,
+        spare: Option<Upstream>,
+    ) -> Self {
+        let mask = Mask::new(gate.list().secrets_for(&host).flat_map(Secret::spellings));
+        let (link, upgrade) = Default::default();
+        let target = Target { host, port, access, is_tls };
+        Self { gate, target, mask, spare: Mutex::new(spare), link, upgrade }
+    }
+
+    pub(super) async fn serve(
+        self,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        unsent: Unsent,
+    ) -> io::Result<()> {
+        let session = Arc::new(self);
+        let service = service_fn(|request| Arc::clone(&session).answer(request));
+        let served = server().serve_connection(TokioIo::new(client), service).with_upgrades();
+        served.await.map_err(io::Error::other)?;
+        let upgrade = lock(&session.upgrade).take();
+        match upgrade {
+            Some(ends) => relay(ends, session.mask.clone(), unsent).await,
+            None => Ok(()),
+        }
+    }
+
+    /// An error closes the client's connection.
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> io::Result<Answer> {
+        let clients_end = upgrade::on(&mut request);
+        let (mut head, body) = request.into_parts();
+        let mut decision = Decision::new(&self.target.host, self.target.port, Verdict::Allowed);
+        decision.request = Some((head.method.to_string(), head.uri.path().into()));
+        let link = match self.target.prepare(self.gate.list(), &mut head) {
+            Ok(secrets) => self.link().await.inspect(|_| decision.secrets = secrets),
+            Err(denial) => Err(denial.into()),
+        };
+        decision.verdict = link.as_ref().err().cloned().unwrap_or(Verdict::Allowed);
+        if !self.gate.announce(&decision) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        let mut request = Request::from_parts(head, body);
+        let Ok(mut link) = link else {
+            discard(request).await;
+            return Ok(explanation(&decision));
+        };
+        if let Some(proxy) = &link.forwarder {
+            let url = format!("http://{}{}", self.target.host, request.uri());
+            *request.uri_mut() = url.parse().map_err(io::Error::other)?;
+            let login = proxy.basic_auth().map(|it| (header::PROXY_AUTHORIZATION, it.clone()));
+            request.headers_mut().extend(login);
+        }
+        let is_upgrade = request.headers().contains_key(header::UPGRADE);
+        // If the server hangs up, so does the proxy: the client knows best whether to try again.
+        let mut response = link.sender.send_request(request).await.map_err(io::Error::other)?;
+        *lock(&self.link) = Some(link);
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            if !is_upgrade {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            *lock(&self.upgrade) = Some([clients_end, upgrade::on(&mut response)]);
+        }
+        Ok(self.masked(response, decision))
+    }
+
+    fn masked(&self, mut response: Response<Incoming>, mut decision: Decision) -> Answer {
+        if self.mask.is_empty() {
+            return response.map(BodyExt::boxed);
+        }
+        let mut encodings = response.headers().get_all(header::CONTENT_ENCODING).into_iter();
+        if !decision.secrets.is_empty() && encodings.any(|encoding| encoding != "identity") {
+            let reason = "the server compresses its answer unasked, so a secret could hide in it";
+            decision.verdict = Verdict::Failed(reason.into());
+            self.gate.announce(&decision);
+            return explanation(&decision);
+        }
+        response.extensions_mut().remove::<ReasonPhrase>();
+        self.mask.cover_headers(response.headers_mut());
+        response.map(|body| Masked::new(body, self.mask.clone()).boxed())
+    }
+
+    /// The last request's link if that is still open, or else a new one.
+    async fn link(&self) -> Result<Link, Verdict> {
+        let (last, spare) = (lock(&self.link).take(), lock(&self.spare).take());
+        if let Some(mut link) = last
+            && link.sender.ready().await.is_ok()
+        {
+            return Ok(link);
+        }
+        let Target { host, port, .. } = &self.target;
+        let Upstream { stream, forwarder, .. } = match spare {
+            Some(upstream) => upstream,
+            None => self.gate.connect(host, *port).await?,
+        };
+        let sender = match self.gate.gateway.authority.as_ref().filter(|_| self.target.is_tls) {
+            Some(authority) => {
+                let stream = timeout(PATIENCE, authority.connect(host, stream)).await;
+                handshake(stream.map_err(failed)?.map_err(failed)?).await
+            }
+            None => handshake(stream).await,
+        };
+        Ok(Link { sender: sender.map_err(failed)?, forwarder })
+    }
+}
+
+async fn handshake(
+    server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> hyper::Result<SendRequest<Incoming>> {
+    let mut builder = client::Builder::new();
+    builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD);
+    let (sender, link) = builder.handshake(TokioIo::new(server)).await?;
+    tokio::spawn(link.with_upgrades());
+    Ok(sender)
+}
+
+/// A server's WebSocket frames hold their text as it is, so the mask works on them too.
+async fn relay([client, server]: [OnUpgrade; 2], mut mask: Mask, unsent: Unsent) -> io::Result<()> {
+    let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
+    let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
+    let (mut from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
+    let outbound = async {
+        let _unsent = unsent;
+        tokio::io::copy(&mut from_client, &mut to_server).await?;
+        to_server.shutdown().await
+    };
+    let inbound = async {
+        let mut chunk = vec![0; 16 << 10];
+        while let length @ 1.. = from_server.read(&mut chunk).await? {
+            to_client.write_all(&mask.pass(&chunk[..length])).await?;
+            to_client.flush().await?;
+        }
+        to_client.write_all(&mask.finish()).await?;
+        to_client.shutdown().await
+    };
+    tokio::try_join!(outbound, inbound).map(drop)
+}

@@ -1,0 +1,93 @@
+//! A cell's way out.
+//!
+//! The cell keeps its own network namespace, in which every address is local. PID 1 lends the
+//! launcher some sockets there, and a thread of the launcher serves them:
+//!
+//! ```text
+//! client ──lookup──▶ dns: any name gets a made-up address, and nothing is resolved
+//!        ──connect─▶ connection: address → name → policy → first bytes ─┬─▶ tunnel ──▶ dial
+//!                                                                       └─▶ http ────▶ dial
+//! ```
+//!
+//! So a client needs no proxy setting, and the name that it asked for is always known.
+
+mod address;
+mod connection;
+mod decision;
+mod dial;
+mod dns;
+mod gate;
+mod http;
+mod inside;
+mod mask;
+mod name;
+mod opening;
+mod path;
+mod policy;
+mod proxy;
+mod request;
+mod secret;
+mod tls;
+mod tunnel;
+mod upstream;
+
+use std::fs;
+use std::sync::Arc;
+
+pub use self::decision::{Decision, Denial, NetworkObserver, Verdict};
+pub use self::name::HostPattern;
+pub use self::policy::{Allow, AllowList, Reach, Requests};
+pub(crate) use self::proxy::{Proxy, Published};
+pub use self::secret::Secret;
+use self::tls::Authority;
+use crate::{Error, HOSTNAME, Spec};
+
+/// Where a cell with a network has the certificates to trust.
+pub const CERTIFICATES: &str = "/etc/toolcell-ca.pem";
+
+/// What a cell can reach.
+#[derive(Debug, Clone, Default)]
+pub enum Network {
+    /// Only its own loopback.
+    #[default]
+    None,
+    /// What the list names.
+    Filtered(AllowList),
+    /// All that the host can: the cell shares its network namespace.
+    Open,
+}
+
+/// What a plan keeps for its proxy.
+pub(crate) struct Gateway {
+    list: AllowList,
+    /// `None` where no connection is looked into.
+    authority: Option<Authority>,
+}
+
+impl Gateway {
+    /// Adds the network's files to `spec`, and makes the run's authority if it needs one.
+    pub(crate) fn prepare(spec: &mut Spec) -> Result<Option<Arc<Self>>, Error> {
+        let mut certificates = std::mem::take(&mut spec.certificates);
+        let mut add = |name: &str, text: String| spec.etc.push((name.into(), text));
+        let gateway = match &spec.network {
+            Network::None => return Ok(None),
+            Network::Open => {
+                let hosts_own =
+                    |name| fs::read_to_string(format!("/etc/{name}")).unwrap_or_default();
+                add("resolv.conf", hosts_own("resolv.conf"));
+                add("hosts", format!("{}\n127.0.1.1 {HOSTNAME}\n", hosts_own("hosts")));
+                None
+            }
+            Network::Filtered(list) => {
+                add("resolv.conf", format!("nameserver {}\n", dns::SERVER.ip()));
+                let authority =
+                    list.ends_tls().then(|| Authority::new(&certificates)).transpose()?;
+                certificates.extend(authority.iter().map(Authority::pem));
+                Some(Arc::new(Self { list: list.clone(), authority }))
+            }
+        };
+        add(CERTIFICATES.trim_start_matches("/etc/"), certificates);
+        add("nsswitch.conf", crate::plan::nsswitch("files dns"));
+        Ok(gateway)
+    }
+}

@@ -1,0 +1,258 @@
+//! The thread that serves a cell's network, for as long as the cell runs.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use socket2::Socket;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::gate::Gate;
+use super::inside::{self, Lender, Refusal, Sockets};
+use super::tunnel::{self, Unsent};
+use super::{Decision, Denial, Gateway, NetworkObserver, connection, dns};
+use crate::alarm::Alarm;
+use crate::cell::SocketKind;
+use crate::{Error, sys};
+
+/// Further ones wait in the kernel's queue.
+const MOST_CONNECTIONS: usize = 1024;
+const MOST_LOOKUPS: usize = 16;
+const LONGEST_SILENCE: Duration = Duration::from_hours(1);
+/// How long an ended cell's last bytes have to get out.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// The host's ends of the published ports.
+pub(crate) struct Published(Vec<(u16, Socket)>);
+
+impl Published {
+    pub(crate) fn bind(gateway: &Gateway) -> Result<Self, Error> {
+        let bind = |&port| {
+            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+            Ok((port, listener.map_err(|source| Error::Publish { port, source })?.into()))
+        };
+        gateway.list.publish.iter().map(bind).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// Dropping it lets the last bytes out, and ends every connection.
+pub(crate) struct Proxy {
+    gate: Arc<Gate>,
+    has_ended: watch::Sender<bool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// What each of the proxy's loops needs.
+#[derive(Clone)]
+struct Shift {
+    gate: Arc<Gate>,
+    lender: Arc<Lender>,
+    has_ended: watch::Receiver<bool>,
+    slots: Arc<Semaphore>,
+    unsent: Unsent,
+}
+
+impl Proxy {
+    /// Sets up the network of the cell whose PID 1 is behind `lender`, and lets its command start.
+    pub(crate) fn start(
+        gateway: Arc<Gateway>,
+        published: Published,
+        lender: OwnedFd,
+        observer: Option<Arc<NetworkObserver>>,
+    ) -> io::Result<Self> {
+        let lender = Arc::new(Lender(lender));
+        let sockets = lender.set_up(&gateway.list)?;
+        // A connection takes up to six descriptors. The cell has its own limit by now.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().max_blocking_threads(MOST_LOOKUPS).build()?;
+        let gate = Arc::new(Gate::new(gateway, observer, Alarm::new()?));
+        let (has_ended, ending) = watch::channel(false);
+        let (unsent, mut all_sent) = mpsc::channel(1);
+        let shift = Shift {
+            gate: Arc::clone(&gate),
+            lender: Arc::clone(&lender),
+            has_ended: ending,
+            slots: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
+            unsent,
+        };
+        let mut ending = shift.has_ended.clone();
+        let loops = runtime.block_on(async { shift.start(sockets, published) })?;
+        let thread = thread::Builder::new().spawn(move || {
+            runtime.block_on(async {
+                let _ = ending.changed().await;
+                let _ = timeout(LAST_WORDS, all_sent.recv()).await;
+                drop(loops);
+            });
+            // A lookup cannot be interrupted.
+            runtime.shutdown_background();
+        })?;
+        let proxy = Self { gate, has_ended, thread: Some(thread) };
+        lender.release().map(|()| proxy)
+    }
+
+    /// Becomes readable when the observer wants the cell ended.
+    pub(crate) fn halt(&self) -> BorrowedFd<'_> {
+        self.gate.halt.as_fd()
+    }
+
+    /// Tells whether the observer has wanted the cell ended, if only after its end.
+    pub(crate) fn finish(self) -> bool {
+        let gate = Arc::clone(&self.gate);
+        drop(self);
+        gate.halt.has_rung()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.has_ended.send_replace(true);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Shift {
+    fn start(self, sockets: Sockets, published: Published) -> io::Result<JoinSet<()>> {
+        let mut loops = JoinSet::new();
+        sockets.dns.set_nonblocking(true)?;
+        let dns = UdpSocket::from_std(sockets.dns.into())?;
+        loops.spawn(answer_lookups(Arc::clone(&self.gate), dns));
+        loops.spawn(self.clone().report_refusals(sys::watch(sockets.refusals)?));
+        let outbound = sockets.listeners.into_iter().map(|listener| (None, listener));
+        let inbound = published.0.into_iter().map(|(port, listener)| (Some(port), listener));
+        for (published, listener) in outbound.chain(inbound) {
+            loops.spawn(self.clone().accept(sys::watch(listener)?, published));
+        }
+        Ok(loops)
+    }
+
+    /// The next thing that `take` gets from `socket`. `None` once the cell has ended and left
+    /// nothing there.
+    async fn next<T>(
+        &mut self,
+        socket: &AsyncFd<Socket>,
+        take: impl Fn(&Socket) -> io::Result<T>,
+    ) -> Option<T> {
+        loop {
+            let taken = tokio::select! {
+                biased;
+                _ = self.has_ended.wait_for(|has_ended| *has_ended) => return take(socket.get_ref()).ok(),
+                taken = socket.async_io(Interest::READABLE, &take) => taken,
+            };
+            match taken {
+                Ok(taken) => return Some(taken),
+                // Out of descriptors, most likely.
+                Err(_) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    /// The listener is on the host if it is for a `published` port.
+    async fn accept(mut self, listener: AsyncFd<Socket>, published: Option<u16>) {
+        while let Some((client, _)) = self.next(&listener, Socket::accept).await {
+            let Ok(slot) = Arc::clone(&self.slots).acquire_owned().await else { return };
+            let (gate, lender) = (Arc::clone(&self.gate), Arc::clone(&self.lender));
+            let unsent = self.unsent.clone();
+            tokio::spawn(until_silent(LONGEST_SILENCE, async move {
+                let _slot = slot;
+                client.set_nonblocking(true).and_then(|()| client.set_tcp_nodelay(true))?;
+                let client = TcpStream::from_std(client.into())?;
+                if let Some(port) = published {
+                    let server = dial_inside(&lender, port).await?;
+                    tunnel::join(&gate.pipes, &server, &client, unsent, async { Ok(()) }).await
+                } else {
+                    connection::serve(&gate, client, unsent).await
+                }
+            }));
+        }
+    }
+
+    async fn report_refusals(mut self, socket: AsyncFd<Socket>) {
+        let read = |mut socket: &Socket| {
+            let mut packet = Refusal::default();
+            socket.read_exact(&mut packet).map(|()| inside::refused(packet))
+        };
+        while let Some(target) = self.next(&socket, read).await {
+            let (address, port) = (*target.ip(), target.port());
+            let name = self.gate.names().name_at(address);
+            let decision = match name.map(|name| (self.gate.list().access(&name, port), name)) {
+                Some((Err(denial), name)) => Decision::new(&name, port, denial),
+                None if address != dns::OWN => Decision::new(&address, port, Denial::NoName),
+                _ => continue,
+            };
+            self.gate.announce(&decision);
+        }
+    }
+}
+
+async fn answer_lookups(gate: Arc<Gate>, socket: UdpSocket) {
+    let mut query = [0; 1500];
+    loop {
+        let Ok((length, client)) = socket.recv_from(&mut query).await else { continue };
+        let reply = gate.names().answer(&query[..length]);
+        if let Some(reply) = reply {
+            // A client that gets no answer asks again.
+            let _ = socket.send_to(&reply, client).await;
+        }
+    }
+}
+
+/// A server on `localhost` may have either address.
+async fn dial_inside(lender: &Lender, port: u16) -> io::Result<TcpStream> {
+    let dial = async |kind, address: SocketAddr| {
+        let socket = lender.socket(kind)?;
+        socket.set_nonblocking(true).and_then(|()| socket.set_tcp_nodelay(true))?;
+        TcpSocket::from_std_stream(socket.into()).connect(address).await
+    };
+    match dial(SocketKind::Tcp, (Ipv4Addr::LOCALHOST, port).into()).await {
+        Err(_) => dial(SocketKind::Tcp6, (Ipv6Addr::LOCALHOST, port).into()).await,
+        connected => connected,
+    }
+}
+
+/// Gives up on `work` once nothing has woken it for so long.
+async fn until_silent(
+    silence: Duration,
+    work: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
+    let (mut work, mut timer) = (pin!(work), pin!(sleep(silence)));
+    std::future::poll_fn(|context| {
+        if timer.is_elapsed() {
+            return Poll::Ready(Err(ErrorKind::TimedOut.into()));
+        }
+        timer.as_mut().reset(Instant::now() + silence);
+        let _ = timer.as_mut().poll(context);
+        work.as_mut().poll(context)
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_silence_ends_a_connection() {
+        let talk = |pause| async move {
+            for _ in 0..10 {
+                sleep(Duration::from_mins(pause)).await;
+            }
+            Ok(())
+        };
+        until_silent(LONGEST_SILENCE, talk(59)).await.unwrap();
+        let error = until_silent(LONGEST_SILENCE, talk(61)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+    }
+}

@@ -1,0 +1,98 @@
+//! A connection to a server: direct, or through the proxy that the machine's variables name.
+
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Empty;
+use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, Uri};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::dial::{self, Machine, Outside, PATIENCE};
+use super::name::HostName;
+use super::{AllowList, Verdict};
+
+/// How long to wait for a resolver that is only asked for a second opinion.
+const GLANCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Upstream {
+    pub(super) stream: TcpStream,
+    /// What the server has said already.
+    pub(super) greeting: Bytes,
+    /// Set if this is a proxy that takes whole URLs, and no tunnel.
+    pub(super) forwarder: Option<Intercept>,
+}
+
+pub(super) struct Routes {
+    proxies: Matcher,
+    /// Behind some proxies, no outside name gets any answer.
+    is_resolver_mute: AtomicBool,
+}
+
+impl Routes {
+    pub(super) fn of_machine() -> Self {
+        Self { proxies: Matcher::from_env(), is_resolver_mute: false.into() }
+    }
+
+    pub(super) async fn connect(
+        &self,
+        list: &AllowList,
+        host: &HostName,
+        port: u16,
+    ) -> Result<Upstream, Verdict> {
+        // Few proxies open a tunnel to port 80.
+        let is_plain = port == 80;
+        let url = format!("{}://{host}:{port}", if is_plain { "http" } else { "https" });
+        let proxy = url.parse::<Uri>().ok().and_then(|url| self.proxies.intercept(&url));
+        let Some(proxy) = proxy.filter(|_| list.reach(host).is_none()) else {
+            let stream = dial::connect(&Machine, list, host, port).await?;
+            return Ok(Upstream { stream, greeting: Bytes::new(), forwarder: None });
+        };
+        list.access(host, port)?;
+        if !self.is_resolver_mute.load(Ordering::Relaxed) {
+            match timeout(GLANCE, Machine.resolve(host)).await {
+                Ok(resolved) => drop(dial::admitted(list, host, resolved.unwrap_or_default())?),
+                Err(_) => self.is_resolver_mute.store(true, Ordering::Relaxed),
+            }
+        }
+        let target = (!is_plain).then(|| format!("{host}:{port}"));
+        let upstream = timeout(PATIENCE, through(proxy, target)).await;
+        upstream
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .map_err(|error| Verdict::Failed(format!("the machine's proxy: {error}")))
+    }
+}
+
+/// Opens a tunnel to `target`, if there is one.
+async fn through(
+    proxy: Intercept,
+    target: Option<String>,
+) -> Result<Upstream, Box<dyn Error + Send + Sync>> {
+    let address = proxy.uri();
+    if address.scheme_str() != Some("http") {
+        return Err("only a proxy at an http:// address can be used".into());
+    }
+    let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
+    let stream = TcpStream::connect((host, address.port_u16().unwrap_or(80))).await?;
+    stream.set_nodelay(true)?;
+    let Some(target) = target else {
+        return Ok(Upstream { stream, greeting: Bytes::new(), forwarder: Some(proxy) });
+    };
+    let mut request = Request::connect(&target).body(Empty::<Bytes>::new())?;
+    request.headers_mut().insert(HOST, HeaderValue::try_from(target)?);
+    request.headers_mut().extend(proxy.basic_auth().map(|it| (PROXY_AUTHORIZATION, it.clone())));
+    let (mut sender, link) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(link.with_upgrades());
+    let response = sender.send_request(request).await?;
+    if !response.status().is_success() {
+        return Err(format!("it answers {}", response.status()).into());
+    }
+    let tunnel = hyper::upgrade::on(response).await?.downcast::<TokioIo<TcpStream>>();
+    let tunnel = tunnel.map_err(|_| "the tunnel is lost")?;
+    Ok(Upstream { stream: tunnel.io.into_inner(), greeting: tunnel.read_buf, forwarder: None })
+}
