@@ -8,12 +8,14 @@ mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
 mod elf;
+mod network;
 mod python;
 mod race;
 #[path = "../tests/support/settings.rs"]
 mod settings;
 mod site;
 mod start;
+mod stopwatch;
 mod toolsets;
 mod workspace;
 
@@ -29,6 +31,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("conda", conda::run),
     ("toolsets", toolsets::run),
     ("python", python::run),
+    ("network", network::run),
 ];
 
 fn main() -> ExitCode {

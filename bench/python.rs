@@ -1,12 +1,10 @@
 //! Python's start in a cell against its start outside. The cell's own start is not counted.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
 
-use crate::Result;
-use crate::race::{quartiles, verdict};
+use crate::race::verdict;
 use crate::site::{Site, output};
+use crate::{Result, stopwatch};
 
 const IMPORTS: &str = "import argparse, json, logging, subprocess";
 const ROUNDS: usize = 200;
@@ -31,52 +29,12 @@ pub(crate) fn run() -> Result {
     println!("python: {} runs `{IMPORTS}` ({ROUNDS} rounds)", version.trim_end());
     let mut outside = site.program("bash");
     outside.env("LANG", "C.UTF-8");
-    let inside = site.toolcell(&["run", "--trust", "--", "bash"]);
-    let mut stopwatches = [Stopwatch::start(inside)?, Stopwatch::start(outside)?];
-
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..ROUNDS {
-        // Neither always goes first.
-        for index in [round % 2, 1 - round % 2] {
-            times[index].push(stopwatches[index].milliseconds()?);
-        }
+    let mut inside = site.toolcell(&["run", "--trust", "--", "bash"]);
+    for bash in [&mut inside, &mut outside] {
+        bash.args(["-c", STOPWATCH, "stopwatch", "python3", IMPORTS]);
     }
-    let quartiles = times.map(quartiles);
-    for (name, [low, median, high]) in ["in a cell", "outside"].into_iter().zip(quartiles) {
-        println!("  {name:<10} {median:>8.2} ms  (quartiles {low:.2} to {high:.2})");
-    }
-    let ratio = quartiles[0][1] / quartiles[1][1];
+    let [inside, outside] = stopwatch::compare(inside, outside, ROUNDS)?;
+    let ratio = inside / outside;
     println!("  ratio {ratio:.2}, goal {GOAL:.2}: {}\n", verdict(ratio <= GOAL));
     Ok(())
-}
-
-/// A bash that runs [`STOPWATCH`].
-struct Stopwatch {
-    bash: Child,
-    readings: BufReader<ChildStdout>,
-}
-
-impl Stopwatch {
-    fn start(mut bash: Command) -> Result<Self> {
-        bash.args(["-c", STOPWATCH, "stopwatch", "python3", IMPORTS]);
-        let mut bash = bash.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let readings = BufReader::new(bash.stdout.take().ok_or("bash has no output")?);
-        Ok(Self { bash, readings })
-    }
-
-    fn milliseconds(&mut self) -> Result<f64> {
-        writeln!(self.bash.stdin.as_ref().ok_or("bash has no input")?)?;
-        let mut line = String::new();
-        if self.readings.read_line(&mut line)? == 0 {
-            return Err("Python failed".into());
-        }
-        Ok(line.trim_end().parse::<f64>()? / 1000.0)
-    }
-}
-
-impl Drop for Stopwatch {
-    fn drop(&mut self) {
-        // This closes its input first, which ends the loop.
-        let _ = self.bash.wait();
-    }
 }

@@ -1,6 +1,8 @@
 //! A warm `toolcell run -- true` against bubblewrap, on the same closure and git workspace.
 
 use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use crate::Result;
@@ -13,10 +15,35 @@ pub(crate) fn run() -> Result {
         site.declare(large)?;
         output(&mut site.toolcell(&["trust", "--yes"]))?;
         let closure = site.closure()?;
+        let bubblewrap = Bubblewrap::new(&site, &closure)?;
+        Race {
+            title: format!("start: a warm run of `true`, closure of {}", describe(&closure)?),
+            rounds: 300,
+            rest: Bubblewrap::REST,
+            toolcell: &|| Ok(site.toolcell(&["run", "--", "true"])),
+            peer: ("bwrap", &|| Ok(bubblewrap.command())),
+            ratio_goal: 0.75,
+            memory_goal: 64.0,
+        }
+        .run()?;
+    }
+    Ok(())
+}
 
+/// Runs a closure's `true` in a site's workspace.
+pub(crate) struct Bubblewrap<'a> {
+    site: &'a Site,
+    root: PathBuf,
+}
+
+impl<'a> Bubblewrap<'a> {
+    /// The kernel takes namespaces down after their process has gone.
+    pub(crate) const REST: Duration = Duration::from_millis(10);
+
+    pub(crate) fn new(site: &'a Site, closure: &Path) -> Result<Self> {
         // bubblewrap cannot make mount points in a read-only root, so it gets a copy that has them.
         let root = site.beside("root");
-        output(site.program("cp").args(["--archive", "--link"]).arg(&closure).arg(&root))?;
+        output(site.program("cp").args(["--archive", "--link"]).arg(closure).arg(&root))?;
         output(
             site.program("find")
                 .arg(&root)
@@ -27,26 +54,15 @@ pub(crate) fn run() -> Result {
             fs::create_dir_all(root.join(target.strip_prefix("/")?))?;
         }
         nix::unistd::sync();
-
-        let bwrap = || {
-            let mut bwrap = site.program("/usr/bin/bwrap");
-            bwrap.args(["--unshare-all", "--die-with-parent", "--new-session"]);
-            bwrap.arg("--ro-bind").arg(&root).arg("/");
-            bwrap.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
-            bwrap.arg("--bind").args([&site.workspace; 2]).arg("/usr/bin/true");
-            Ok(bwrap)
-        };
-        Race {
-            title: format!("start: a warm run of `true`, closure of {}", describe(&closure)?),
-            rounds: 300,
-            // The kernel takes namespaces down after their process has gone.
-            rest: Duration::from_millis(10),
-            toolcell: &|| Ok(site.toolcell(&["run", "--", "true"])),
-            peer: ("bwrap", &bwrap),
-            ratio_goal: 0.75,
-            memory_goal: 64.0,
-        }
-        .run()?;
+        Ok(Self { site, root })
     }
-    Ok(())
+
+    pub(crate) fn command(&self) -> Command {
+        let mut bwrap = self.site.program("/usr/bin/bwrap");
+        bwrap.args(["--unshare-all", "--die-with-parent", "--new-session"]);
+        bwrap.arg("--ro-bind").arg(&self.root).arg("/");
+        bwrap.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
+        bwrap.arg("--bind").args([&self.site.workspace; 2]).arg("/usr/bin/true");
+        bwrap
+    }
 }
