@@ -8,6 +8,7 @@ mod workshop;
 
 mod git;
 mod languages;
+mod online;
 mod python;
 mod shipped;
 mod utilities;
