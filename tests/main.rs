@@ -25,6 +25,7 @@ mod lock;
 mod main_job;
 mod manifest;
 mod mounts;
+mod network;
 mod npm;
 mod presentation;
 mod promises;

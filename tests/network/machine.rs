@@ -1,0 +1,73 @@
+//! The machine's resolver and its proxy.
+
+use super::{SECRET, VALUE, Web, on_the_web, on_the_web_as_each_user};
+use crate::support::{Launch, Outcome};
+
+/// The machine resolves `local.example.com` to loopback, and no other of these.
+const ALLOW: &str = "[network]\nallow = ['*.example.com', '*.example.com:80']";
+
+#[track_caller]
+fn behind_the_proxy(web: &Web, script: &str) -> Outcome {
+    let proxy = "http://me:pass@127.0.0.1:3128";
+    web.command(script).env("HTTP_PROXY", proxy).env("HTTPS_PROXY", proxy).outcome()
+}
+
+#[test]
+fn a_name_may_resolve_to_loopback_only_where_hosts_says_so() {
+    on_the_web_as_each_user(|web| {
+        let within = |range: &str| {
+            web.declare("", &format!("{ALLOW}\nhosts = {{ 'local.example.com' = '{range}' }}"));
+            web.bash("status http://local.example.com; status https://local.example.com")
+        };
+        web.declare("", ALLOW);
+        web.bash("status http://local.example.com; status https://local.example.com")
+            .prints("403\n000\n")
+            .says("the name resolves to 127.0.0.1")
+            .says(r#"hosts = { "local.example.com" = "127.0.0.1" }"#);
+        within("127.1.0.0/16").prints("403\n000\n").says("outside its range");
+        assert_eq!(web.saw("GET"), 0);
+        within("127.0.0.0/8").prints("200\n200\n");
+    });
+}
+
+#[test]
+fn a_name_without_an_address_is_a_failure_and_no_denial() {
+    on_the_web(|web| {
+        web.declare("", ALLOW);
+        let outcome = web.bash("status http://api.example.com");
+        outcome.prints("502\n").says("cannot reach api.example.com:80").omits("denied");
+    });
+}
+
+#[test]
+fn allowed_requests_go_through_the_machines_proxy() {
+    on_the_web_as_each_user(|web| {
+        web.declare("", &format!("{ALLOW}\n{SECRET}"));
+        let script = r#"curl http{,s}://other.example.com/page
+                        curl --header "Key: $TOKEN" https://api.example.com; export"#;
+        let outcome = behind_the_proxy(web, script);
+        outcome.succeeds().shows("hello\nhello\nhello\n").omits("me:pass");
+        assert_eq!(web.saw("3128 GET http://other.example.com/page"), 1);
+        assert_eq!(web.saw("3128 CONNECT other.example.com:443"), 1);
+        assert_eq!(web.saw("3128 CONNECT api.example.com:443"), 1);
+        assert_eq!(web.saw("[proxy-authorization: Basic bWU6cGFzcw==]"), 3);
+        assert_eq!(web.saw(VALUE), 1);
+    });
+}
+
+#[test]
+fn the_machines_proxy_gets_nothing_that_is_denied_or_has_an_address() {
+    on_the_web(|web| {
+        web.declare(
+            "",
+            &format!("{ALLOW}\nhosts = {{ 'near.example.com' = '127.0.0.1' }}\n{SECRET}"),
+        );
+        let script = r#"status http://example.org; status http://local.example.com
+                        status --header "Key: $TOKEN" http://api.example.com
+                        status http://near.example.com"#;
+        behind_the_proxy(web, script)
+            .prints("403\n403\n403\n200\n")
+            .says("the secret TOKEN would travel without TLS");
+        assert_eq!((web.saw("3128 "), web.saw("80 GET / ")), (0, 1));
+    });
+}

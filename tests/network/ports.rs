@@ -1,0 +1,63 @@
+//! `connect`, `publish` and `open`.
+
+use std::io::{self, Write};
+use std::net::{TcpListener, TcpStream};
+
+use super::on_the_web_as_each_user;
+use crate::support::{Launch, eventually};
+
+#[test]
+fn connect_gives_the_cell_one_port_of_the_hosts_loopback() {
+    on_the_web_as_each_user(|web| {
+        let script = "status http://127.0.0.1:8080; status http://localhost:8080
+                      status http://localhost:80; status http://localhost:3128";
+        web.declare("", "");
+        web.bash(script).prints("000\n000\n000\n000\n");
+        web.declare("", "[network]\nconnect = [8080]");
+        web.bash(script).prints("200\n200\n000\n000\n");
+        assert_eq!(web.saw("GET"), 2);
+    });
+}
+
+#[test]
+fn publish_gives_the_host_one_port_of_the_cells_loopback() {
+    on_the_web_as_each_user(|web| {
+        let server = r#"
+            use IO::Socket::INET;
+            @ports = map { IO::Socket::INET->new(LocalAddr => "127.0.0.1:$_", Listen => 1) or die } 3000, 3001;
+            $| = 1;
+            print "listening\n";
+            $client = $ports[0]->accept;
+            print $client "you said " . <$client>;"#;
+        web.project.write("server.pl", server);
+        web.declare("perl", "[network]\npublish = [3000]");
+
+        let occupant = TcpListener::bind("127.0.0.1:3000").unwrap();
+        web.bash("echo ran").exits(125).prints("").says("3000").says("in use").says("hint: ");
+        drop(occupant);
+        // A process that another test has just forked may hold a copy for a moment.
+        eventually("the port is free", || TcpStream::connect("127.0.0.1:3000").is_err());
+
+        let mut cell = web.command("perl server.pl").start();
+        cell.wait_for("listening");
+        TcpStream::connect("127.0.0.1:3001").unwrap_err();
+        let mut client = TcpStream::connect("127.0.0.1:3000").unwrap();
+        client.write_all(b"hello\n").unwrap();
+        assert_eq!(io::read_to_string(client).unwrap(), "you said hello\n");
+        cell.finish().succeeds();
+        TcpStream::connect("127.0.0.1:3000").unwrap_err();
+        // The closed connection does not keep the next run from the port.
+        web.bash("echo ran").succeeds();
+    });
+}
+
+#[test]
+fn open_gives_the_cell_the_hosts_network_names_and_authorities() {
+    on_the_web_as_each_user(|web| {
+        let script = "status http://127.0.0.1:8080; status https://local.example.com";
+        web.declare("", "[network]\nopen = true");
+        web.bash(script).succeeds().prints("200\n200\n");
+        web.declare("", "[network]\nopen = false");
+        web.bash(script).prints("000\n000\n");
+    });
+}

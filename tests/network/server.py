@@ -1,0 +1,164 @@
+"""The servers of the network tests, for a new network namespace. Their files go where they start.
+
+80, 8080   HTTP
+443, 8443  HTTPS, for *.example.com
+9443       the same, but certified by no authority
+2525       speaks first, and then repeats a line
+3128       a proxy that is itself every server
+7000       answers with a digest once the client has finished
+"""
+
+import base64
+import fcntl
+import hashlib
+import socket
+import ssl
+import struct
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+
+LOG = open("log", "ab", buffering=0)
+RELEASES = threading.Semaphore(0)
+
+
+def log(*words):
+    LOG.write(" ".join(map(str, words)).encode() + b"\n")
+
+
+def certify(name, subject, *options):
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    command = f"openssl req -x509 {key} -keyout {name}.key -out {name}.pem -subj".split()
+    subprocess.run([*command, f"/CN={subject}", *options], check=True)
+
+
+def identity(name, *options):
+    names = "-addext subjectAltName=DNS:*.example.com -addext basicConstraints=CA:FALSE"
+    certify(name, f"the {name} server", *names.split(), *options)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{name}.pem", f"{name}.key")
+    return context
+
+
+certify("ca", "the tests' authority", "-addext", "keyUsage=keyCertSign")
+REAL = identity("real", "-CA", "ca.pem", "-CAkey", "ca.key")
+UNTRUSTED = identity("untrusted")
+
+
+class Site(BaseHTTPRequestHandler):
+    """A path `/NAME` is served by `page_NAME`, and any other says hello."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    stored = b""
+
+    def serve(self):
+        headers = (f"[{name.lower()}: {value}]" for name, value in self.headers.items())
+        log(self.server.server_address[1], self.command, self.path, *headers)
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.login = self.headers.get("Authorization", "").encode()
+        path, _, self.query = self.path.partition("?")
+        if self.command == "CONNECT":
+            self.head(200)
+            secure(REAL)(self.request, self.client_address, self.server)
+            self.close_connection = True
+        else:
+            getattr(self, f"page_{path[1:]}", lambda: self.answer(b"hello\n"))()
+
+    do_GET = do_POST = do_DELETE = do_CONNECT = serve
+
+    def log_message(self, *_):
+        pass
+
+    def head(self, status, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+
+    def answer(self, body, status=200, **headers):
+        self.head(status, Content_Length=len(body), **headers)
+        self.wfile.write(body)
+
+    def page_moved(self):
+        self.answer(b"", 302, Location=self.query)
+
+    def page_echo(self):
+        self.answer(b"body: %s\n" % self.login, Echo=self.login.decode())
+
+    def page_store(self):
+        Site.stored = self.body
+        self.answer(b"")
+
+    def page_stored(self):
+        self.answer(Site.stored)
+
+    def page_stream(self):
+        """Sends a line and half of the login, and the rest only after a request for /release."""
+        half = len(self.login) // 2
+        chunk = lambda data: self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        self.head(200, Transfer_Encoding="chunked")
+        chunk(b"first\n" + self.login[:half])
+        RELEASES.acquire()
+        chunk(self.login[half:] + b"last\n")
+        chunk(b"")
+
+    def page_release(self):
+        RELEASES.release()
+        self.answer(b"")
+
+    def page_socket(self):
+        """Answers one short WebSocket message with its text and the login."""
+        key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
+        self.head(101, Connection="Upgrade", Upgrade="websocket", Sec_WebSocket_Accept=accept)
+        _, length, *mask = self.rfile.read(6)
+        text = bytes(byte ^ mask[at % 4] for at, byte in enumerate(self.rfile.read(length & 127)))
+        text += b" " + self.login
+        self.wfile.write(bytes([0x81, len(text)]) + text)
+        self.close_connection = True
+
+
+def secure(context):
+    def serve(client, *rest):
+        with context.wrap_socket(client, server_side=True) as client:
+            Site(client, *rest)
+
+    return serve
+
+
+class Greeter(StreamRequestHandler):
+    def handle(self):
+        log("2525 greets")
+        self.wfile.write(b"welcome\n")
+        self.wfile.write(b"you said " + self.rfile.readline())
+
+
+class Digester(StreamRequestHandler):
+    def handle(self):
+        digest = hashlib.sha256(self.rfile.read()).hexdigest()
+        log("7000 got", digest)
+        self.wfile.write(digest.encode())
+
+
+class Server(ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 64
+
+
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+for handler, ports in [
+    (Site, [80, 8080, 3128]),
+    (secure(REAL), [443, 8443]),
+    (secure(UNTRUSTED), [9443]),
+    (Greeter, [2525]),
+    (Digester, [7000]),
+]:
+    for port in ports:
+        server = Server(("127.0.0.1", port), handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+print("ready", flush=True)
+sys.stdin.read()
