@@ -1,0 +1,111 @@
+//! What the audit log records. Logs outlive versions, so kinds and keys only get added.
+
+use serde::{Deserialize, Serialize};
+
+/// What a record says, besides its time, its run and its place in the chain.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub(crate) enum Event {
+    /// The first record of a run: of `run`, `shell` or `learn`, or of one manifest's `mcp` connection.
+    Start {
+        command: String,
+        manifest: String,
+        manifest_digest: String,
+        closure: String,
+        policy_digest: String,
+        workspace: String,
+        argv: Vec<String>,
+    },
+    /// The last record of a run.
+    End(Ending),
+    Network {
+        decision: Decision,
+        host: String,
+        port: u16,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        method: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        path: Option<String>,
+        /// The names of those that were sent.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        secrets: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// A tool with rules was called. `call` counts such calls and MCP's within the run.
+    Rule {
+        call: u64,
+        argv: Vec<String>,
+        decision: Decision,
+        /// The `match` that decided, if any did.
+        rule: Option<Vec<String>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// The answer to a rule's `ask`.
+    Approval { call: u64, decision: Decision, by: Answerer },
+    /// An agent has called one of MCP's tools.
+    Call { call: u64, tool: String, argv: Vec<String> },
+    /// How a call has ended that was let through.
+    Return {
+        call: u64,
+        #[serde(flatten)]
+        ending: Ending,
+    },
+    /// `watch.trace`: a program was started.
+    Exec { path: String },
+    /// `watch.trace`: a program was sought that the cell does not have.
+    Miss { name: String },
+    /// `watch.kill`: the cell was ended.
+    Kill { pattern: String, subject: String },
+    /// `watch.refuse`: a request was turned down.
+    Refuse { pattern: String },
+    /// MCP's `request_tool`. It grants nothing.
+    Wish { tool: String, reason: String },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Decision {
+    Allow,
+    Deny,
+    Ask,
+    /// It is allowed, but the server could not be reached.
+    Fail,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Answerer {
+    /// The user, on the run's terminal.
+    Terminal,
+    /// The user, with `approve` or `deny`.
+    Command,
+    /// The user, through the MCP client.
+    Elicitation,
+    Timeout,
+    /// There was no way to reach the user.
+    Nobody,
+    /// The caller has gone.
+    Cancelled,
+}
+
+/// `outcome` to `message` are as in a status file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub(crate) outcome: String,
+    pub(crate) code: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) signal: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) limit: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<String>,
+    pub(crate) wall_ms: u64,
+    /// These two are known only for a whole cell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cpu_ms: Option<u64>,
+    /// The most that one of its processes has held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) peak_memory: Option<u64>,
+}
