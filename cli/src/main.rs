@@ -1,6 +1,7 @@
 //! The `toolcell` command. It lowers a manifest's policy into the executor's spec, and owns all
 //! output and every exit code.
 
+mod audit;
 mod cell;
 mod changes;
 mod commands;

@@ -53,7 +53,15 @@ pub(crate) fn print_bytes(bytes: &[u8]) -> Result<(), Failure> {
 
 /// JSON that is safe on a terminal too: the encoder leaves some controls unescaped.
 pub(crate) fn json(value: &impl Serialize) -> String {
-    let plain = serde_json::to_string_pretty(value).expect("reports are plain data");
+    safe_json(&serde_json::to_string_pretty(value).expect("reports are plain data")) + "\n"
+}
+
+/// The same on one line, without a newline.
+pub(crate) fn json_line(value: &impl Serialize) -> String {
+    safe_json(&serde_json::to_string(value).expect("records are plain data"))
+}
+
+pub(crate) fn safe_json(plain: &str) -> String {
     let mut text = String::with_capacity(plain.len() + 1);
     for c in plain.chars() {
         if c != '\n' && is_unprintable(c) {
@@ -62,7 +70,7 @@ pub(crate) fn json(value: &impl Serialize) -> String {
             text.push(c);
         }
     }
-    text + "\n"
+    text
 }
 
 /// The flag of every command that reports.
