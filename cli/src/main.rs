@@ -13,6 +13,7 @@ mod logging;
 mod output;
 mod progress;
 mod project;
+mod redact;
 mod remedy;
 mod review;
 mod status;
