@@ -27,7 +27,7 @@ impl Plan {
         let (mut out, mut err) = (Collector::new()?, Collector::new()?);
         let streams = [null.as_fd(), out.writer.as_fd(), err.writer.as_fd()];
         let channel = pipe2(OFlag::O_CLOEXEC).map_err(Error::supervise("make a pipe"))?;
-        let cell = Running::start(self, Some(streams), None, channel)?;
+        let mut cell = Running::start(self, Some(streams), None, channel)?;
         let outcome = loop {
             let left = timeout.saturating_sub(started.elapsed());
             // Rounded up, or the last millisecond would be spent spinning.

@@ -69,6 +69,10 @@ pub enum Error {
     SecretValue { name: String },
     #[error("cannot publish the port {port} on the host's loopback")]
     Publish { port: u16, source: io::Error },
+    #[error("the command has more than 8,000 arguments, or 160 KiB of them")]
+    JobTooLong,
+    #[error("cannot {action} {path:?} in the cell")]
+    File { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot execute {program:?}")]
     Exec { program: PathBuf, source: io::Error },
     #[error("cannot {action}")]
@@ -105,6 +109,8 @@ impl Error {
             }
             Self::SecretValue { .. } => "a secret is a token that can stand in an HTTP header",
             Self::Publish { .. } => "end what listens there, or use another port in `publish`",
+            Self::JobTooLong => "pass long text as a file, or on standard input",
+            Self::File { source, .. } if errno(source) == Errno::EINVAL => "it is no regular file",
             Self::Unprotected { .. } => "start the command again",
             Self::MountConcealed { .. } => "use a folder outside it",
             Self::ConcealedMissing { .. } => "create that folder, so that it can be covered",

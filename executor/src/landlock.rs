@@ -13,7 +13,7 @@ const READ_FILE: u64 = 1 << 2;
 const RIGHTS_OF_ABI_2: u64 = (1 << 14) - 1;
 const TRUNCATE: u64 = 1 << 14;
 /// Connecting to a socket file that was bound outside the Landlock domain.
-const RESOLVE_UNIX: u64 = 1 << 16;
+pub(crate) const RESOLVE_UNIX: u64 = 1 << 16;
 
 const SCOPE_ABSTRACT_UNIX_SOCKET: u64 = 1 << 0;
 const SCOPE_SIGNAL: u64 = 1 << 1;

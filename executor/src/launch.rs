@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -31,6 +32,16 @@ pub enum Outcome {
     Exceeded(Limit),
     /// One of the [`Launch`](crate::Launch)'s observers has ended the cell.
     Halted,
+}
+
+/// What a cell has used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Of all processors. Processes that were still running at its end may be missing.
+    pub cpu: Duration,
+    /// The most bytes that one of its processes has held.
+    pub memory: u64,
 }
 
 /// A cell that has been cloned. Dropping it kills it.
@@ -67,7 +78,7 @@ impl<'a> Running<'a> {
 
     /// The host's number of its PID 1.
     pub(crate) fn init(&self) -> Pid {
-        self.init.0
+        self.init.pid
     }
 
     /// Becomes readable when the cell has ended.
@@ -99,8 +110,14 @@ impl<'a> Running<'a> {
         Ok(self.last.take_if(|report| *report == Report::Stopped).is_some())
     }
 
+    /// Kills the cell if it still runs.
+    pub(crate) fn end(mut self) -> Usage {
+        self.init.kill();
+        self.init.ended.map(|(_, usage)| usage).unwrap_or_default()
+    }
+
     /// Waits for the cell's end.
-    pub(crate) fn finish(mut self) -> Result<Outcome, Error> {
+    pub(crate) fn finish(&mut self) -> Result<Outcome, Error> {
         let lost = Error::supervise::<io::Error>("learn how the cell ended");
         while self.last.is_none() && self.has_stopped()? {}
         let report = self.last;
@@ -139,27 +156,36 @@ impl<'a> Running<'a> {
     }
 }
 
-/// The cell's PID 1, not yet reaped. The kernel lets it be reaped only after all the others.
+/// The cell's PID 1. The kernel lets it be reaped only after all the others.
 #[derive(Debug)]
-pub(crate) struct Child(Pid);
+pub(crate) struct Child {
+    pid: Pid,
+    /// Once it is reaped, its number may be another process's.
+    ended: Option<(i32, Usage)>,
+}
 
 impl Child {
     pub(crate) fn new(pid: Pid) -> Self {
-        Self(pid)
+        Self { pid, ended: None }
     }
 
-    fn wait(self) -> nix::Result<i32> {
-        let pid = self.0;
-        // Once it is reaped, its number may be another process's.
-        std::mem::forget(self);
-        sys::wait_for(pid)
+    fn wait(&mut self) -> nix::Result<i32> {
+        let ended = sys::wait_for(self.pid);
+        self.ended = Some(ended.unwrap_or_default());
+        ended.map(|(status, _)| status)
+    }
+
+    fn kill(&mut self) {
+        if self.ended.is_none() {
+            let _ = kill(self.pid, Signal::SIGKILL);
+            let _ = self.wait();
+        }
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let _ = kill(self.0, Signal::SIGKILL);
-        let _ = sys::wait_for(self.0);
+        self.kill();
     }
 }
 
@@ -191,7 +217,7 @@ pub(crate) fn check_streams(streams: Streams) -> Result<(), Error> {
     Ok(())
 }
 
-fn outcome(wait_status: i32) -> Outcome {
+pub(crate) fn outcome(wait_status: i32) -> Outcome {
     let [_, code, ..] = wait_status.to_le_bytes();
     ExitStatus::from_raw(wait_status).signal().map_or(Outcome::Exited(code), Outcome::Signaled)
 }

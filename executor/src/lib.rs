@@ -19,6 +19,7 @@ compile_error!("cells need Linux on x86-64 or aarch64");
 mod alarm;
 mod capture;
 mod cell;
+mod console;
 mod error;
 mod facts;
 mod gap;
@@ -32,7 +33,9 @@ mod report;
 mod run;
 mod seccomp;
 mod signals;
+mod spawner;
 mod spec;
+mod stand_in;
 mod standby;
 mod step;
 #[allow(unsafe_code)]
@@ -41,19 +44,24 @@ mod terminal;
 mod trace;
 mod trail;
 pub mod view;
+mod watch;
 mod wiring;
 
+pub use console::Console;
 pub use error::Error;
 pub use gap::Gap;
-pub use launch::Outcome;
+pub use launch::{Outcome, Usage};
 pub use limits::{Limit, Limits};
 pub use network::{
     Allow, AllowList, CERTIFICATES, Decision, Denial, HostPattern, Network, NetworkObserver, Reach,
     Requests, Secret, Verdict,
 };
 pub use plan::{Plan, fixture_paths};
+pub use relay::Filter;
 pub use run::Launch;
+pub use spawner::{Job, Spawner};
 pub use spec::{Access, Command, Layer, Mount, Spec};
+pub use stand_in::{Caller, Request};
 pub use standby::Standby;
 pub use step::Stage;
 pub use terminal::is_interactive;

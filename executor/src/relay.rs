@@ -1,5 +1,5 @@
 //! Carries a cell's streams where they cannot be the caller's own: to and from a private terminal,
-//! and past a limit on output.
+//! through a filter, and past a limit on output.
 //!
 //! Each direction has a thread, so that a reader who stalls cannot hold off the time limit. They
 //! inherit the launcher's blocked signals.
@@ -15,10 +15,31 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use crate::Console;
 use crate::alarm::Alarm;
 
 /// How long a cell that was cut off waits for its reader to take the last of the output.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// How long a filter may keep a person at a terminal waiting.
+const LULL_MILLISECONDS: u8 = 100;
+
+/// Changes one stream of a cell's output on its way.
+pub trait Filter: Send {
+    /// What is to be written, now that `chunk` has come.
+    fn pass(&mut self, chunk: &[u8]) -> Vec<u8>;
+    /// What it still holds. More chunks may follow.
+    fn flush(&mut self) -> Vec<u8>;
+}
+
+/// One direction of output.
+pub(crate) struct Output {
+    pub(crate) from: File,
+    pub(crate) to: File,
+    pub(crate) filter: Option<Box<dyn Filter>>,
+    /// Set where `from` is the private terminal.
+    pub(crate) console: Option<Arc<Console>>,
+}
 
 struct Budget {
     left: AtomicU64,
@@ -45,18 +66,21 @@ impl Relay {
         self.budget.alarm.as_fd()
     }
 
-    /// Copies what the cell writes at the other end of `from`.
-    pub(crate) fn output(&mut self, from: OwnedFd, to: BorrowedFd) -> io::Result<()> {
-        let (from, to, budget) =
-            (File::from(from), File::from(to.try_clone_to_owned()?), Arc::clone(&self.budget));
-        self.outputs.push(thread::Builder::new().spawn(move || copy_output(&from, &to, &budget))?);
+    pub(crate) fn output(&mut self, mut output: Output) -> io::Result<()> {
+        let budget = Arc::clone(&self.budget);
+        self.outputs.push(thread::Builder::new().spawn(move || drop(output.copy(&budget)))?);
         Ok(())
     }
 
-    pub(crate) fn input(&mut self, from: BorrowedFd, to: OwnedFd) -> io::Result<()> {
+    pub(crate) fn input(
+        &mut self,
+        from: BorrowedFd,
+        to: OwnedFd,
+        console: Arc<Console>,
+    ) -> io::Result<()> {
         let (from, to, (stop, stopper)) =
             (File::from(from.try_clone_to_owned()?), File::from(to), io::pipe()?);
-        thread::Builder::new().spawn(move || copy_input(&from, &to, &stop))?;
+        thread::Builder::new().spawn(move || copy_input(&from, &to, &stop, &console))?;
         self.input = Some(stopper);
         Ok(())
     }
@@ -78,27 +102,50 @@ impl Relay {
     }
 }
 
-/// Ends at any error: a terminal's end shows as one, and closing `from` passes a broken pipe on.
-fn copy_output(mut from: &File, to: &File, budget: &Budget) {
-    let mut block = vec![0; 64 << 10];
-    loop {
-        let count = match from.read(&mut block) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            Ok(0) | Err(_) => return,
-            Ok(count) => count,
-        };
-        let spend = |left: u64| Some(left.saturating_sub(count as u64));
-        let left =
-            budget.left.fetch_update(Ordering::AcqRel, Ordering::Acquire, spend).unwrap_or(0);
-        let allowed = usize::try_from(left).map_or(count, |left| left.min(count));
-        budget.is_spent.fetch_or(allowed < count, Ordering::AcqRel);
-        let written = write_all(to, &block[..allowed]);
-        if allowed < count {
-            budget.alarm.ring();
+fn is_readable(file: &File, timeout: impl Into<PollTimeout>) -> bool {
+    poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], timeout) != Ok(0)
+}
+
+impl Output {
+    /// Ends at any error: a terminal's end shows as one, and closing `from` passes a broken pipe on.
+    fn copy(&mut self, budget: &Budget) -> io::Result<()> {
+        let mut block = vec![0; 64 << 10];
+        loop {
+            let count = match self.from.read(&mut block) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Ok(0) | Err(_) => return self.flush(),
+                Ok(count) => count,
+            };
+            let spend = |left: u64| Some(left.saturating_sub(count as u64));
+            let left =
+                budget.left.fetch_update(Ordering::AcqRel, Ordering::Acquire, spend).unwrap_or(0);
+            let allowed = usize::try_from(left).map_or(count, |left| left.min(count));
+            budget.is_spent.fetch_or(allowed < count, Ordering::AcqRel);
+            let filtered = self.filter.as_mut().map(|filter| filter.pass(&block[..allowed]));
+            let written = self.write(filtered.as_deref().unwrap_or(&block[..allowed]));
+            // What the filter holds may be the start of a secret, and stays unwritten.
+            if allowed < count {
+                budget.alarm.ring();
+                return written;
+            }
+            written?;
+            if self.filter.is_some()
+                && self.console.is_some()
+                && !is_readable(&self.from, LULL_MILLISECONDS)
+            {
+                self.flush()?;
+            }
         }
-        if allowed < count || written.is_err() {
-            return;
-        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let rest = self.filter.as_mut().map(|filter| filter.flush()).unwrap_or_default();
+        self.write(&rest)
+    }
+
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let _turn = self.console.as_deref().map(Console::screen);
+        write_all(&self.to, bytes)
     }
 }
 
@@ -118,7 +165,7 @@ fn write_all(mut to: &File, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-fn copy_input(mut from: &File, to: &File, stop: &PipeReader) {
+fn copy_input(mut from: &File, to: &File, stop: &PipeReader, console: &Console) {
     let mut block = [0; 4096];
     loop {
         let mut fds = [from.as_fd(), stop.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -127,7 +174,14 @@ fn copy_input(mut from: &File, to: &File, stop: &PipeReader) {
             Ok(_) if fds[1].any() == Some(false) => {}
             _ => return,
         }
-        match from.read(&mut block) {
+        // Whoever has had the keyboard meanwhile may have taken the keys.
+        let turn = console.keyboard();
+        if !is_readable(from, PollTimeout::ZERO) {
+            continue;
+        }
+        let read = from.read(&mut block);
+        drop(turn);
+        match read {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Ok(count @ 1..) if write_all(to, &block[..count]).is_ok() => {}

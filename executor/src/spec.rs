@@ -1,5 +1,6 @@
 //! What a caller asks of a cell.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use crate::{Limits, Network};
 /// Everything that a cell holds and may do.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[allow(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
 pub struct Spec {
     /// The host folder whose contents are the cell's read-only root.
     pub root: PathBuf,
@@ -24,7 +26,7 @@ pub struct Spec {
     pub scratch_exec: bool,
     /// Host files and folders that look empty, and stay in place, under every mount that shows them.
     pub hidden: Vec<PathBuf>,
-    /// Where the changes to some of the writable mounts go, in place of their sources.
+    /// Where the changes to some mounts go, in place of their sources. A read-only one shows them.
     pub layers: Vec<Layer>,
     /// The real host folder that is the cell's home, which may lie in a concealed one. Without it
     /// the home is scratch space.
@@ -46,6 +48,12 @@ pub struct Spec {
     pub certificates: String,
     /// Whether the cell reports its calls, to [`Launch::on_call`](crate::Launch::on_call).
     pub is_traced: bool,
+    /// Files of the root, by their real paths in the cell, that it does not get. Running one calls
+    /// [`Launch::on_request`](crate::Launch::on_request), with its number.
+    pub stand_ins: BTreeMap<usize, PathBuf>,
+    /// Whether the cell waits for a [`Spawner`](crate::Spawner)'s jobs. Of the command, only the
+    /// environment and the folder count.
+    pub is_spawner: bool,
 }
 
 impl Spec {
@@ -68,6 +76,8 @@ impl Spec {
             network: Network::None,
             certificates: String::new(),
             is_traced: false,
+            stand_ins: BTreeMap::new(),
+            is_spawner: false,
         }
     }
 }

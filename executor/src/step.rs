@@ -90,7 +90,8 @@ pub(crate) enum Step {
     Overlay {
         lower: CPath,
         upper: CPath,
-        work: CPath,
+        /// `None` where it is read-only.
+        work: Option<CPath>,
         target: CPath,
         exec: bool,
     },
@@ -99,6 +100,15 @@ pub(crate) enum Step {
     Terminal,
     /// Makes the sockets that the launcher asks for, until that has set up the network.
     LendSockets,
+    /// Writes `program` to `file`, and mounts that over `target`.
+    StandIn {
+        program: Vec<u8>,
+        file: CPath,
+        target: CPath,
+    },
+    ListenForStandIns,
+    /// Has the command's process serve jobs, in place of executing a program.
+    BecomeSpawner,
     /// The steps from here on are the command's process's again.
     BecomeCommand,
     LimitProcesses(u64),
@@ -111,7 +121,10 @@ pub(crate) enum Step {
     ChangeFolder {
         path: CPath,
     },
-    Landlock(Ruleset),
+    Landlock {
+        ruleset: Ruleset,
+        has_stand_ins: bool,
+    },
     /// Hands the launcher the filter's listener. It must come last: later steps' calls would wait too.
     Trace(Filter),
 }
@@ -158,7 +171,8 @@ impl Step {
             | Self::LimitProcesses(_)
             | Self::LimitProcessors(_)
             | Self::ForbidDumps
-            | Self::Landlock(_)
+            | Self::BecomeSpawner
+            | Self::Landlock { .. }
             | Self::Early(Early::DropPrivileges | Early::Seccomp(_)) => Stage::Process,
             Self::MapIds { .. }
             | Self::NewNamespaces
@@ -205,6 +219,9 @@ impl fmt::Display for Step {
                 )
             }
             Self::LendSockets => write!(f, "wait for the launcher's name server and proxy"),
+            Self::StandIn { target, .. } => write!(f, "cover {target} with a stand-in"),
+            Self::ListenForStandIns => write!(f, "make the socket that stand-ins call"),
+            Self::BecomeSpawner => write!(f, "start a process for each job, in place of a command"),
             Self::Terminal => write!(f, "make a private terminal"),
             Self::BecomeCommand => write!(f, "make the command's process a job of its own"),
             Self::LimitProcesses(most) => write!(f, "limit the user to {most} processes"),
@@ -233,7 +250,7 @@ impl fmt::Display for Step {
                 write!(f, "drop all capabilities and forbid new privileges")
             }
             Self::ChangeFolder { path } => write!(f, "change to the folder {path}"),
-            Self::Landlock(_) => write!(f, "confine files and sockets with Landlock"),
+            Self::Landlock { .. } => write!(f, "confine files and sockets with Landlock"),
             Self::Early(Early::Seccomp(_)) => write!(f, "filter system calls with seccomp"),
             Self::Trace(_) => write!(f, "trace the calls that name a file"),
         }

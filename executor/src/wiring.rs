@@ -3,14 +3,16 @@
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use std::sync::Arc;
+
 use nix::sys::stat::fstat;
 
 use crate::cell::Streams;
 use crate::launch::Running;
-use crate::relay::Relay;
+use crate::relay::{Output, Relay};
 use crate::signals::Signals;
 use crate::terminal::Outer;
-use crate::{Error, Plan, sys};
+use crate::{Error, Launch, Plan, sys};
 
 /// What the launcher holds of a cell's streams.
 pub(crate) struct Wiring {
@@ -30,12 +32,14 @@ impl Wiring {
         &mut self,
         plan: &Plan,
         [input, output, error]: Streams,
+        launch: &Launch,
         start: impl FnOnce(Streams) -> Result<Running<'a>, Error>,
     ) -> Result<Running<'a>, Error> {
         let failed = Error::supervise::<io::Error>("connect the cell's streams");
         let mut relay = Relay::new(plan.limits.output).map_err(&failed)?;
         let is_counted = |stream: BorrowedFd| {
-            plan.limits.output.is_some() && !(plan.has_terminal && stream.is_terminal())
+            (plan.limits.output.is_some() || launch.filter.is_some())
+                && !(plan.has_terminal && stream.is_terminal())
         };
         let pipe_for =
             |stream: BorrowedFd| is_counted(stream).then(io::pipe).transpose().map_err(&failed);
@@ -46,18 +50,22 @@ impl Wiring {
         let writer = |index: usize| pipes[index].as_ref().map(|(_, writer)| writer.as_fd());
         let errors_end = writer(usize::from(!is_merged)).unwrap_or(error);
         let cell = start([input, writer(0).unwrap_or(output), errors_end])?;
+        let mut carry = |from: OwnedFd, to: BorrowedFd, console| {
+            let (from, to) = (from.into(), to.try_clone_to_owned()?.into());
+            relay.output(Output { from, to, filter: launch.filter.map(|make| make()), console })
+        };
         for (pipe, to) in pipes.into_iter().zip([output, error]) {
-            pipe.map_or(Ok(()), |(reader, _)| relay.output(reader.into(), to)).map_err(&failed)?;
+            pipe.map_or(Ok(()), |(reader, _)| carry(reader.into(), to, None)).map_err(&failed)?;
         }
         if plan.has_terminal
             && let [Some(keys), Some(screen), ..] = cell.receive()?
         {
             self.master = Some(screen.try_clone().map_err(&failed)?);
             self.resume();
-            relay
-                .input(input, keys)
-                .and_then(|()| relay.output(screen, output))
-                .map_err(&failed)?;
+            let console = launch.console.clone().unwrap_or_default();
+            carry(screen, output, Some(Arc::clone(&console))).map_err(&failed)?;
+            console.relay();
+            relay.input(input, keys, console).map_err(&failed)?;
         }
         self.relay = Some(relay);
         Ok(cell)

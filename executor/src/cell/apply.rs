@@ -15,7 +15,7 @@ use nix::unistd::{
     chdir, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid, symlinkat, write,
 };
 
-use super::{Streams, confine, mount, sockets};
+use super::{Streams, confine, mount, sockets, stand_ins};
 use crate::step::{Early, Step};
 use crate::sys::Init;
 use crate::{HOSTNAME, sys};
@@ -96,8 +96,14 @@ impl<'a> Setup<'a> {
             Step::Protect { path } => mount::protect(self.root()?, path),
             Step::Hide { path } => mount::hide(self.root()?, path),
             Step::Overlay { lower, upper, work, target, exec } => {
-                mount::overlay(self.root()?, [lower, upper, work], target, *exec)
+                mount::overlay(self.root()?, [lower, upper], work.as_ref(), target, *exec)
             }
+            Step::StandIn { program, file, target } => {
+                stand_ins::place(self.root()?, program, file, target)
+            }
+            Step::ListenForStandIns => stand_ins::listen_for(self.launcher),
+            // It takes effect after the last step.
+            Step::BecomeSpawner => Ok(()),
             Step::Terminal => {
                 self.terminal = Some(confine::private_terminal(self.init, self.launcher)?);
                 Ok(())
@@ -117,7 +123,9 @@ impl<'a> Setup<'a> {
             Step::ForbidDumps => prctl::set_dumpable(false),
             // The process began in a folder of the host's, to which `/proc/self/cwd` would lead.
             Step::ChangeFolder { path } => chdir(c"/").and_then(|()| chdir(path.as_c_str())),
-            Step::Landlock(ruleset) => confine::landlock(self.init, *ruleset),
+            Step::Landlock { ruleset, has_stand_ins } => {
+                confine::landlock(self.init, *ruleset, *has_stand_ins)
+            }
             Step::Trace(filter) => confine::trace(filter, self.launcher),
         }
     }

@@ -11,8 +11,9 @@ use nix::sys::stat::{Mode, fstat, makedev};
 use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, setsid, tcsetpgrp};
 
-use crate::landlock::Ruleset;
+use crate::landlock::{RESOLVE_UNIX, Ruleset};
 use crate::seccomp::Filter;
+use crate::stand_in::SOCKET;
 use crate::sys::{self, Init, Landlock, Listener};
 
 /// Root owns the host's `/dev/null`, and could change its mode through an inherited descriptor.
@@ -73,10 +74,14 @@ pub(super) fn limit_processors(count: usize) -> Result<()> {
     sched_setaffinity(own, &chosen)
 }
 
-pub(super) fn landlock(init: &Init, ruleset: Ruleset) -> Result<()> {
+pub(super) fn landlock(init: &Init, ruleset: Ruleset, has_stand_ins: bool) -> Result<()> {
     let landlock = Landlock::new(ruleset)?;
     let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
     landlock.allow(root.as_fd(), ruleset.root_rights())?;
+    if has_stand_ins && ruleset.stops_host_sockets() {
+        let socket = open(SOCKET, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        landlock.allow(socket.as_fd(), RESOLVE_UNIX)?;
+    }
     for stream in init.streams() {
         let rights = ruleset.stream_rights(
             OFlag::from_bits_retain(fcntl(stream, FcntlArg::F_GETFL)?),

@@ -11,6 +11,8 @@ mod apply;
 mod confine;
 mod mount;
 mod sockets;
+mod spawn;
+mod stand_ins;
 mod supervise;
 
 use std::ops::Range;
@@ -25,7 +27,7 @@ use self::supervise::Supervisor;
 use crate::plan::Exec;
 use crate::report::Report;
 use crate::step::Step;
-use crate::sys::{Command, Early, Init, Program, exit_at_once};
+use crate::sys::{Command, Early, Init, Program, Serve, exit_at_once};
 
 /// Standard input, output and error.
 pub(crate) type Streams<'a> = [BorrowedFd<'a>; 3];
@@ -95,7 +97,8 @@ fn live(
     let process = Command::start(&init, early).map_err(Report::InitFailed)?;
     apply(theirs.end..own)?;
     let mounts = supervise::open_mounts().map_err(Report::InitFailed)?;
-    let command = process.release(command, &mut || apply(own..steps.len()))?;
+    let serve = steps.contains(&Step::BecomeSpawner).then_some(spawn::serve as Serve);
+    let command = process.release(command, serve, &mut || apply(own..steps.len()))?;
     // The private terminal stays open, so that the command can close and reopen it.
     let (terminal, line) = (setup.terminal.take(), setup.line.take());
     drop(setup);

@@ -110,29 +110,51 @@ pub(super) fn restore(root: BorrowedFd, step: &Step) -> Result<()> {
 }
 
 /// The folders go by descriptor: overlayfs would follow links, and split a path at `:` and `,`.
+/// Without `work` it is read-only, and so may show a layer that another cell writes.
 pub(super) fn overlay(
     root: BorrowedFd,
-    folders: [&CPath; 3],
+    [lower, upper]: [&CPath; 2],
+    work: Option<&CPath>,
     target: &CPath,
     exec: bool,
 ) -> Result<()> {
-    let [lower, upper, work] =
-        folders.map(|folder| locate(AT_FDCWD, folder.as_c_str(), OFlag::O_DIRECTORY));
-    let (held, mut texts) = ([lower?, upper?, work?], [[0; 32]; 3]);
-    for (fd, text) in held.iter().zip(&mut texts) {
-        write!(&mut text[..], "/proc/self/fd/{}", fd.as_raw_fd())
+    let open = |folder: &CPath| locate(AT_FDCWD, folder.as_c_str(), OFlag::O_DIRECTORY);
+    let (lower, upper, work) = (open(lower)?, open(upper)?, work.map(open).transpose()?);
+    let attributes = attributes(Flags { write: work.is_some(), exec, devices: false });
+    let ([first, second, third], marks) = (&mut [[0; 64]; 3], (c"userxattr", c""));
+    let overlay = if let Some(work) = &work {
+        let options = [
+            (c"lowerdir", spell(first, &[&lower])?),
+            (c"upperdir", spell(second, &[&upper])?),
+            (c"workdir", spell(third, &[work])?),
+            marks,
+        ];
+        new_filesystem(c"overlay", &options, attributes)
+    } else {
+        new_filesystem(
+            c"overlay",
+            &[(c"lowerdir", spell(first, &[&upper, &lower])?), marks],
+            attributes,
+        )
+    };
+    attach(&overlay?, &in_cell(root, target)?)
+}
+
+/// The paths of `folders`, with `:` between them, written over zeroes.
+fn spell<'a>(text: &'a mut [u8], folders: &[&OwnedFd]) -> Result<&'a CStr> {
+    let mut rest = &mut *text;
+    for (folder, separator) in folders.iter().zip(["", ":"]) {
+        write!(rest, "{separator}/proc/self/fd/{}", folder.as_raw_fd())
             .map_err(|_| Errno::ENAMETOOLONG)?;
     }
-    let path =
-        |index: usize| CStr::from_bytes_until_nul(&texts[index]).map_err(|_| Errno::ENAMETOOLONG);
-    let options = [
-        (c"lowerdir", path(0)?),
-        (c"upperdir", path(1)?),
-        (c"workdir", path(2)?),
-        (c"userxattr", c""),
-    ];
-    let flags = Flags { write: true, exec, devices: false };
-    attach(&new_filesystem(c"overlay", &options, attributes(flags))?, &in_cell(root, target)?)
+    CStr::from_bytes_until_nul(text).map_err(|_| Errno::ENAMETOOLONG)
+}
+
+/// Shows `file`, which the skeleton holds, at `target`: the one place where it can run.
+pub(super) fn as_program(root: BorrowedFd, file: &CPath, target: &CPath) -> Result<()> {
+    let tree = clone_tree(&in_cell(root, file)?)?;
+    set_attributes(tree.as_fd(), c"", Depth::Top, READ_ONLY, NOEXEC)?;
+    attach(&tree, &in_cell(root, target)?)
 }
 
 pub(super) fn pin(root: BorrowedFd, path: &CPath) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::network::Gateway;
 use crate::seccomp::{Filter, Policy};
 use crate::step::{BLANK, CPath, Early, Step};
 use crate::trail::{Kind, Trail};
-use crate::{Error, Gap, ID, Network, Spec, trace};
+use crate::{Error, Gap, ID, Network, Spec, stand_in, trace};
 
 /// A cell, ready to start any number of times.
 pub struct Plan {
@@ -105,6 +105,13 @@ impl Plan {
                 spec.layers.iter().find(|layer| layer.target == mount.target),
             )?);
         }
+        for (&number, target) in &spec.stand_ins {
+            let file = CPath::new(format!("/dev/.stand-in-{number}").as_ref())?;
+            let (program, target) = (stand_in::program(number), CPath::new(target)?);
+            steps.push(Step::StandIn { program, file, target });
+        }
+        let has_stand_ins = !spec.stand_ins.is_empty();
+        steps.extend(has_stand_ins.then_some(Step::ListenForStandIns));
         steps.push(Step::EnterRoot);
         steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
         steps.extend(spec.terminal.then_some(Step::Terminal));
@@ -119,7 +126,8 @@ impl Plan {
         steps.push(Step::ForbidDumps);
         steps.push(Step::ChangeFolder { path: CPath::new(&spec.command.cwd)? });
         let landlock = Ruleset::for_abi(facts.landlock_abi);
-        steps.extend(landlock.map(Step::Landlock));
+        steps.extend(landlock.map(|ruleset| Step::Landlock { ruleset, has_stand_ins }));
+        steps.extend(spec.is_spawner.then_some(Step::BecomeSpawner));
         steps.extend(spec.is_traced.then(trace::step));
         let mut gaps = Gap::find(landlock, spec);
         gaps.extend(approximate.iter().copied().map(Gap::Approximate));
@@ -157,9 +165,9 @@ pub(crate) fn opening(uid: u32, gid: u32) -> Vec<Step> {
 
 /// The skeleton shares the scratch folders' tmpfs, so it gets room of its own. Empty files take
 /// memory too, and so are counted: about one to a page.
-fn new_root(Spec { limits, etc, .. }: &Spec) -> Step {
+fn new_root(Spec { limits, etc, stand_ins, .. }: &Spec) -> Step {
     let generated = etc.iter().map(|(_, text)| text.len().next_multiple_of(4096) as u64);
-    let skeleton = (64 << 10) + generated.sum::<u64>();
+    let skeleton = (64 << 10) + (16 << 10) * stand_ins.len() as u64 + generated.sum::<u64>();
     let text = |text: String| CString::new(text).unwrap_or_default();
     let size =
         limits.scratch.map_or("25%".into(), |bytes| bytes.saturating_add(skeleton).to_string());

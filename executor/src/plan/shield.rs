@@ -106,12 +106,12 @@ impl Shield {
         let flags = Flags { write: mount.write, exec: mount.exec, devices: false };
         let bind = || Step::Bind { source: source.clone(), target: target.clone(), flags };
         let mut steps = vec![bind()];
-        if let Some(layer) = layer.filter(|_| mount.write) {
+        if let Some(layer) = layer {
             let (upper, work) = (CPath::new(&layer.upper)?, CPath::new(&layer.work)?);
             steps[0] = Step::Overlay {
                 lower: source.clone(),
                 upper,
-                work,
+                work: mount.write.then_some(work),
                 target: target.clone(),
                 exec: mount.exec,
             };

@@ -6,37 +6,44 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use libc::c_int;
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpid, setsid};
 
-use super::process::{Init, Program};
+use super::process::{Init, Program, exit_at_once};
 use super::raw::raw_syscall;
+use super::spawn::fork;
 use crate::report::Report;
 
 /// Steps that may run beside PID 1's, and so call only this module's functions.
 pub(crate) type Early<'a> = &'a (dyn Fn() -> Result<(), Report> + Sync);
 
+/// What a spawner does in place of executing a program, given its standard input.
+pub(crate) type Serve = fn(BorrowedFd, &Program) -> nix::Result<()>;
+
 /// What the process gets once the cell is ready.
 struct Late<'a> {
     program: &'a Program<'a>,
     prepare: &'a mut dyn FnMut() -> Result<(), Report>,
-    failure: Option<Report>,
+    serve: Option<Serve>,
+    /// The process that goes on as the command.
+    command: Result<Pid, Report>,
 }
 
 // These are written only in PID 1's own copy of memory.
-/// 256 KiB, of which only the pages that are used cost anything.
-static mut STACK: MaybeUninit<[u128; 16 << 10]> = MaybeUninit::uninit();
+/// 2 MiB, of which only the pages that are used cost anything.
+static mut STACK: MaybeUninit<[u128; 128 << 10]> = MaybeUninit::uninit();
 static LATE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 static IS_RELEASED: AtomicU32 = AtomicU32::new(0);
 /// The kernel clears this when the process leaves the shared memory, by `execve` or by its end.
 static IS_SHARING: AtomicU32 = AtomicU32::new(0);
 
 /// A process that waits to be given its program. If it never is, PID 1's exit ends it.
-pub(crate) struct Command(Pid);
+pub(crate) struct Command(());
 
 impl Command {
     /// Signals must have been reset. A second call fails.
@@ -64,24 +71,27 @@ impl Command {
                 IS_SHARING.as_ptr(),
             )
         };
-        Errno::result(pid).map(|pid| Self(Pid::from_raw(pid)))
+        Errno::result(pid).map(|_| Self(()))
     }
 
-    /// Has the process call `prepare` and execute `program`, and waits until it has.
+    /// Has the process call `prepare` and execute `program` or `serve`, and waits until it has.
+    #[allow(clippy::unused_self, reason = "`self` is the proof that the process waits")]
     pub(crate) fn release(
         self,
         program: &Program,
+        serve: Option<Serve>,
         prepare: &mut dyn FnMut() -> Result<(), Report>,
     ) -> Result<Pid, Report> {
         // This stays if the process is killed before it gets here.
-        let mut late = Late { program, prepare, failure: Some(Report::InitFailed(Errno::ECHILD)) };
+        let mut late =
+            Late { program, prepare, serve, command: Err(Report::InitFailed(Errno::ECHILD)) };
         LATE.store((&raw mut late).cast(), Ordering::Release);
         IS_RELEASED.store(1, Ordering::Release);
         futex(&IS_RELEASED, libc::FUTEX_WAKE, 1);
         while IS_SHARING.load(Ordering::Acquire) != 0 {
             futex(&IS_SHARING, libc::FUTEX_WAIT, 1);
         }
-        late.failure.map_or(Ok(self.0), Err)
+        late.command
     }
 }
 
@@ -105,12 +115,32 @@ extern "C" fn main(early: *mut c_void) -> c_int {
     // SAFETY: this is the `Late` of `release`, which touches neither it nor `errno` until this
     // process has executed or exited.
     let late = unsafe { &mut *LATE.load(Ordering::Acquire).cast::<Late<'_>>() };
+    let prepared = prepared.and_then(|()| (late.prepare)());
+    if let Some(serve) = late.serve {
+        late.command = prepared.and_then(|()| fork_spawner(serve, late.program));
+        return 0;
+    }
     let unblock = || SigSet::empty().thread_set_mask().map_err(Report::InitFailed);
-    late.failure = prepared.and_then(|()| (late.prepare)()).and_then(|()| unblock()).err();
-    if late.failure.is_none() {
+    late.command = prepared.and_then(|()| unblock()).map(|()| getpid());
+    if late.command.is_ok() {
         // The kernel publishes the write above when it clears `IS_SHARING`.
-        std::hint::black_box(&mut late.failure);
-        late.failure = Some(Report::ExecFailed(late.program.execute()));
+        std::hint::black_box(&mut late.command);
+        late.command = Err(Report::ExecFailed(late.program.execute()));
     }
     127
+}
+
+/// The spawner needs memory of its own, and is PID 1's child like any command.
+fn fork_spawner(serve: Serve, program: &Program) -> Result<Pid, Report> {
+    if let Some(spawner) = fork(libc::CLONE_PARENT).map_err(Report::InitFailed)? {
+        return Ok(spawner);
+    }
+    // SAFETY: the descriptors' owners are in frames to which this process never returns. Standard
+    // input stays open to its end.
+    let (closed, input) = unsafe {
+        (raw_syscall(libc::SYS_close_range, [3, u32::MAX as usize, 0]), BorrowedFd::borrow_raw(0))
+    };
+    // The launcher learns of a failure by the cell's end.
+    let _ = closed.and(setsid()).and_then(|_| serve(input, program));
+    exit_at_once()
 }

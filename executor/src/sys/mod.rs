@@ -10,6 +10,10 @@ mod notify;
 mod process;
 mod raw;
 mod rights;
+mod spawn;
+// `build.rs` compiles it. This line is for rustfmt.
+#[cfg(any())]
+mod stand_in;
 mod teardown;
 mod terminal;
 
@@ -17,7 +21,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
-pub(crate) use self::command::{Command, Early};
+pub(crate) use self::command::{Command, Early, Serve};
 pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
@@ -28,6 +32,7 @@ pub(crate) use self::process::{
     Init, Program, clone_init, exit_at_once, is_ignored, reap, wait_for,
 };
 pub(crate) use self::rights::{Received, peek, receive, send};
+pub(crate) use self::spawn::fork_job;
 pub(crate) use self::teardown::hold_past_exit;
 pub(crate) use self::terminal::{copy_size, open_peer, take_control};
 

@@ -5,12 +5,15 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
+use std::time::Duration;
 
 use libc::{c_char, c_int, c_uint, c_void, syscall};
 use nix::Result;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
+
+use crate::Usage;
 
 /// PID 1 makes the others itself, off the launcher's clock.
 const NAMESPACES: libc::c_long = (libc::CLONE_NEWUSER | libc::CLONE_NEWPID) as libc::c_long;
@@ -105,7 +108,7 @@ impl Init {
 pub(crate) struct Program<'a> {
     path: &'a CStr,
     argv: Vec<*const c_char>,
-    env: Vec<*const c_char>,
+    pub(super) env: Vec<*const c_char>,
     strings: PhantomData<&'a [CString]>,
 }
 
@@ -125,11 +128,11 @@ impl<'a> Program<'a> {
 }
 
 /// Waits for a child to end, and returns its raw status: `nix` cannot name real-time signals.
-pub(crate) fn wait_for(pid: Pid) -> Result<i32> {
+pub(crate) fn wait_for(pid: Pid) -> Result<(i32, Usage)> {
     loop {
         match wait(pid.as_raw(), 0) {
             Err(Errno::EINTR) => {}
-            result => return result.map(|(_, status)| status),
+            result => return result.map(|(_, status, usage)| (status, usage)),
         }
     }
 }
@@ -137,14 +140,19 @@ pub(crate) fn wait_for(pid: Pid) -> Result<i32> {
 /// A child that has ended or stopped, if there is one, and its raw status.
 pub(crate) fn reap() -> Result<Option<(Pid, i32)>> {
     wait(-1, libc::WNOHANG | libc::WUNTRACED)
-        .map(|(pid, status)| (pid != 0).then(|| (Pid::from_raw(pid), status)))
+        .map(|(pid, status, _)| (pid != 0).then(|| (Pid::from_raw(pid), status)))
 }
 
-fn wait(pid: libc::pid_t, flags: c_int) -> Result<(libc::pid_t, i32)> {
-    let mut status = 0;
-    // SAFETY: the kernel writes one integer, to `status`.
-    let pid = Errno::result(unsafe { libc::waitpid(pid, &raw mut status, flags | libc::__WALL) })?;
-    Ok((pid, status))
+fn wait(pid: libc::pid_t, flags: c_int) -> Result<(libc::pid_t, i32, Usage)> {
+    // SAFETY: it holds only integers, for which zero is valid.
+    let (mut status, mut used) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: the kernel writes one integer to `status`, and one `rusage` to `used`.
+    let pid = unsafe { libc::wait4(pid, &raw mut status, flags | libc::__WALL, &raw mut used) };
+    let time = |time: libc::timeval| {
+        Duration::from_micros((time.tv_sec * 1_000_000 + time.tv_usec).cast_unsigned())
+    };
+    let cpu = time(used.ru_utime) + time(used.ru_stime);
+    Ok((Errno::result(pid)?, status, Usage { cpu, memory: used.ru_maxrss.cast_unsigned() << 10 }))
 }
 
 pub(crate) fn is_ignored(signal: Signal) -> Result<bool> {

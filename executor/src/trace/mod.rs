@@ -60,6 +60,8 @@ pub(crate) struct Tracer<'a> {
     view: View,
     /// The first call comes from PID 1's memory, which only root could read.
     first: Option<Event>,
+    /// The launcher's program, whose copy a spawner is. Whoever asks for a job knows its paths.
+    own: Option<PathBuf>,
     observe: Option<&'a mut CallObserver<'a>>,
 }
 
@@ -78,9 +80,11 @@ impl<'a> Tracer<'a> {
             Step::ChangeFolder { path } => Some(path.as_path().join(plan.exec.program.as_path())),
             _ => None,
         });
-        let first = Some(Event { act: Act::Execute, path, caller: None });
+        let is_spawner = plan.steps.contains(&Step::BecomeSpawner);
+        let first = (!is_spawner).then_some(Event { act: Act::Execute, path, caller: None });
         let (listener, view) = (Listener::adopt(listener), View::from_root(root));
-        Ok(Some(Self { listener, view, first, observe }))
+        let own = is_spawner.then(std::env::current_exe).and_then(Result::ok);
+        Ok(Some(Self { listener, view, first, own, observe }))
     }
 
     /// Takes up a call that waits, and lets it go on unless the observer breaks.
@@ -90,6 +94,7 @@ impl<'a> Tracer<'a> {
             return Ok(ControlFlow::Continue(()));
         };
         if let Some(event) = self.first.take().or_else(|| calls::decode(&call))
+            && (self.own.is_none() || event.caller.is_some() && event.caller != self.own)
             && self.listener.is_waiting(&call)
             && self.observe.as_mut().is_some_and(|observe| observe(&event, &self.view).is_break())
         {

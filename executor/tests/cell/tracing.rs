@@ -21,7 +21,7 @@ fn run(
     let mut launch = Launch::default();
     launch.streams = Some([null.as_fd(); 3]);
     launch.on_call = Some(&mut observe);
-    plan(spec, request).launch(launch)
+    plan(spec, request).launch(launch).map(|(outcome, _)| outcome)
 }
 
 /// The outcome, and each event in words. libc's own look at `/proc` is left out.

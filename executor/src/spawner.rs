@@ -1,0 +1,112 @@
+//! A cell that lives on, and starts a fresh process for each job.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
+
+use crate::launch::outcome;
+use crate::report::{Report, Wire};
+use crate::{Error, Outcome, Stage, sys};
+
+pub(crate) const MOST_JOBS: usize = 64;
+/// One message must fit a socket's usual buffer.
+pub(crate) const LONGEST_JOB: usize = 160 << 10;
+pub(crate) const MOST_ARGUMENTS: usize = 8192;
+
+pub(crate) const RUN: u8 = 1;
+pub(crate) const READ: u8 = 2;
+const WRITE: u8 = 3;
+
+/// What a fresh process is to do. Paths are the cell's.
+#[derive(Debug, Clone)]
+pub enum Job {
+    /// Execute a program, with the environment of the cell's command.
+    Run {
+        /// No `PATH` is searched.
+        program: PathBuf,
+        /// With the program's own name first.
+        argv: Vec<OsString>,
+        /// Where it starts.
+        cwd: PathBuf,
+    },
+    /// Copy a regular file to standard output.
+    Read(PathBuf),
+    /// Copy standard input to a regular file, whose folders are made if need be.
+    Write(PathBuf),
+}
+
+/// The line to a cell whose spec has [`is_spawner`](crate::Spec::is_spawner).
+#[derive(Debug)]
+pub struct Spawner(OwnedFd);
+
+impl Spawner {
+    /// Also returns what must be the cell's standard input.
+    pub fn new() -> Result<(Self, OwnedFd), Error> {
+        let pair =
+            socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC);
+        pair.map(|(ours, theirs)| (Self(ours), theirs)).map_err(Error::supervise("make a socket"))
+    }
+
+    /// Starts `job` on `streams`. All that can be read from the result is for [`Job::outcome`].
+    /// Closing it earlier kills the job's process group.
+    pub fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<UnixStream, Error> {
+        let (kind, words): (_, Vec<_>) = match job {
+            Job::Run { argv, .. } if argv.is_empty() => return Err(Error::NoArguments),
+            Job::Run { program, argv, cwd } => {
+                let argv = argv.iter().map(OsString::as_os_str);
+                (RUN, [program.as_os_str(), cwd.as_os_str()].into_iter().chain(argv).collect())
+            }
+            Job::Read(path) => (READ, vec![path.as_os_str()]),
+            Job::Write(path) => (WRITE, vec![path.as_os_str()]),
+        };
+        let mut message = vec![kind];
+        for word in words.iter().map(|word| word.as_bytes()) {
+            if word.contains(&0) {
+                return Err(Error::Nul { what: "an argument or a path".into() });
+            }
+            message.extend(word.iter().chain(&[0]));
+        }
+        if message.len() > LONGEST_JOB || words.len() > MOST_ARGUMENTS {
+            return Err(Error::JobTooLong);
+        }
+        let (line, theirs) = UnixStream::pair().map_err(Error::supervise("make a socket"))?;
+        let [input, output, error] = streams;
+        sys::send(self.0.as_fd(), &message, &[input, output, error, theirs.as_fd()])
+            .map_err(Error::supervise("reach the cell"))?;
+        Ok(line)
+    }
+}
+
+impl Job {
+    /// How it has ended, by all that was read from its line.
+    pub fn outcome(&self, read: &[u8]) -> Result<Outcome, Error> {
+        let report = Wire::try_from(read.as_chunks().0).ok().and_then(Report::decode);
+        let file = |action, path: &PathBuf, errno: u8| {
+            let source = io::Error::from_raw_os_error(errno.into());
+            Err(Error::File { action, path: path.clone(), source })
+        };
+        match (report, self) {
+            (Some(Report::Ended(status)), _) => match (outcome(status), self) {
+                (Outcome::Exited(errno @ 1..), Self::Read(path)) => file("read", path, errno),
+                (Outcome::Exited(errno @ 1..), Self::Write(path)) => file("write", path, errno),
+                (outcome, _) => Ok(outcome),
+            },
+            (Some(Report::ExecFailed(errno)), Self::Run { program, .. }) => {
+                Err(Error::Exec { program: program.clone(), source: errno.into() })
+            }
+            (Some(Report::StepFailed(_, errno)), Self::Run { cwd, .. }) => Err(Error::Step {
+                step: format!("change to the folder {}", cwd.display()),
+                stage: Stage::WorkingFolder,
+                source: errno.into(),
+            }),
+            (Some(Report::InitFailed(errno)), _) => Err(Error::supervise("start a process")(errno)),
+            _ => Err(Error::supervise("hear from the cell")(Errno::EPIPE)),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Starts processes from a cell's spawner, which has one thread and no signal handler.
+
+use std::ffi::{CStr, c_void};
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use libc::{c_char, c_int, syscall};
+use nix::errno::Errno;
+use nix::sys::signal::SigSet;
+use nix::unistd::Pid;
+
+use super::process::Program;
+use crate::report::Report;
+use crate::spawner::MOST_ARGUMENTS;
+
+/// As `fork`, but without libc's handlers, which take locks. `None` in the child.
+pub(super) fn fork(flags: c_int) -> nix::Result<Option<Pid>> {
+    let flags = libc::c_long::from(flags | libc::SIGCHLD);
+    // SAFETY: callers pass no `CLONE_VM`, so the child has a copy of all memory.
+    let pid = unsafe { syscall(libc::SYS_clone, flags, 0_usize, 0_usize, 0_usize, 0_usize) };
+    let pid = Errno::result(pid)?.try_into().map_err(|_| Errno::ESRCH)?;
+    Ok((pid != 0).then(|| Pid::from_raw(pid)))
+}
+
+/// Does `work` in a copy of this process, whose exit code is the errno.
+pub(crate) fn fork_job(work: impl FnOnce() -> nix::Result<()>) -> nix::Result<Pid> {
+    if let Some(child) = fork(0)? {
+        return Ok(child);
+    }
+    let code = work().map_or_else(|errno| errno as c_int, |()| 0);
+    // SAFETY: `_exit` runs no handler, so it flushes none of the launcher's buffers.
+    unsafe { libc::_exit(code) }
+}
+
+impl Program<'_> {
+    /// Starts `path` with this program's environment, after `prepare` has run in the new process.
+    #[allow(clippy::large_stack_arrays, reason = "there is no heap to use")]
+    pub(crate) fn spawn<'a>(
+        &self,
+        path: &CStr,
+        arguments: impl Iterator<Item = &'a CStr>,
+        prepare: &dyn Fn() -> Result<(), Report>,
+    ) -> Result<Pid, Report> {
+        extern "C" fn main(child: *mut c_void) -> c_int {
+            // SAFETY: this is the closure below, whose frame waits until this process has left it.
+            unsafe { (*child.cast::<&mut dyn FnMut()>())() };
+            127
+        }
+        let mut argv = [MaybeUninit::<*const c_char>::uninit(); MOST_ARGUMENTS + 1];
+        let pointers = arguments.take(MOST_ARGUMENTS).map(CStr::as_ptr).chain([ptr::null()]);
+        for (slot, pointer) in argv.iter_mut().zip(pointers) {
+            slot.write(pointer);
+        }
+        let mut failure = None;
+        let mut child: &mut dyn FnMut() = &mut || {
+            let unblock = || SigSet::empty().thread_set_mask().map_err(Report::InitFailed);
+            failure = prepare().and_then(|()| unblock()).err();
+            if failure.is_none() {
+                // SAFETY: both lists are filled up to a null pointer, and their strings are alive.
+                unsafe { libc::execve(path.as_ptr(), argv.as_ptr().cast(), self.env.as_ptr()) };
+                failure = Some(Report::ExecFailed(Errno::last()));
+            }
+        };
+        let mut stack = MaybeUninit::<[u128; 4 << 10]>::uninit();
+        // SAFETY: with `CLONE_VFORK` this process sleeps until the child has executed or exited, so
+        // the child has `stack`, `errno` and all that the closure borrows to itself.
+        let pid = unsafe {
+            let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+            libc::clone(main, stack.as_mut_ptr().add(1).cast(), flags, (&raw mut child).cast())
+        };
+        let pid = Errno::result(pid).map_err(Report::InitFailed)?;
+        failure.map_or(Ok(Pid::from_raw(pid)), Err)
+    }
+}

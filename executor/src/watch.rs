@@ -1,0 +1,112 @@
+//! Attends to a cell while it runs.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixListener;
+
+use nix::poll::PollFlags;
+use nix::sys::signal::Signal;
+
+use crate::cell::FORWARDED;
+use crate::launch::{Running, ready};
+use crate::limits::{Limit, Watchdog};
+use crate::network::Proxy;
+use crate::relay::Relay;
+use crate::signals::Signals;
+use crate::trace::Tracer;
+use crate::wiring::Wiring;
+use crate::{Caller, Error, Outcome};
+
+/// Whose signals a cell gets.
+pub(crate) enum SignalSource<'a> {
+    Own(Box<Signals>),
+    Remote(BorrowedFd<'a>),
+}
+
+pub(crate) struct Watch<'a, 'b> {
+    pub(crate) signals: &'a SignalSource<'b>,
+    pub(crate) wiring: &'a Wiring,
+    pub(crate) watchdog: Watchdog<'a>,
+    pub(crate) leash: Option<BorrowedFd<'b>>,
+    pub(crate) proxy: Option<Proxy>,
+    pub(crate) tracer: Option<Tracer<'b>>,
+    pub(crate) callers: Option<(UnixListener, &'b dyn Fn(Caller))>,
+}
+
+impl Watch<'_, '_> {
+    /// Returns how the cell ended, and whether the launcher is to end it.
+    pub(crate) fn until_end(&mut self, cell: &mut Running) -> Result<(Outcome, bool), Error> {
+        loop {
+            let fds = [
+                Some(cell.report()),
+                Some(match self.signals {
+                    SignalSource::Own(signals) => signals.as_fd(),
+                    SignalSource::Remote(remote) => *remote,
+                }),
+                self.wiring.relay.as_ref().map(Relay::alarm),
+                self.proxy.as_ref().map(Proxy::halt),
+                self.leash,
+                self.callers.as_ref().map(|(listener, _)| listener.as_fd()),
+                self.tracer.as_ref().map(Tracer::as_fd),
+            ];
+            let [events @ .., traced] = ready(fds, self.watchdog.patience())?;
+            let [reported, signaled, is_too_long, is_halted, is_pulled, is_called] =
+                events.map(|events| !events.is_empty());
+            if is_too_long {
+                return Ok((Outcome::Exceeded(Limit::Output), true));
+            }
+            // After a mere hang-up, some kernels would wait for a call forever.
+            let tracer = self.tracer.as_mut().filter(|_| traced.contains(PollFlags::POLLIN));
+            if is_halted
+                || is_pulled
+                || tracer.map(Tracer::answer).transpose()?.is_some_and(|flow| flow.is_break())
+            {
+                return Ok((Outcome::Halted, true));
+            }
+            if reported {
+                if !cell.has_stopped()? {
+                    return cell.finish().map(|outcome| (outcome, false));
+                }
+                if let SignalSource::Own(signals) = self.signals {
+                    self.wiring.suspend(signals, cell)?;
+                }
+            }
+            if signaled && !self.forward_signals(cell)? {
+                return Ok((Outcome::Signaled(libc::SIGKILL), true));
+            }
+            if let Some((listener, serve)) = self.callers.as_ref().filter(|_| is_called) {
+                let (caller, _) = listener.accept().map_err(Error::supervise("hear a stand-in"))?;
+                serve(Caller(caller));
+            }
+            if let Some(outcome) = self.watchdog.check(cell.init()) {
+                return Ok((outcome, true));
+            }
+        }
+    }
+
+    /// False if their source has ended.
+    fn forward_signals(&self, cell: &Running) -> Result<bool, Error> {
+        match self.signals {
+            SignalSource::Own(signals) => {
+                while let Some(signal) = signals.next()? {
+                    match signal {
+                        Signal::SIGTSTP => self.wiring.suspend(signals, cell)?,
+                        Signal::SIGWINCH if self.wiring.has_terminal() => self.wiring.resize(),
+                        signal => cell.signal(signal)?,
+                    }
+                }
+                Ok(true)
+            }
+            SignalSource::Remote(remote) => {
+                let mut number = [0];
+                let has_more = nix::unistd::read(remote, &mut number) == Ok(1);
+                let known = FORWARDED.iter().find(|(signal, _)| *signal as i32 == number[0].into());
+                known.map_or(Ok(()), |(signal, _)| cell.signal(*signal)).map(|()| has_more)
+            }
+        }
+    }
+
+    /// Tells whether an observer has wanted the cell ended, if only after its end.
+    pub(crate) fn finish(self) -> bool {
+        self.proxy.is_some_and(Proxy::finish)
+    }
+}
