@@ -36,16 +36,16 @@ mod suggest;
 mod wildcard;
 mod workers;
 
-pub use depot::Depot;
+pub use depot::{Approvals, Depot};
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};
 pub use layout::{ClosurePath, TOOLS};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
-    Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network, Place,
-    Policy, Reach, Request, Requests, Resource, Secret, SecretSource, VariableName,
-    VariablePattern, Workspace, WorkspaceMode,
+    Action, Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network,
+    Place, Policy, Reach, Request, Requests, Resource, Rule, Secret, SecretSource, Tripwire,
+    VariableName, VariablePattern, Watch, Workspace, WorkspaceMode,
 };
 pub use pin::Update;
 pub use project::{Builder, Pinned};

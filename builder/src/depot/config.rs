@@ -1,12 +1,13 @@
 //! The user's `config.toml`. A project has no say in any of this.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::Location;
 use crate::error::Result;
-use crate::manifest::Text;
+use crate::manifest::{Text, Time};
 use crate::package::Registry;
 
 /// In a list of mirrors, those that the registry's own client is set to.
@@ -20,6 +21,25 @@ pub(crate) struct Config {
     mirrors: Mirrors,
     pub(crate) apt: Apt,
     pub(crate) nix: Nix,
+    pub(super) approvals: Approvals,
+}
+
+/// How the user is asked whether a call may run.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    /// A command that tells the user of a waiting request. Empty for none.
+    pub notify: Vec<String>,
+    /// Whether nobody would answer from another terminal.
+    pub unattended: bool,
+    timeout: Option<Time>,
+}
+
+impl Approvals {
+    /// How long a request waits.
+    pub fn timeout(&self) -> Duration {
+        self.timeout.as_ref().map_or(Duration::from_mins(2), |time| Duration::from_millis(time.0))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

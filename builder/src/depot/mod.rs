@@ -21,6 +21,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+pub use config::Approvals;
 pub(crate) use config::Config;
 pub(crate) use error::DepotError;
 pub(crate) use location::{Location, basic, netrc_login};
@@ -71,6 +72,11 @@ impl Depot {
     /// Another depot with the same cache and settings.
     pub(crate) fn twin(&self) -> Self {
         Self::new(self.cache.clone(), self.config_file.clone(), self.offline)
+    }
+
+    /// `[approvals]` of the user's config.
+    pub fn approvals(&self) -> Result<Approvals> {
+        Ok(self.config()?.approvals.clone())
     }
 
     pub(crate) fn is_offline(&self) -> bool {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Grants;
 use crate::layout::ClosurePath;
 use crate::manifest::{
-    Allow, Hosts, MountMode, Reach, Request, Resource, VariableName, VariablePattern, WorkspaceMode,
+    Allow, Hosts, MountMode, Name, Reach, Request, Resource, Rule, VariableName, VariablePattern,
+    WorkspaceMode, are_within,
 };
 
 /// One thing that the user agrees to. Trust records hold these, so variants only get added.
@@ -120,6 +121,20 @@ pub enum Grant {
         from: String,
         /// Who may get it.
         hosts: BTreeSet<Hosts>,
+        /// The only tools that can use it, if there are any.
+        tools: BTreeSet<Name>,
+    },
+    /// All of one tool's `[[rules]]`, since their order counts.
+    Rules {
+        /// The tool.
+        tool: Name,
+        /// Its rules.
+        rules: Vec<Rule>,
+    },
+    /// A setting or an item of `[watch]`.
+    Watch {
+        /// Its key and value.
+        line: String,
     },
     /// A program of the lock, or the fact that a tool is that program.
     Program {
@@ -160,6 +175,9 @@ impl Grant {
             (Self::Pass { pattern }, Self::Pass { pattern: other }) => {
                 pattern.matches(other.as_ref())
             }
+            (Self::Rules { tool, rules }, Self::Rules { tool: other, rules: others }) => {
+                tool == other && are_within(others, rules)
+            }
             (Self::Allow { rule }, Self::Allow { rule: other }) => rule.includes(other),
             (
                 Self::OpenNetwork,
@@ -169,10 +187,11 @@ impl Grant {
                 | Self::Publish { .. },
             ) => true,
             (
-                Self::Secret { name, from, hosts },
-                Self::Secret { name: other_name, from: other_from, hosts: others },
+                Self::Secret { name, from, hosts, tools },
+                Self::Secret { name: other_name, from: other_from, hosts: others, tools: fewer },
             ) => {
                 (name, from) == (other_name, other_from)
+                    && (tools.is_empty() || !fewer.is_empty() && fewer.is_subset(tools))
                     && others.iter().all(|other| hosts.iter().any(|it| it.includes(other)))
             }
             _ => self == other,
@@ -187,9 +206,14 @@ impl Grant {
             // These two have defaults, which a large amount goes beyond.
             Self::Limit { resource: Resource::Processes, amount } => *amount <= 4096,
             Self::Limit { resource: Resource::Scratch, amount } => *amount <= 1 << 30,
-            Self::Limit { .. } | Self::Strict => true,
+            Self::Limit { .. } | Self::Strict | Self::Rules { .. } | Self::Watch { .. } => true,
             _ => false,
         }
+    }
+
+    /// Whether both are the rules of one tool.
+    pub(super) fn rivals(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Rules { tool, .. }, Self::Rules { tool: other, .. }) if tool == other)
     }
 
     /// The entry of `[tools]`, `[libraries]` or `[files]` that it stands for.
@@ -224,6 +248,10 @@ impl Grant {
             }
             Self::Mount { at, covers, .. } => *covers && !mounts(at),
             Self::Set { name, .. } => !sets(name) && passes(name.as_ref()),
+            Self::Rules { tool, .. } => {
+                after.iter().any(|grant| grant.entry().and_then(Request::as_tool) == Some(tool))
+                    && !after.iter().any(|grant| self.includes(grant))
+            }
             // The name would resolve elsewhere.
             Self::Hosts { hosts, .. } => {
                 let leads_there = |grant: &Self| matches!(grant, Self::Allow { rule } if rule.hosts.overlaps(hosts));
@@ -285,9 +313,16 @@ impl fmt::Display for Grant {
             Self::Hosts { hosts, at } => write!(f, "network    {hosts} is at {at}"),
             Self::Connect { port } => write!(f, "network    connect to the host's port {port}"),
             Self::Publish { port } => write!(f, "network    publish the cell's port {port}"),
-            Self::Secret { name, from, hosts } => {
+            Self::Rules { rules, .. } => {
+                let rules: Vec<_> = rules.iter().map(Rule::to_string).collect();
+                write!(f, "rules      {}, and deny the rest", rules.join(", "))
+            }
+            Self::Watch { line } => write!(f, "watch      {line}"),
+            Self::Secret { name, from, hosts, tools } => {
                 let hosts: Vec<_> = hosts.iter().map(Hosts::as_ref).collect();
-                write!(f, "secret     {name} from {from}, for {}", hosts.join(", "))
+                write!(f, "secret     {name} from {from}, for {}", hosts.join(", "))?;
+                let tools: Vec<_> = tools.iter().map(Name::as_ref).collect();
+                if tools.is_empty() { Ok(()) } else { write!(f, ", only by {}", tools.join(", ")) }
             }
             Self::Program { name, pinned } => write!(f, "program    {name} is {pinned}"),
             Self::Pin { path, pinned } => write!(f, "pin        {path} is {pinned}"),

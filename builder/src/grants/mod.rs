@@ -57,7 +57,8 @@ fn of_network(policy: &Policy, workspace: &Path) -> Vec<Grant> {
             SecretSource::Variable(variable) => format!("env:{variable}"),
             SecretSource::File(path) => format!("file:{}", spelled(path, workspace)),
         };
-        grants.push(Grant::Secret { name: name.clone(), from, hosts: secret.hosts.clone() });
+        let (name, hosts, tools) = (name.clone(), secret.hosts.clone(), secret.tools.clone());
+        grants.push(Grant::Secret { name, from, hosts, tools });
     }
     grants
 }
@@ -109,6 +110,10 @@ impl Grants {
             policy.env.set.clone().into_iter().map(|(name, value)| Grant::Set { name, value }),
         );
         grants.extend(of_network(policy, workspace));
+        grants.extend(
+            policy.rules.clone().into_iter().map(|(tool, rules)| Grant::Rules { tool, rules }),
+        );
+        grants.extend(policy.watch.lines().map(|line| Grant::Watch { line }));
         Self(grants)
     }
 
@@ -179,7 +184,9 @@ impl Grants {
     pub fn beyond(&self, trusted: &Self) -> Widening {
         let is_included = |grant: &Grant| {
             // At first all is shown, so that the user knows what a later change takes away.
-            (grant.restricts() && !trusted.0.is_empty())
+            (grant.restricts()
+                && !trusted.0.is_empty()
+                && !trusted.iter().any(|old| old.rivals(grant)))
                 || trusted.0.contains(grant)
                 || (!grant.is_pin() && trusted.iter().any(|old| old.includes(grant)))
         };
@@ -212,6 +219,8 @@ mod tests {
                 "network.allow = ['*.example.com']\nsecrets.KEY = {{ from = '{from}', hosts = ['{host}'] }}"
             )
         };
+        let rule =
+            |action| format!("tools.jq = '*'\nrules = [{{ match = ['jq'], action = '{action}' }}]");
         for (narrow, wide) in [
             ("", "tools.jq = '*'"),
             ("workspace.mode = 'read'", ""),
@@ -235,6 +244,11 @@ mod tests {
             ("network.allow = ['GET https://a.org/a/*']", "network.allow = ['https://a.org/a*']"),
             ("network = { allow = ['a.org'], connect = [1] }", "network.open = true"),
             ("", "network.publish = [3000]"),
+            ("watch.kill = ['exec:ssh']", ""),
+            ("watch.redact = ['secrets']", ""),
+            (&rule("allow"), "tools.jq = '*'"),
+            (&rule("ask"), &rule("allow")),
+            ("", &rule("deny")),
             (&secret("env:A", "a.example.com"), &secret("env:A", "*.example.com")),
             ("network.allow = ['*.example.com']", &secret("env:A", "*.example.com")),
             ("", &mount("/data", "")),

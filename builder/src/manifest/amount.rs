@@ -96,7 +96,7 @@ fn parse(text: &str, units: &[(&str, u64)], example: &str) -> Result<u64, String
 macro_rules! amount {
     ($name:ident, $units:expr, $example:literal) => {
         #[derive(Debug, Clone, Copy)]
-        pub(super) struct $name(pub(super) u64);
+        pub(crate) struct $name(pub(crate) u64);
 
         impl FromStr for $name {
             type Err = String;

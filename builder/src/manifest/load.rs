@@ -5,14 +5,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use toml::Spanned;
+
 use super::provider::{WrittenProvider, expand};
 use super::schema::{self, Table};
 use super::text::Text;
 use super::{
-    Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Resource, Want,
+    Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Resource, Rule, Want,
     network, preset,
 };
 use crate::error::{Error, IoContext, Result};
+use crate::hash::{Digest, Hash};
 use crate::layout::{ClosurePath, TOOLS, VARIABLES};
 use crate::platform::Platform;
 use crate::recipe;
@@ -34,6 +37,7 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
             mount.from = real;
         }
     }
+    merged.settle_rules()?;
     network::check(&merged.policy)?;
     let recipes =
         recipe::read_folder(&recipe::folder_for(text.path.parent().unwrap_or(&text.path)))?;
@@ -45,6 +49,7 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
         base: merged.base.ok_or_else(|| ManifestError::NoBase { path: text.path.clone() })?,
         path: text.path.clone(),
         description: merged.description,
+        digest: Digest(Hash::of_parts(merged.texts.iter().map(|text| text.body.as_bytes()))),
         platforms: merged.platforms,
         wants: merged.wants,
         policy: merged.policy,
@@ -60,6 +65,9 @@ struct Merged {
     platforms: BTreeSet<Platform>,
     wants: BTreeMap<Request, Want>,
     policy: Policy,
+    /// In the order in which they are tried.
+    rules: Vec<(Rule, Place)>,
+    texts: Vec<Arc<Text>>,
     parts: Vec<PathBuf>,
     locked_parents: Vec<PathBuf>,
     /// The files whose `extends` is being applied, outermost first.
@@ -72,6 +80,7 @@ impl Merged {
     /// `seek_locks` is false below a locked file, whose lock covers all that it extends.
     fn apply(&mut self, text: &Arc<Text>, seek_locks: bool) -> Result<()> {
         let file: schema::File = text.parse()?;
+        self.texts.push(Arc::clone(text));
         // A preset is no file.
         self.parts.extend(Some(text.path.clone()).filter(|path| path.is_absolute()));
         self.open.push(text.path.clone());
@@ -107,6 +116,22 @@ impl Merged {
         Ok(())
     }
 
+    /// Rules cannot be taken away, so they go with a tool that is.
+    fn settle_rules(&mut self) -> Result<()> {
+        for (rule, place) in std::mem::take(&mut self.rules) {
+            let tool = rule.tool().map_err(|error| Error::from(error).at(&place))?;
+            let request = Request::Tool(tool.clone());
+            if self.wants.contains_key(&request) {
+                self.policy.rules.entry(tool).or_default().push(rule);
+            } else if !self.removed.contains(&request.to_string()) {
+                let tools = self.wants.keys().filter_map(Request::as_tool).map(ToString::to_string);
+                let (nearest, word) = (nearest(tool.as_ref(), tools), tool.to_string());
+                return Err(Error::from(ManifestError::NotDeclared { word, nearest }).at(&place));
+            }
+        }
+        Ok(())
+    }
+
     fn merge(&mut self, file: schema::File, text: &Arc<Text>) -> Result<()> {
         self.description = file.description.or(self.description.take());
         self.base = file.base.or(self.base.take());
@@ -132,6 +157,10 @@ impl Merged {
             .extend(amounts.into_iter().filter_map(|(resource, amount)| Some((resource, amount?))));
         limits.strict = written.strict.unwrap_or(limits.strict);
         self.policy.env.pass.extend(file.env.pass);
+        self.policy.watch.merge(file.watch);
+        let placed =
+            |rule: Spanned<Rule>| (rule.get_ref().clone(), Place::new(text, rule.span().start));
+        self.rules.splice(..0, file.rules.into_iter().map(placed));
 
         let mut tables = Tables { text, removed: &mut self.removed };
         tables.merge(&mut self.wants, file.tools, Request::Tool, |request, tool, place| {

@@ -12,8 +12,10 @@ mod network;
 mod policy;
 mod preset;
 mod provider;
+mod rules;
 mod schema;
 mod text;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -21,6 +23,7 @@ use std::sync::Arc;
 
 pub use addition::Addition;
 pub use amount::Resource;
+pub(crate) use amount::Time;
 pub use edit::Edit;
 pub(crate) use error::ManifestError;
 pub use host::{Allow, Hosts, Reach, Requests};
@@ -28,11 +31,15 @@ pub use names::{Name, Request, VariableName, VariablePattern};
 pub use network::{Network, Secret, SecretSource};
 pub use policy::{Env, Limits, Mount, MountMode, Policy, Workspace, WorkspaceMode};
 pub(crate) use provider::{Base, ProjectPath, Provider};
+pub(crate) use rules::are_within;
+pub use rules::{Action, Rule};
 pub(crate) use schema::{Entry, Value};
 pub use text::Place;
 pub(crate) use text::Text;
+pub use watch::{Tripwire, Watch};
 
 use crate::error::Result;
+use crate::hash::Digest;
 use crate::platform::Platform;
 use crate::recipe::{self, Known};
 
@@ -41,6 +48,7 @@ use crate::recipe::{self, Known};
 pub struct Manifest {
     path: PathBuf,
     description: Option<String>,
+    digest: Digest,
     pub(crate) base: Base,
     /// Empty unless the manifest names them.
     pub(crate) platforms: BTreeSet<Platform>,
@@ -102,6 +110,11 @@ impl Manifest {
     /// Where its lock lies.
     pub fn lock_path(&self) -> PathBuf {
         lock_beside(&self.path)
+    }
+
+    /// Stands for its text, and that of all it extends.
+    pub fn digest(&self) -> Digest {
+        self.digest
     }
 
     /// Its own description, or the last one that it extends.

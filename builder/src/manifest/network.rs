@@ -15,7 +15,7 @@ use super::host::{Allow, Hosts, Reach};
 use super::load::Tables;
 use super::provider::expand;
 use super::schema::{Entry, Table, Value};
-use super::{ManifestError, Place, Policy, Text, VariableName};
+use super::{ManifestError, Name, Place, Policy, Text, Tripwire, VariableName};
 use crate::error::{Error, Result};
 
 /// The proxy listens on these in every cell that has one.
@@ -47,6 +47,8 @@ pub struct Secret {
     pub from: SecretSource,
     /// Who may get it.
     pub hosts: BTreeSet<Hosts>,
+    /// The only tools that can use it, if there are any.
+    pub tools: BTreeSet<Name>,
     /// The line that declares it.
     pub place: Place,
 }
@@ -90,6 +92,8 @@ pub(super) struct WrittenSecret {
     /// The allowed hosts for which the proxy swaps the placeholder.
     #[schemars(with = "Vec<String>")]
     hosts: BTreeSet<Hosts>,
+    /// Only these tools, which must have rules, can use it.
+    tools: Option<BTreeSet<Name>>,
 }
 
 impl Value for Reach {
@@ -190,13 +194,24 @@ impl WrittenSecret {
             let hint = format!("write from = \"env:{name}\" or \"file:PATH\", and never the value");
             invalid(format!("`from` does not say where the secret {name} is"), hint)
         };
+        if self.tools.as_ref().is_some_and(BTreeSet::is_empty) {
+            return Err(invalid(
+                format!("the secret {name} is for no tool"),
+                "list them, or delete `tools`",
+            ));
+        }
         if self.hosts.is_empty() {
             return Err(invalid(
                 format!("the secret {name} is for no host"),
                 "list them in `hosts`",
             ));
         }
-        Ok(Secret { from: from.ok_or_else(unknown)?, hosts: self.hosts, place: place.clone() })
+        Ok(Secret {
+            from: from.ok_or_else(unknown)?,
+            hosts: self.hosts,
+            tools: self.tools.unwrap_or_default(),
+            place: place.clone(),
+        })
     }
 }
 
@@ -208,10 +223,21 @@ pub(super) fn check(policy: &Policy) -> Result<()> {
     }
     for (name, secret) in &policy.secrets {
         secret.hosts.iter().try_for_each(|hosts| network.require_allowed(hosts, &secret.place))?;
+        if let Some(tool) = secret.tools.iter().find(|tool| !policy.rules.contains_key(tool)) {
+            let message =
+                format!("`{tool}` has no rules, so the secret {name} cannot be kept to it");
+            let hint =
+                format!("add [[rules]] with match = [\"{tool}\", \"**\"] and action = \"allow\"");
+            return Err(Error::from(invalid(message, hint)).at(&secret.place));
+        }
         if policy.env.set.contains_key(name) {
             let error = invalid(format!("{name} is both a secret and in `env.set`"), "keep one");
             return Err(Error::from(error).at(&secret.place));
         }
+    }
+    if policy.watch.kill.contains(&Tripwire::NetworkDenied) && !network.is_filtered() {
+        let message = "`network:denied` can never trip: no proxy serves this cell";
+        return Err(invalid(message, "delete it, or list hosts in `allow` of [network]").into());
     }
     let allowed = network.allow.iter().map(|allow| allow.port).chain(WEB_PORTS);
     let taken: BTreeSet<_> = allowed.chain(network.connect.iter().copied()).collect();

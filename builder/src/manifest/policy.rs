@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Network, Place, Resource, Secret, VariableName, VariablePattern};
+use super::{Name, Network, Place, Resource, Rule, Secret, VariableName, VariablePattern, Watch};
 use crate::layout::ClosurePath;
 
 /// The effective policy.
@@ -27,6 +27,10 @@ pub struct Policy {
     pub network: Network,
     /// `[secrets]`, by the variables that hold their placeholders.
     pub secrets: BTreeMap<VariableName, Secret>,
+    /// `[[rules]]`, for each tool that has any, in the order in which they are tried.
+    pub rules: BTreeMap<Name, Vec<Rule>>,
+    /// `[watch]`.
+    pub watch: Watch,
 }
 
 /// What a cell may use.

@@ -13,7 +13,8 @@ use toml::Spanned;
 use super::amount::{Cpus, Processes, Size, Time};
 use super::network::{WrittenNetwork, WrittenSecret};
 use super::provider::WrittenProvider;
-use super::{Base, MountMode, Name, VariableName, VariablePattern, WorkspaceMode};
+use super::watch::WrittenWatch;
+use super::{Base, MountMode, Name, Rule, VariableName, VariablePattern, WorkspaceMode};
 use crate::hash::Hash;
 use crate::layout::ClosurePath;
 use crate::platform::Platform;
@@ -59,6 +60,11 @@ pub(super) struct File {
     /// Values that the cell uses in requests but never sees, by the variables that stand for them.
     #[schemars(with = "BTreeMap<String, Entry<WrittenSecret>>")]
     pub(super) secrets: Table<VariableName, WrittenSecret>,
+    /// The first that matches a call decides. A tool that has rules is denied where none does.
+    #[schemars(with = "Vec<Rule>")]
+    pub(super) rules: Vec<Spanned<Rule>>,
+    /// Tripwires and filters: a second layer, never the boundary.
+    pub(super) watch: WrittenWatch,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
