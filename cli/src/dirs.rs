@@ -56,10 +56,12 @@ impl Dirs {
         })
     }
 
+    pub(crate) fn depot(&self) -> Depot {
+        Depot::new(self.cache.clone(), self.config.join("config.toml"), self.is_offline)
+    }
+
     pub(crate) fn store(&self) -> Store {
-        let depot =
-            Depot::new(self.cache.clone(), self.config.join("config.toml"), self.is_offline);
-        Store::at(self.store.clone(), depot, Cells)
+        Store::at(self.store.clone(), self.depot(), Cells)
     }
 
     /// Gives a warning the first time only: agents read every line that a command prints.

@@ -42,7 +42,7 @@ pub(crate) enum Cause {
 }
 
 /// An error as the user reads it: what happened, to what, and what to do next.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Failure {
     pub(crate) cause: Cause,
     pub(crate) message: String,
@@ -82,14 +82,17 @@ impl Failure {
         self.details(excerpt(place))
     }
 
-    pub(crate) fn show(&self) {
+    pub(crate) fn lines(&self) -> Vec<String> {
         let hint = self.hint.iter().map(|hint| format!("hint: {hint}"));
-        output::say(
-            [format!("error: {}", self.message)]
-                .into_iter()
-                .chain(self.details.clone())
-                .chain(hint),
-        );
+        [format!("error: {}", self.message)]
+            .into_iter()
+            .chain(self.details.clone())
+            .chain(hint)
+            .collect()
+    }
+
+    pub(crate) fn show(&self) {
+        output::say(self.lines());
     }
 
     /// The exit code of any command but `run`.

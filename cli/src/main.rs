@@ -18,6 +18,7 @@ mod remedy;
 mod review;
 mod status;
 mod trust;
+mod warden;
 mod workspace;
 
 use std::process::ExitCode;

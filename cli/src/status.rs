@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use serde::Serialize;
 use toolcell_builder::{Digest, Resource};
-use toolcell_executor::Outcome;
+use toolcell_executor::{Outcome, Usage};
 
 use crate::failure::{Cause, Exit, Failure};
-use crate::output;
 use crate::project::Choice;
+use crate::{audit, output};
 
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -66,6 +67,22 @@ impl Status {
             _ => None,
         };
         Self { outcome, code, signal, limit, message, closure }
+    }
+
+    /// The same, for the audit log.
+    pub(crate) fn ending(&self, wall: Duration, usage: Option<Usage>) -> audit::Ending {
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
+        let outcome = serde_json::to_value(self.outcome).unwrap_or_default();
+        audit::Ending {
+            outcome: outcome.as_str().unwrap_or_default().into(),
+            code: self.code,
+            signal: self.signal,
+            limit: self.limit.map(|limit| limit.to_string()),
+            message: self.message.clone(),
+            wall_ms: millis(wall),
+            cpu_ms: usage.map(|usage| millis(usage.cpu)),
+            peak_memory: usage.map(|usage| usage.memory),
+        }
     }
 
     pub(crate) fn exit(&self) -> Exit {

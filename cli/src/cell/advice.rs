@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use toolcell_builder::{ClosurePath, Mark, Pinned, WorkspaceMode};
+use toolcell_executor::{Plan, Spec};
 
 use crate::project::Project;
 
@@ -31,8 +32,17 @@ impl Project {
         }
     }
 
+    /// Says once what a cell that is about to start will not do as its manifest suggests.
+    pub(crate) fn warn_of(&self, plan: &Plan, spec: &Spec) {
+        for gap in plan.gaps() {
+            self.site.dirs.warn_once(&gap.to_string());
+        }
+        self.warn_of_hooks();
+        self.warn_of_tracked(&spec.hidden);
+    }
+
     /// git keeps its own copy of a tracked file, and takes the hidden one for changed.
-    pub(crate) fn warn_of_tracked(&self, hidden: &[PathBuf]) {
+    fn warn_of_tracked(&self, hidden: &[PathBuf]) {
         let workspace = &self.site.workspace;
         let index = workspace
             .repository
@@ -56,7 +66,7 @@ impl Project {
     }
 
     /// git passes over a hook that cannot run, and commits all the same.
-    pub(crate) fn warn_of_hooks(&self) {
+    fn warn_of_hooks(&self) {
         let (policy, workspace) = (&self.manifest.policy().workspace, &self.site.workspace);
         if policy.exec || policy.mode < WorkspaceMode::Review || !self.declares("git") {
             return;

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use toolcell_builder::Resource;
-use toolcell_executor::{Gap, Limit, Limits, Outcome, Plan};
+use toolcell_executor::{Gap, Limit, Limits, Outcome, Plan, Spec};
 
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
@@ -61,8 +61,12 @@ impl Project {
     }
 
     /// Starts this command again in a scope of its own, if that would make a limit exact.
-    pub(crate) fn enter_scope_for(&self, plan: Result<&Plan, &toolcell_executor::Error>) {
-        let lacks_cgroup = match plan {
+    pub(crate) fn enter_scope_for(&self, spec: &Spec) {
+        let Limits { memory, millicpus, processes, .. } = spec.limits;
+        if (memory, millicpus, processes) == (None, None, None) {
+            return;
+        }
+        let lacks_cgroup = match Plan::new(spec) {
             Ok(plan) => plan.gaps().iter().any(|gap| matches!(gap, Gap::Approximate(_))),
             Err(error) => matches!(error, toolcell_executor::Error::NotStrict { .. }),
         };

@@ -6,7 +6,6 @@ mod jobs;
 pub(crate) mod limits;
 mod miss;
 mod network;
-mod notices;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -19,7 +18,7 @@ use toolcell_builder::{Closure, MountMode, TOOLS, WorkspaceMode};
 use toolcell_executor::{Access, Command, HOME, Mount, Spec, USER};
 
 pub(crate) use self::jobs::Cells;
-pub(crate) use self::notices::Notices;
+pub(crate) use self::network::Secrets;
 use crate::failure::Failure;
 use crate::project::Project;
 use crate::review::Recording;
@@ -41,8 +40,7 @@ impl Project {
             // Where git looks for this file depends on how it was built.
             env.entry("GIT_CONFIG_SYSTEM".into()).or_insert("/etc/gitconfig".into());
         }
-        let program = self.program(&argv[0], &env[OsStr::new("PATH")], &cwd, &mounts)?;
-        let command = Command { program, argv, env: Vec::new(), cwd };
+        let command = Command { program: PathBuf::new(), argv, env: Vec::new(), cwd };
         let mut spec = Spec::new(closure.path().into(), command);
         let shielded = workspace.shielded(
             &self.manifest,
@@ -60,7 +58,15 @@ impl Project {
         spec.cgroup = limits::named_cgroup();
         self.connect(&mut spec, &mut env)?;
         spec.command.env.extend(env);
+        spec.command.program = self.program(&spec.command.argv[0], &spec, &spec.command.cwd)?;
         Ok((spec, shielded))
+    }
+
+    pub(crate) fn refuse_wide_workspace(&self) -> Result<(), Failure> {
+        match self.manifest.policy().workspace.mode {
+            WorkspaceMode::None => Ok(()),
+            _ => self.site.workspace.refuse_if_too_wide(),
+        }
     }
 
     /// Sends the changes to a `review` workspace to layers.
@@ -130,16 +136,18 @@ impl Project {
     }
 
     /// The file that a command's first word means in the cell.
-    fn program(
+    pub(crate) fn program(
         &self,
         word: &OsStr,
-        path: &OsStr,
+        spec: &Spec,
         cwd: &Path,
-        mounts: &[Mount],
     ) -> Result<PathBuf, Failure> {
         if word.as_bytes().contains(&b'/') {
             return Ok(word.into());
         }
+        let path = spec.command.env.iter().find(|(name, _)| name == "PATH");
+        let (path, mounts) =
+            (path.map_or(TOOLS.as_ref(), |(_, path)| path.as_os_str()), &spec.mounts);
         // A manifest's own `PATH` may put a folder of the workspace before the tools.
         let mut candidates = env::split_paths(path).take_while(|folder| folder != Path::new(TOOLS));
         let mounted = |folder: PathBuf| {

@@ -1,6 +1,6 @@
 //! Lowers `[network]` and `[secrets]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 
 use nix::fcntl::OFlag;
-use toolcell_builder::{self as manifest, Hosts, SecretSource, VariableName};
+use toolcell_builder::{self as manifest, Hosts, Name, SecretSource, VariableName};
 use toolcell_executor::{
     Allow, AllowList, CERTIFICATES, HostPattern, Network, Reach, Requests, Secret, Spec,
 };
@@ -95,13 +95,36 @@ impl Project {
             .any(|it| matches!(&it.from, SecretSource::Variable(source) if source.as_ref() == name))
     }
 
-    /// Reads the secrets' values, and hands them to the cell's proxy.
-    pub(crate) fn entrust(&self, spec: &mut Spec) -> Result<(), Failure> {
-        if let Network::Filtered(list) = &mut spec.network {
-            let secrets = self.manifest.policy().secrets.iter();
-            list.secrets = secrets.map(|(name, it)| read(name, it)).collect::<Result<_, _>>()?;
+    /// Reads the secrets' values.
+    pub(crate) fn secrets(&self) -> Result<Secrets, Failure> {
+        let secrets = self.manifest.policy().secrets.iter();
+        let read =
+            |(name, it): (&VariableName, _)| Ok((name.clone(), read(name, it)?, it.tools.clone()));
+        secrets.map(read).collect::<Result<_, _>>().map(Secrets)
+    }
+}
+
+/// Each with its name, and the only tools that can use it if there are any.
+pub(crate) struct Secrets(Vec<(VariableName, Secret, BTreeSet<Name>)>);
+
+impl Secrets {
+    /// Hands a cell's proxy the agent's secrets, and those of `tool` if the cell is that tool's.
+    pub(crate) fn entrust(&self, spec: &mut Spec, tool: Option<&Name>) {
+        let Network::Filtered(list) = &mut spec.network else { return };
+        list.secrets.clear();
+        for (name, secret, tools) in &self.0 {
+            spec.command.env.retain(|(variable, _)| variable != name.as_ref());
+            if tools.is_empty() || tool.is_some_and(|tool| tools.contains(tool)) {
+                list.secrets.push(secret.clone());
+                spec.command
+                    .env
+                    .push((name.as_ref().into(), Secret::placeholder(name.as_ref()).into()));
+            }
         }
-        Ok(())
+    }
+
+    pub(crate) fn spellings(&self) -> Vec<Vec<u8>> {
+        self.0.iter().flat_map(|(_, secret, _)| secret.spellings()).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A file per command. Each command's doc comment is its help.
 
 mod add;
+mod approve;
 mod build;
 mod completions;
 mod diff;
@@ -54,6 +55,8 @@ enum Command {
     Shell(shell::Shell),
     Env(env::Env),
     Review(review::Review),
+    Approve(approve::Approve),
+    Deny(approve::Deny),
     Ls(ls::Ls),
     Why(why::Why),
     Diff(diff::Diff),
@@ -91,6 +94,8 @@ impl Cli {
             Command::Shell(shell) => return shell.execute(choice),
             Command::Env(env) => env.execute(choice),
             Command::Review(review) => review.execute(choice),
+            Command::Approve(approve) => approve.execute(),
+            Command::Deny(deny) => deny.execute(),
             Command::Doctor(doctor) => doctor.execute(choice),
             Command::Init(init) => init.execute(choice),
             Command::Add(add) => add.execute(choice),

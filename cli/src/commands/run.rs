@@ -1,17 +1,17 @@
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::json;
-use toolcell_builder::{Digest, WorkspaceMode};
-use toolcell_executor::{Error, Launch, Outcome, Plan, Standby, is_interactive};
+use toolcell_builder::{Closure, Digest, TOOLS};
+use toolcell_executor::{Error, Launch, Outcome, Plan, Spec, Standby, Usage, is_interactive};
 
-use crate::cell::Notices;
-use crate::failure::{Exit, Failure};
+use crate::failure::{Cause, Exit, Failure};
 use crate::output::Format;
-use crate::project::{Choice, Locking};
+use crate::project::{Choice, Locking, Project};
 use crate::status::{Status, StatusFile};
 use crate::trust::Check;
+use crate::warden::{Audience, Occasion, Warden};
 
 /// Run a command in the cell, locking and building first if need be
 ///
@@ -74,9 +74,12 @@ impl Run {
                 return failure.exit_of_run();
             }
         };
-        let mut closure = None;
-        let result = self.start(choice, file.as_ref(), &mut closure).inspect_err(Failure::show);
-        let status = Status::new(&result, closure);
+        let mut progress = Progress::default();
+        let result = self.start(choice, file.as_ref(), &mut progress).inspect_err(Failure::show);
+        let status = Status::new(&result, progress.closure);
+        if let Some(warden) = progress.warden {
+            warden.close(&status, progress.usage);
+        }
         match file.map(|file| file.write(&status)) {
             Some(Err(failure)) => {
                 failure.show();
@@ -90,14 +93,12 @@ impl Run {
         self,
         choice: &Choice,
         status_file: Option<&StatusFile>,
-        digest: &mut Option<Digest>,
+        progress: &mut Progress,
     ) -> Result<Outcome, Failure> {
         // First of all: it works meanwhile, and must precede every thread.
         let standby = (!self.dry).then(Standby::start).flatten();
         let project = choice.open()?;
-        if project.manifest.policy().workspace.mode != WorkspaceMode::None {
-            project.site.workspace.refuse_if_too_wide()?;
-        }
+        project.refuse_wide_workspace()?;
         // A dry run runs nothing, and is a way to see what one would be trusting.
         let check = match (self.dry, self.flags.trust) {
             (true, _) => Check::Needless,
@@ -105,65 +106,77 @@ impl Run {
             _ => Check::Required,
         };
         let closure = project.trusted_closure(&self.flags.locking.update(), check)?;
-        *digest = Some(closure.digest());
-        let shell = || {
-            vec![
-                SHELLS
-                    .into_iter()
-                    .find(|shell| project.declares(shell))
-                    .unwrap_or(SHELLS[0])
-                    .into(),
-            ]
+        progress.closure = Some(closure.digest());
+        let shell = SHELLS.into_iter().find(|shell| project.declares(shell)).unwrap_or(SHELLS[0]);
+        let (command, argv) = match self.argv {
+            none if none.is_empty() => ("shell", vec![shell.into()]),
+            argv => ("run", argv),
         };
-        let (mut spec, shielded) =
-            project.spec(&closure, if self.argv.is_empty() { shell() } else { self.argv })?;
-        spec.protected.extend(status_file.map(|file| file.path.clone()));
-        spec.terminal = is_interactive();
-        if !self.dry {
-            project.entrust(&mut spec)?;
-        }
-        let standby = standby.and_then(|standby| standby.keep_for(&spec));
-        let mut plan = Plan::new(&spec);
-        project.enter_scope_for(plan.as_ref());
-        let recording = project.record_if_reviewed(&mut spec)?;
-        if recording.is_some() {
-            plan = Plan::new(&spec);
-        }
-        let plan = plan.map_err(|error| project.explain(error, &spec))?;
+        let prepared = project.spec(&closure, argv.clone()).map(|(mut spec, shielded)| {
+            spec.protected.extend(status_file.map(|file| file.path.clone()));
+            spec.terminal = is_interactive();
+            (spec, shielded)
+        });
+        let spec = prepared.as_ref().ok().map(|(spec, _)| spec);
+        let standby = standby.zip(spec).and_then(|(standby, spec)| standby.keep_for(spec));
+        spec.inspect(|spec| project.enter_scope_for(spec));
         if self.dry {
-            let (steps, gaps): (_, Vec<_>) =
-                (plan.describe(), plan.gaps().iter().map(ToString::to_string).collect());
-            let lines = || {
-                steps
-                    .iter()
-                    .cloned()
-                    .chain(gaps.iter().map(|gap| format!("not enforced here: {gap}")))
-            };
-            self.format.report(
-                &json!({ "closure": closure.digest(), "steps": steps, "gaps": gaps }),
-                lines,
-            )?;
-            return Ok(Outcome::Exited(0));
+            return describe(&project, &closure, prepared?.0, self.format);
         }
-        for gap in plan.gaps() {
-            project.site.dirs.warn_once(&gap.to_string());
-        }
-        project.warn_of_hooks();
-        project.warn_of_tracked(&spec.hidden);
-        let notices = Arc::new(Notices::new(spec.terminal));
+
+        let is_on_terminal = spec.is_some_and(|spec| spec.terminal);
+        let audience = if is_on_terminal { Audience::Terminal } else { Audience::Streams };
+        let warden = Warden::open(&project, &closure, Occasion { command, argv: &argv, audience })?;
+        progress.warden = Some(Arc::clone(&warden));
+        warden.screen_command(&argv)?;
+        let (mut spec, shielded) = prepared.map_err(|failure| {
+            if failure.cause == Cause::NotInToolset {
+                warden.note_miss(&Path::new(TOOLS).join(&argv[0]));
+            }
+            warden.objection().unwrap_or(failure)
+        })?;
+        let recording = project.record_if_reviewed(&mut spec)?;
+        warden.equip(&mut spec);
+        let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+        project.warn_of(&plan, &spec);
         let mut launch = Launch::default();
         launch.standby = standby;
-        launch.on_network = Some(notices.observer());
-        let result = plan.launch(launch);
-        notices.finish();
+        let result = warden.launch(&plan, true, launch);
+        progress.usage = result.as_ref().ok().map(|(_, usage)| *usage);
         project.conclude(recording, &shielded);
+        warden.objection().map_or(Ok(()), Err)?;
         // 127 is what the loader and `env` exit with when they miss something.
-        if matches!(result, Ok(Outcome::Exited(127)) | Err(Error::Exec { .. }))
+        if matches!(result, Ok((Outcome::Exited(127), _)) | Err(Error::Exec { .. }))
             && let Some(miss) = project.explain_miss(&closure, &spec)
         {
             return Err(miss);
         }
-        let outcome = result.map_err(|error| project.explain(error, &spec))?;
+        let (outcome, _) = result.map_err(|error| project.explain(error, &spec))?;
         project.explain_limit(outcome).map_or(Ok(outcome), Err)
     }
+}
+
+/// How far a run has come, for its status and its last record.
+#[derive(Default)]
+struct Progress {
+    closure: Option<Digest>,
+    warden: Option<Arc<Warden>>,
+    usage: Option<Usage>,
+}
+
+fn describe(
+    project: &Project,
+    closure: &Closure,
+    mut spec: Spec,
+    format: Format,
+) -> Result<Outcome, Failure> {
+    let _recording = project.record_if_reviewed(&mut spec)?;
+    Warden::outline(project, closure, &mut spec)?;
+    let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+    let (steps, gaps): (_, Vec<_>) =
+        (plan.describe(), plan.gaps().iter().map(ToString::to_string).collect());
+    let lines =
+        || steps.iter().cloned().chain(gaps.iter().map(|gap| format!("not enforced here: {gap}")));
+    format.report(&json!({ "closure": closure.digest(), "steps": steps, "gaps": gaps }), lines)?;
+    Ok(Outcome::Exited(0))
 }

@@ -10,14 +10,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toolcell_builder::{Closure, Contents, TOOLS, Update};
-use toolcell_executor::{Error, Event, Launch, Outcome, Plan, Spec, View};
+use toolcell_executor::{Error, Event, Launch, Outcome, Plan, Spec, Usage, View};
 
 use super::programs::Programs;
 use super::record::Record;
 use super::system::System;
-use crate::cell::Notices;
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
+use crate::status::Status;
+use crate::warden::{Audience, Occasion, Warden};
 
 /// What the work did, and where.
 pub(super) struct Trace {
@@ -54,30 +55,45 @@ pub(super) fn trace(
     spec.command.program = program(project, closure, &argv[0], &programs)?;
     spec.command.argv = argv.into();
     spec.is_traced = true;
-    project.entrust(&mut spec)?;
     let recording = project.record_if_reviewed(&mut spec)?;
-    let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+    let occasion = Occasion { command: "learn", argv, audience: Audience::Streams };
+    let warden = Warden::open(project, closure, occasion)?;
+    warden.equip(&mut spec);
+    let launched = warden
+        .screen_command(argv)
+        .and_then(|()| launch(project, &warden, &spec, &mut record, &system));
+    project.conclude(recording, &shielded);
+    let usage = launched.as_ref().ok().map(|(_, usage)| *usage);
+    let result = warden.objection().map_or(launched.map(|(outcome, _)| outcome), Err);
+    warden.close(&Status::new(&result, None), usage);
+    record.finish();
+    Ok(Trace { outcome: result?, record, system, programs })
+}
+
+fn launch(
+    project: &Project,
+    warden: &Arc<Warden>,
+    spec: &Spec,
+    record: &mut Record,
+    system: &System,
+) -> Result<(Outcome, Usage), Failure> {
+    let plan = Plan::new(spec).map_err(|error| project.explain(error, spec))?;
     for gap in plan.gaps() {
         project.site.dirs.warn_once(&gap.to_string());
     }
     let (input, errors) = (io::stdin(), io::stderr());
     let mut observe = |event: &Event, view: &View| {
-        record.observe(event, view, &system);
+        record.observe(event, view, system);
         ControlFlow::Continue(())
     };
     let mut launch = Launch::default();
     launch.streams = Some([input.as_fd(), errors.as_fd(), errors.as_fd()]);
     launch.on_call = Some(&mut observe);
-    launch.on_network = Some(Arc::new(Notices::new(false)).observer());
-    let outcome = plan.launch(launch);
-    project.conclude(recording, &shielded);
-    let outcome = outcome.map_err(|error| match error {
+    warden.launch(&plan, true, launch).map_err(|error| match error {
         // `explain` would blame the toolset, which this cell does not depend on.
         Error::Exec { ref source, .. } if source.kind() == io::ErrorKind::NotFound => error.into(),
-        error => project.explain(error, &spec),
-    })?;
-    record.finish();
-    Ok(Trace { outcome, record, system, programs })
+        error => project.explain(error, spec),
+    })
 }
 
 fn survey(project: &Project, spec: &Spec, contents: &Contents, search_path: &[PathBuf]) -> System {

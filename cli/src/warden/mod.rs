@@ -1,0 +1,246 @@
+//! The warden: an agent asks, and this decides, records, and can stop it.
+
+mod approval;
+mod desk;
+mod notices;
+mod prompt;
+mod rules;
+mod service;
+mod tripwires;
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use regex::bytes::Regex;
+use toolcell_builder::{Closure, Digest, Hash, Watch};
+use toolcell_executor::{
+    self as executor, Error, Filter, Launch, Outcome, Plan, Spec, Usage, Verdict,
+};
+
+pub(crate) use self::approval::{Elicit, Question};
+pub(crate) use self::desk::{Desk, Waiting};
+pub(crate) use self::notices::Audience;
+use self::notices::Notices;
+use self::rules::Rules;
+pub(crate) use self::service::{Call, Cell, Job, Service};
+use crate::audit::{Decision, Event, Log};
+use crate::cell::Secrets;
+use crate::failure::{Cause, Failure};
+use crate::project::Project;
+use crate::redact::{Redaction, Redactor};
+use crate::status::Status;
+
+/// Stands over one run: all its cells, and all their calls.
+pub(crate) struct Warden {
+    log: Log,
+    started: Instant,
+    notices: Notices,
+    watch: Watch,
+    secrets: Secrets,
+    /// The secrets' values, which no record may hold, though a caller may give one as an argument.
+    unsayable: Option<Redaction>,
+    redaction: Option<Redaction>,
+    refused: Vec<Regex>,
+    rules: Option<Rules>,
+    calls: AtomicU64,
+    /// Why all of the run's cells are to end.
+    tripped: OnceLock<Failure>,
+    /// Readable from then on.
+    leash: (PipeReader, PipeWriter),
+}
+
+/// What a run is, for the log.
+pub(crate) struct Occasion<'a> {
+    pub(crate) command: &'static str,
+    pub(crate) argv: &'a [OsString],
+    pub(crate) audience: Audience,
+}
+
+impl Filter for Redactor {
+    fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+        Self::pass(self, chunk)
+    }
+
+    fn flush(&mut self) -> Vec<u8> {
+        self.finish()
+    }
+}
+
+impl Warden {
+    /// Records the run's start. Nothing may run if this fails.
+    pub(crate) fn open(
+        project: &Project,
+        closure: &Closure,
+        occasion: Occasion,
+    ) -> Result<Arc<Self>, Failure> {
+        let (watch, secrets) = (project.manifest.policy().watch.clone(), project.secrets()?);
+        let (values, patterns) =
+            (secrets.spellings(), watch.redact.iter().cloned().collect::<Vec<_>>());
+        let redaction = (watch.redacts_secrets || !patterns.is_empty()).then(|| {
+            let known = if watch.redacts_secrets { values.clone() } else { Vec::new() };
+            Redaction::new(known, watch.redacts_secrets, &patterns)
+        });
+        let refused = watch.refuse.iter().map(|pattern| Regex::new(pattern));
+        let warden = Self {
+            log: Log::open(&project.site.dirs)?,
+            started: Instant::now(),
+            notices: Notices::new(&occasion.audience),
+            unsayable: (!values.is_empty())
+                .then(|| Redaction::new(values, false, &[]))
+                .transpose()?,
+            redaction: redaction.transpose()?,
+            refused: refused
+                .collect::<Result<_, _>>()
+                .map_err(|it| Failure::new(Cause::Fault, it))?,
+            rules: Rules::new(project, closure, occasion.audience)?,
+            calls: AtomicU64::new(0),
+            tripped: OnceLock::new(),
+            leash: io::pipe().map_err(Failure::io("make", "a pipe"))?,
+            watch,
+            secrets,
+        };
+        let policy = serde_json::to_vec(&project.grants()).expect("grants are plain data");
+        warden.record(&Event::Start {
+            command: occasion.command.into(),
+            manifest: project.manifest.path().display().to_string(),
+            manifest_digest: project.manifest.digest().to_string(),
+            closure: closure.digest().to_string(),
+            policy_digest: Digest::from(Hash::of(policy)).to_string(),
+            workspace: project.site.workspace.root.display().to_string(),
+            argv: warden.words(occasion.argv),
+        })?;
+        Ok(Arc::new(warden))
+    }
+
+    /// Records the run's end, once its cells have gone.
+    pub(crate) fn close(&self, status: &Status, usage: Option<Usage>) {
+        self.rules.iter().for_each(Rules::await_calls);
+        if let Err(failure) = self.record(&Event::End(status.ending(self.started.elapsed(), usage)))
+        {
+            tracing::warn!("{}", failure.message);
+        }
+    }
+
+    /// What cannot be recorded must not happen, so a failure ends the run.
+    pub(crate) fn record(&self, event: &Event) -> Result<(), Failure> {
+        self.log.record(event).inspect_err(|failure| self.trip(failure.clone()))
+    }
+
+    /// Arguments, as the log holds them.
+    pub(crate) fn words(&self, argv: &[OsString]) -> Vec<String> {
+        let word = |word: &OsString| match &self.unsayable {
+            Some(secrets) => String::from_utf8_lossy(&secrets.all(word.as_encoded_bytes())).into(),
+            None => word.to_string_lossy().into(),
+        };
+        argv.iter().map(word).collect()
+    }
+
+    pub(crate) fn next_call(&self) -> u64 {
+        self.calls.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(crate) fn redaction(&self) -> Option<&Redaction> {
+        self.redaction.as_ref()
+    }
+
+    /// What the agent has not been told yet, where it is the audience.
+    pub(crate) fn take_notices(&self) -> Vec<String> {
+        self.notices.take()
+    }
+
+    fn trip(&self, failure: Failure) {
+        if self.tripped.set(failure).is_ok() {
+            // An empty pipe has room, and its reader is here.
+            let _ = (&self.leash.1).write(&[0]);
+        }
+    }
+
+    pub(crate) fn is_tripped(&self) -> bool {
+        self.tripped.get().is_some()
+    }
+
+    fn flow(&self) -> ControlFlow<()> {
+        if self.is_tripped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    /// Why a cell has ended, if the warden ended it or refused its command.
+    pub(crate) fn objection(&self) -> Option<Failure> {
+        self.tripped.get().cloned().or_else(|| self.rules.as_ref()?.refusal_of_command())
+    }
+
+    /// Adds to the agent's `spec` what the warden needs there. This must be its last change.
+    pub(crate) fn equip(&self, spec: &mut Spec) {
+        spec.is_traced |= tripwires::needs_calls(&self.watch);
+        self.secrets.entrust(spec, None);
+        if let Some(rules) = &self.rules {
+            rules.equip(spec);
+        }
+    }
+
+    /// The same for a dry run, which reads no secret and writes no record.
+    pub(crate) fn outline(
+        project: &Project,
+        closure: &Closure,
+        spec: &mut Spec,
+    ) -> Result<(), Failure> {
+        spec.is_traced = tripwires::needs_calls(&project.manifest.policy().watch);
+        Rules::new(project, closure, Audience::Streams)?.inspect(|rules| rules.equip(spec));
+        Ok(())
+    }
+
+    /// Runs a cell whose spec is [equipped](Self::equip). Its output is redacted if `is_shown`.
+    pub(crate) fn launch(
+        self: &Arc<Self>,
+        plan: &Plan,
+        is_shown: bool,
+        given: Launch,
+    ) -> Result<(Outcome, Usage), Error> {
+        let mut launch = Launch::default();
+        (launch.standby, launch.streams, launch.remote) =
+            (given.standby, given.streams, given.remote);
+        let (mut theirs, mut last_miss) = (given.on_call, None);
+        let mut on_call = |event: &_, view: &_| {
+            theirs.as_mut().map_or(ControlFlow::Continue(()), |observe| observe(event, view))?;
+            self.observe(event, view, &mut last_miss)
+        };
+        let on_request = |caller| self.take_on(caller);
+        let redaction = self.redaction.as_ref().filter(|_| is_shown);
+        let filter = redaction.map(|it| move || Box::new(it.stream()) as Box<dyn Filter>);
+        let warden = Arc::clone(self);
+        launch.on_network = Some(Arc::new(move |decision| warden.hear(decision)));
+        launch.on_call = Some(&mut on_call);
+        launch.on_request = Some(&on_request);
+        launch.filter = filter.as_ref().map(|filter| filter as _);
+        launch.leash = Some(self.leash.0.as_fd());
+        launch.console = self.rules.as_ref().map(Rules::console);
+        let result = plan.launch(launch);
+        if is_shown {
+            self.rules.iter().for_each(Rules::await_calls);
+            self.notices.finish();
+        }
+        result
+    }
+
+    fn hear(&self, heard: &executor::Decision) -> ControlFlow<()> {
+        let (decision, reason) = match &heard.verdict {
+            Verdict::Allowed => (Decision::Allow, None),
+            Verdict::Denied(denial) => (Decision::Deny, Some(denial.to_string())),
+            Verdict::Failed(reason) => (Decision::Fail, Some(reason.clone())),
+        };
+        let executor::Decision { host, port, request, secrets, .. } = heard.clone();
+        let (method, path) = request.unzip();
+        // A failure trips the warden.
+        let _ =
+            self.record(&Event::Network { decision, host, port, method, path, secrets, reason });
+        self.notices.of_network(heard);
+        if decision == Decision::Deny {
+            self.check_denial(heard);
+        }
+        self.flow()
+    }
+}

@@ -1,0 +1,68 @@
+//! Tells what the cell was refused while it runs.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use toolcell_executor::{Decision, Verdict};
+
+use super::Elicit;
+use crate::output;
+
+/// A cell can try any number of hosts.
+const MOST: usize = 20;
+
+/// Who is at the other end of a run.
+#[derive(Clone)]
+pub(crate) enum Audience {
+    /// Whoever reads standard error.
+    Streams,
+    /// A person, at a terminal that the cell has a private one for.
+    Terminal,
+    /// An agent, whose client may be able to ask its user.
+    Agent(Option<Elicit>),
+}
+
+pub(super) struct Notices {
+    /// Otherwise they wait: a private terminal's screen is the cell's.
+    are_prompt: bool,
+    given: Mutex<Vec<Vec<String>>>,
+}
+
+impl Notices {
+    pub(super) fn new(audience: &Audience) -> Self {
+        Self { are_prompt: matches!(audience, Audience::Streams), given: Mutex::default() }
+    }
+
+    fn given(&self) -> MutexGuard<'_, Vec<Vec<String>>> {
+        self.given.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Each is given once.
+    pub(super) fn of_network(&self, decision: &Decision) {
+        if decision.verdict == Verdict::Allowed {
+            return;
+        }
+        let hint = decision.hint().map(|hint| format!("hint: {hint}"));
+        let mut lines: Vec<_> = [format!("warning: {decision}")].into_iter().chain(hint).collect();
+        let mut given = self.given();
+        if given.len() > MOST || given.contains(&lines) {
+            return;
+        }
+        if given.len() == MOST {
+            lines = vec!["warning: further refusals are not shown".into()];
+        }
+        if self.are_prompt {
+            output::say(&lines);
+        }
+        given.push(lines);
+    }
+
+    pub(super) fn take(&self) -> Vec<String> {
+        std::mem::take(&mut *self.given()).concat()
+    }
+
+    pub(super) fn finish(&self) {
+        if !self.are_prompt {
+            output::say(self.take());
+        }
+    }
+}

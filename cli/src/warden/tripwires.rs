@@ -1,0 +1,117 @@
+//! `[watch]`: a second layer, which sees what a cell asks for but is not what stops it.
+
+use std::ffi::OsString;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use toolcell_builder::{TOOLS, Tripwire, Watch};
+use toolcell_executor::{self as executor, Act, View};
+
+use super::Warden;
+use crate::audit::Event;
+use crate::failure::{Cause, Failure};
+
+pub(super) fn needs_calls(watch: &Watch) -> bool {
+    watch.trace || watch.kill.iter().any(|wire| *wire != Tripwire::NetworkDenied)
+}
+
+impl Warden {
+    /// Turns a request down if `refuse` matches one of its texts.
+    pub(crate) fn screen(&self, texts: &[&[u8]]) -> Result<(), Failure> {
+        let found = self.refused.iter().find(|regex| texts.iter().any(|text| regex.is_match(text)));
+        let Some(pattern) = found.map(|regex| format!("regex:{regex}")) else { return Ok(()) };
+        let failure =
+            Failure::new(Cause::Policy, format!("the request matches '{pattern}', and is refused"));
+        self.record(&Event::Refuse { pattern })?;
+        Err(failure.hint("to allow it, change `refuse` in [watch]"))
+    }
+
+    /// The same for a command: each word, and all of them with spaces between.
+    pub(crate) fn screen_command(&self, argv: &[OsString]) -> Result<(), Failure> {
+        let mut texts: Vec<_> = argv.iter().map(|word| word.as_encoded_bytes()).collect();
+        let line = texts.join(&b' ');
+        texts.push(&line);
+        self.screen(&texts)
+    }
+
+    /// A shell asks about a missing program several times over, and `last_miss` is the latest.
+    pub(super) fn observe(
+        &self,
+        event: &executor::Event,
+        view: &View,
+        last_miss: &mut Option<OsString>,
+    ) -> ControlFlow<()> {
+        let Some(path) = event.path.as_deref().filter(|_| needs_calls(&self.watch)) else {
+            return self.flow();
+        };
+        let real = || view.find(path).map(|found| found.path);
+        match event.act {
+            Act::Read | Act::Write if !self.watch.kill.is_empty() => {
+                self.note_open(path);
+                real().inspect(|real| self.note_open(real));
+            }
+            Act::Execute if let Some(real) = real() => {
+                *last_miss = None;
+                self.note_exec(path, &real);
+            }
+            // A shell looks before it starts anything.
+            act @ (Act::Execute | Act::Probe)
+                if (act == Act::Execute
+                    || path.parent() == Some(TOOLS.as_ref()) && real().is_none())
+                    && last_miss.as_deref() != path.file_name() =>
+            {
+                *last_miss = path.file_name().map(Into::into);
+                self.note_miss(path);
+            }
+            _ => {}
+        }
+        self.flow()
+    }
+
+    pub(super) fn note_open(&self, path: &Path) {
+        self.check(|wire| wire.trips_on_open(path), || path.display().to_string());
+    }
+
+    pub(super) fn note_exec(&self, path: &Path, real: &Path) {
+        self.trace(&Event::Exec { path: path.display().to_string() });
+        self.check(
+            |wire| wire.trips_on_exec(path) || wire.trips_on_exec(real),
+            || path.display().to_string(),
+        );
+    }
+
+    /// The agent has sought the program at `path`, which the cell lacks.
+    pub(crate) fn note_miss(&self, path: &Path) {
+        let name = path.strip_prefix(TOOLS).unwrap_or(path).display().to_string();
+        self.trace(&Event::Miss { name: name.clone() });
+        self.check(|wire| wire.trips_on_exec(path), || name);
+    }
+
+    pub(super) fn check_denial(&self, denial: &executor::Decision) {
+        self.check(
+            |wire| *wire == Tripwire::NetworkDenied,
+            || format!("{}:{}", denial.host, denial.port),
+        );
+    }
+
+    fn trace(&self, event: &Event) {
+        if self.watch.trace {
+            // A failure trips the warden.
+            let _ = self.record(event);
+        }
+    }
+
+    fn check(&self, trips: impl Fn(&Tripwire) -> bool, subject: impl FnOnce() -> String) {
+        let Some(wire) = self.watch.kill.iter().find(|wire| trips(wire) && !self.is_tripped())
+        else {
+            return;
+        };
+        let (pattern, subject) = (wire.to_string(), subject());
+        let message = format!("the cell was ended: {subject} has tripped \"{pattern}\"");
+        self.trip(
+            Failure::new(Cause::Policy, message).hint("to allow it, change `kill` in [watch]"),
+        );
+        // The run ends either way.
+        let _ = self.record(&Event::Kill { pattern, subject });
+    }
+}
