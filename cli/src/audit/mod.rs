@@ -2,17 +2,26 @@
 
 mod append;
 mod event;
+mod filter;
 mod folder;
 mod head;
 mod record;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod verify;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 
 use self::append::Appender;
 pub(crate) use self::event::{Answerer, Decision, Ending, Event};
+pub(crate) use self::filter::{Filter, Keys};
 use self::folder::Folder;
 use self::record::Body;
+pub(crate) use self::snapshot::{Part, Snapshot};
+pub(crate) use self::timeline::describe;
 use crate::dirs::Dirs;
 use crate::failure::Failure;
 

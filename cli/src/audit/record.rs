@@ -27,6 +27,12 @@ pub(super) enum Note {
     HeadLost,
 }
 
+impl Note {
+    pub(super) fn is_kind(kind: &str) -> bool {
+        matches!(kind, "rotate" | "head-lost")
+    }
+}
+
 /// An event's keys, as a JSON object.
 pub(super) struct Body(String);
 
@@ -97,15 +103,16 @@ fn cut(value: &Value, room: usize) -> Value {
 
 /// A record's place in the chain.
 #[derive(Debug, Clone, Copy, Deserialize)]
-pub(super) struct Link {
+pub(super) struct Link<'a> {
+    pub(super) event: &'a str,
     pub(super) seq: u64,
     pub(super) prev: Hash,
     pub(super) hash: Hash,
 }
 
-impl Link {
+impl<'a> Link<'a> {
     /// `None` unless `line` is a whole record that has the hash it states.
-    pub(super) fn of(line: &[u8]) -> Option<Self> {
+    pub(super) fn of(line: &'a [u8]) -> Option<Self> {
         let link: Self = serde_json::from_slice(line).ok()?;
         let sealed = line.strip_suffix(closing(link.hash).as_bytes())?;
         (Hash::of(sealed) == link.hash && link.seq < 1 << 62).then_some(link)

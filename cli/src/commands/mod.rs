@@ -11,6 +11,7 @@ mod gc;
 mod init;
 mod learn;
 mod lock;
+mod log;
 mod ls;
 mod man;
 mod remove;
@@ -57,6 +58,7 @@ enum Command {
     Review(review::Review),
     Approve(approve::Approve),
     Deny(approve::Deny),
+    Log(log::Log),
     Ls(ls::Ls),
     Why(why::Why),
     Diff(diff::Diff),
@@ -102,6 +104,7 @@ impl Cli {
             Command::Remove(remove) => remove.execute(choice),
             Command::Lock(lock) => lock.execute(choice),
             Command::Build(build) => build.execute(choice),
+            Command::Log(log) => log.execute(choice),
             Command::Ls(ls) => ls.execute(choice),
             Command::Why(why) => why.execute(choice),
             Command::Learn(learn) => learn.execute(choice),
