@@ -142,6 +142,22 @@ fn only_an_update_moves_a_pin_and_only_what_it_must() {
 }
 
 #[test]
+fn a_stub_starts_the_native_program_of_an_optional_dependency() {
+    let scene = Scene::new("alpha = \"npm:alpha\"");
+    let project = &scene.project;
+    let file = |name| project.outside(&format!("publishing/package/{name}"));
+    let source = "#include <stdio.h>\nint main(int n, char **words) { puts(words[1]); return n; }";
+    project.compile(file("bin/alpha"), source, &[]);
+    scene.publish("alpha-native", 1, json!({}));
+    project.remove(file("bin/alpha"));
+    project.write(file("bin/alpha.exe"), "echo the install script did not run");
+    let manifest =
+        json!({ "bin": "bin/alpha.exe", "optionalDependencies": { "alpha-native": "1" } });
+    scene.publish("alpha", 1, manifest);
+    project.cell(["alpha", "two words"]).exits(2).prints("two words\n");
+}
+
+#[test]
 fn only_a_registrys_packages_are_taken() {
     let scene = Scene::new("[libraries]\nalpha = \"npm:alpha\"");
     let Scene { project, server } = &scene;

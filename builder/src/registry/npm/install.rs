@@ -42,6 +42,20 @@ fn launcher(path: &Path, head: &[u8]) -> Option<String> {
     ))
 }
 
+/// The launcher for a stub: a `bin` named `*.exe` that is no program until an install script
+/// replaces it with the native one from an optional dependency. The launcher starts that one.
+fn native_launcher(name: &str, stub: &Path, head: &[u8], manifest: &Manifest) -> Option<String> {
+    if stub.extension()? != "exe" || head.starts_with(b"#!") || head.starts_with(b"\x7fELF") {
+        return None;
+    }
+    let packages: Vec<_> = manifest.table("optionalDependencies").map(|(name, _)| name).collect();
+    let facts = serde_json::json!([name, stub.to_str()?, packages]);
+    Some(format!(
+        "#!/usr/bin/node\nconst [name, stub, packages] = {facts};\n{}",
+        include_str!("native.js")
+    ))
+}
+
 pub(in crate::registry) fn unpack(
     package: &Package,
     archive: File,
@@ -78,7 +92,9 @@ pub(in crate::registry) fn unpack(
         File::open(&on_disk)
             .and_then(|file| file.take(256).read_to_end(&mut head))
             .doing("read", &on_disk)?;
-        let script = launcher(&Path::new("/").join(path), &head);
+        let path = Path::new("/").join(path);
+        let script =
+            native_launcher(&name, &path, &head, &manifest).or_else(|| launcher(&path, &head));
         let mode = if script.is_some() { 0o644 } else { 0o755 };
         fs::set_permissions(&on_disk, Permissions::from_mode(mode)).doing("write", &on_disk)?;
         if let Some(script) = script {
