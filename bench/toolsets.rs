@@ -67,6 +67,10 @@ fn manifests(site: &Site) -> Result<Vec<(String, String)>> {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_string_lossy().strip_suffix(".toml") {
             let text = fs::read_to_string(entry.path())?.replace(r#""conda""#, r#""host""#);
+            // Debian has no package to compare these with.
+            if text.contains("npm:") {
+                continue;
+            }
             // Another may extend it.
             fs::write(site.workspace.join(entry.file_name()), &text)?;
             all.push((name.to_owned(), text));

@@ -6,6 +6,7 @@
 mod audit;
 mod workshop;
 
+mod agents;
 mod git;
 mod languages;
 mod online;

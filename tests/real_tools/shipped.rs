@@ -14,7 +14,8 @@ const NETWORK_CLIENTS: &[&str] =
     &["curl", "ftp", "nc", "rsync", "scp", "sftp", "socat", "ssh", "telnet", "wget"];
 
 /// The toolsets on the conda base, whose locks are committed.
-const LOCKED: [&str; 4] = ["go-agent", "go-dev", "python-coder", "reviewer"];
+const LOCKED: [&str; 7] =
+    ["claude-code", "codex", "go-agent", "go-dev", "mcp-server", "python-coder", "reviewer"];
 
 #[track_caller]
 pub(super) fn assert_no_network_client(audit: &Audit) {
@@ -37,7 +38,9 @@ fn toolset(name: &str) -> Workshop {
     // The others too: it may extend one.
     for entry in fs::read_dir(Path::new(REPOSITORY).join("toolsets")).unwrap() {
         let entry = entry.unwrap();
-        project.write(entry.file_name(), project.read(entry.path()));
+        if entry.path().is_file() {
+            project.write(entry.file_name(), project.read(entry.path()));
+        }
     }
     project.write("toolcell.toml", project.read(format!("{name}.toml")));
     if LOCKED.contains(&name) {
@@ -48,13 +51,13 @@ fn toolset(name: &str) -> Workshop {
     workshop
 }
 
-/// A new one needs a test here, or in `languages`.
+/// A new one needs a test here, in `languages` or in `agents`.
 #[test]
 fn every_preset_and_toolset_has_a_test() {
     let presets = ["c", "go", "node", "python", "rust", "shell"];
     assert_eq!(manifests_in("builder/presets"), presets.map(String::from).into());
-    let toolsets = ["git-make", "go-agent", "go-dev", "minimal", "python-coder", "reviewer"];
-    assert_eq!(manifests_in("toolsets"), toolsets.map(String::from).into());
+    let toolsets = LOCKED.into_iter().chain(["git-make", "minimal"]);
+    assert_eq!(manifests_in("toolsets"), toolsets.map(String::from).collect());
 }
 
 #[test]
