@@ -19,6 +19,7 @@ mod exit_codes;
 mod flake;
 mod gc;
 mod guest;
+mod integrate;
 mod learn;
 mod limits;
 mod lock;

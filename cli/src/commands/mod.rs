@@ -9,6 +9,7 @@ mod doctor;
 mod env;
 mod gc;
 mod init;
+mod integrate;
 mod learn;
 mod lock;
 mod log;
@@ -63,6 +64,7 @@ enum Command {
     Why(why::Why),
     Diff(diff::Diff),
     Learn(learn::Learn),
+    Integrate(integrate::Integrate),
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
@@ -108,6 +110,7 @@ impl Cli {
             Command::Ls(ls) => ls.execute(choice),
             Command::Why(why) => why.execute(choice),
             Command::Learn(learn) => learn.execute(choice),
+            Command::Integrate(integrate) => integrate.execute(choice),
             Command::Trust(trust) => trust.execute(choice),
             Command::Verify(verify) => verify.execute(choice),
             Command::Gc(gc) => gc.execute(choice),

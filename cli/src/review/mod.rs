@@ -13,6 +13,7 @@ use toolcell_executor::{Access, Spec};
 
 pub(crate) use self::apply::apply;
 use self::guard::Guard;
+pub(crate) use self::place::Place;
 pub(crate) use self::run::Run;
 pub(crate) use self::show::Report;
 use crate::failure::Failure;

@@ -61,10 +61,10 @@ pub(super) fn is_folder(stamp: Option<Stamp>) -> bool {
 }
 
 /// A name in a folder that is held open.
-pub(super) struct Place {
+pub(crate) struct Place {
     folder: File,
     /// Leads through the descriptor, so only its last name is looked up.
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
 }
 
 fn open(path: &Path, flags: OFlag) -> io::Result<File> {
@@ -99,7 +99,7 @@ pub(super) fn stamp(root: &Path, inner: &Path) -> io::Result<Option<Stamp>> {
 }
 
 impl Place {
-    pub(super) fn at(root: &Path, inner: &Path) -> io::Result<Self> {
+    pub(crate) fn at(root: &Path, inner: &Path) -> io::Result<Self> {
         let mut folder = open_folder(root)?;
         for name in inner.parent().into_iter().flatten() {
             folder = open_folder(&through(&folder).join(name))?;
@@ -108,7 +108,7 @@ impl Place {
         Ok(Self { folder, path })
     }
 
-    pub(super) fn read(&self) -> io::Result<File> {
+    pub(crate) fn read(&self) -> io::Result<File> {
         // A FIFO may have taken the file's place.
         open(&self.path, OFlag::O_NONBLOCK)
     }

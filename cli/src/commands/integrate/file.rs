@@ -1,0 +1,72 @@
+//! Reads and replaces a file of the workspace, where a cell may have left a link or a FIFO.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::setting::refusal;
+use crate::failure::Failure;
+use crate::review::Place;
+
+const LARGEST: u64 = 1 << 20;
+
+/// The text at `inner`, which is empty if there is no file.
+pub(super) fn read(root: &Path, inner: &str) -> Result<String, Failure> {
+    let read = || {
+        let file = Place::at(root, inner.as_ref())?.read()?;
+        let (metadata, mut text) = (file.metadata()?, String::new());
+        if !metadata.is_file() || metadata.len() > LARGEST {
+            return Err(io::Error::other("it is not a regular file of at most 1 MiB"));
+        }
+        file.take(metadata.len()).read_to_string(&mut text).map(|_| text)
+    };
+    // Only for the message: `Place` has refused it already.
+    let link = || Path::new(inner).ancestors().find(|part| root.join(part).is_symlink());
+    read().or_else(|error| match link() {
+        Some(link) => {
+            Err(refusal(inner, format!("{} is a link, which a cell may have made", link.display())))
+        }
+        None if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        None => Err(refusal(inner, error)),
+    })
+}
+
+/// A file's new text, on disk beside it.
+pub(super) struct Draft {
+    // Before `place`, whose descriptor its removal needs.
+    file: NamedTempFile,
+    place: Place,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub(super) fn new(root: &Path, inner: &str, text: &str) -> Result<Self, Failure> {
+        let target = root.join(inner);
+        let write = || {
+            let folder = target.with_file_name("");
+            if !folder.exists() {
+                fs::create_dir(folder)?;
+            }
+            let place = Place::at(root, inner.as_ref())?;
+            // It may hold keys, so it is never open to more users than the old one.
+            let old = place.read().and_then(|old| old.metadata()).map(|old| old.permissions()).ok();
+            let mut file = tempfile::Builder::new()
+                .prefix(".toolcell-draft-")
+                .permissions(old.clone().unwrap_or(Permissions::from_mode(0o666)))
+                .tempfile_in(place.path.with_file_name(""))?;
+            old.map_or(Ok(()), |old| file.as_file().set_permissions(old))?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_data().map(|()| (file, place))
+        };
+        let (file, place) = write().map_err(Failure::io("write", &target))?;
+        Ok(Self { file, place, target })
+    }
+
+    pub(super) fn commit(self) -> Result<(), Failure> {
+        let renamed = self.file.persist(&self.place.path).map_err(io::Error::from);
+        renamed.map(drop).map_err(Failure::io("write", &self.target))
+    }
+}
