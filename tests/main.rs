@@ -7,6 +7,7 @@
 mod support;
 
 mod apt;
+mod audit;
 mod conda;
 mod dev_env;
 mod diff;
