@@ -2,7 +2,7 @@
 //! leaves either a torn line or a whole one past the head, and the next writer mends both.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
 use super::folder::{Folder, Turn};
@@ -56,7 +56,8 @@ impl<'a> Appender<'a> {
             return Ok(());
         }
         self.file.seek(SeekFrom::Start(self.head.size))?;
-        let (mut reader, mut line) = (BufReader::new(&self.file), Vec::new());
+        let surplus = (&self.file).take(size.saturating_sub(self.head.size));
+        let (mut reader, mut line) = (BufReader::new(surplus), Vec::new());
         while let length @ 1.. = read_line(&mut reader, &mut line)? {
             let Some(Link { seq, hash, .. }) = Link::of(&line).filter(|it| it.follows(&self.head))
             else {
