@@ -44,8 +44,23 @@ impl Place {
         self.text.body[..self.offset].matches('\n').count() + 1
     }
 
-    /// The line, cut in two at the spot.
+    /// The line, cut in two at the spot. In `[secrets]` it ends before the next value, which may be
+    /// a secret that was pasted there.
     pub fn line(&self) -> (&str, &str) {
+        let (before, after) = self.whole_line();
+        let so_far = self.text.body[..self.offset + after.len()].lines().map(str::trim_start);
+        let mut lines = so_far.rev().peekable();
+        let is_secrets = |line: &str| line.trim_start_matches(['[', ' ']).starts_with("secrets");
+        let is_hidden = lines.peek().copied().is_some_and(is_secrets)
+            || lines.find(|line| line.starts_with('[')).is_some_and(is_secrets);
+        match after.split_once('=') {
+            _ if is_hidden && before.contains('=') => (before, ""),
+            Some((key, _)) if is_hidden => (before, key),
+            _ => (before, after),
+        }
+    }
+
+    fn whole_line(&self) -> (&str, &str) {
         let (before, after) = self.text.body.split_at(self.offset);
         (before.rsplit('\n').next().unwrap_or(""), after.lines().next().unwrap_or(""))
     }
@@ -91,7 +106,7 @@ fn explain(complaint: &str, place: &Place) -> ManifestError {
         message,
         hint: (!hint.is_empty()).then(|| hint.to_owned()),
     };
-    let (before, after) = place.line();
+    let (before, after) = place.whole_line();
     let line = format!("{before}{after}");
     let code = line.split('#').next().unwrap_or_default();
     let key = code.split('=').next().unwrap_or_default().trim();
