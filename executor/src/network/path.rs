@@ -10,6 +10,21 @@ const MOST_DECODINGS: usize = 3;
 
 /// `*` in `pattern` is any run of characters. The path must be [plain](is_plain).
 pub(super) fn matches(pattern: &str, path: &str) -> bool {
+    matches_as_written(pattern, path)
+        && matches_as_written(&without_parameters(pattern), &without_parameters(path))
+}
+
+/// As Java's servers read it, perhaps behind one that decodes it.
+fn without_parameters(path: &str) -> String {
+    let bare = path.split('/').map(|segment| {
+        let lower = segment.to_ascii_lowercase();
+        let end = [";", "%3b", "%253b"].into_iter().filter_map(|mark| lower.find(mark)).min();
+        &segment[..end.unwrap_or(segment.len())]
+    });
+    bare.collect::<Vec<_>>().join("/")
+}
+
+fn matches_as_written(pattern: &str, path: &str) -> bool {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
     let pieces: Vec<_> = pattern.split('*').collect();
     let decoded_pieces: Vec<_> = pieces.iter().map(|piece| decoded(piece)).collect();
@@ -68,6 +83,10 @@ mod tests {
             ("/a*a", "/a", false),
             ("/*/issues/*", "/me/it/issues/3", true),
             ("/*20", "/a%20", false),
+            ("/repos/*.json", "/repos/secret;.json", false),
+            ("/repos/*.json", "/repos/secret%3B.json", false),
+            ("/repos/*.json", "/repos/a;v=1/b.json", true),
+            ("/a;v=*", "/a;v=1", true),
             ("/a%2Ab", "/axb", false),
         ] {
             assert_eq!(matches(pattern, path), expected, "{pattern} {path}");
