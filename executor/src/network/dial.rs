@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
@@ -36,7 +37,8 @@ pub(super) async fn connect<O: Outside>(
         vec![address]
     } else {
         let resolved = outside.resolve(host).await;
-        admitted(list, host, resolved.map_err(|error| Verdict::Failed(error.to_string()))?)?
+        let resolved = resolved.map_err(|error| Verdict::Failed(error.to_string()))?;
+        interleaved(admitted(list, host, resolved)?)
     };
     let mut last = Verdict::Failed("the name has no address".into());
     for (index, &address) in addresses.iter().enumerate() {
@@ -51,6 +53,25 @@ pub(super) async fn connect<O: Outside>(
         };
     }
     Err(last)
+}
+
+/// The families take turns, so one that leads nowhere costs a single wait.
+fn interleaved(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
+    let mut counts = [0; 2];
+    let turn = |address: IpAddr| {
+        let count = &mut counts[usize::from(address.is_ipv6())];
+        *count += 1;
+        (*count, address)
+    };
+    let mut turns: Vec<_> = addresses.into_iter().map(turn).collect();
+    turns.sort_by_key(|(turn, _)| *turn);
+    turns.into_iter().map(|(_, address)| address).collect()
+}
+
+/// Finds out when the peer has gone, and keeps routers on the way from forgetting the connection.
+pub(super) fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    let probes = TcpKeepalive::new().with_time(Duration::from_mins(1));
+    SockRef::from(stream).set_tcp_keepalive(&probes.with_interval(Duration::from_secs(15)))
 }
 
 /// Those of the `resolved` addresses at which `host` may be, unless it may be at none of them.
@@ -77,6 +98,7 @@ impl Outside for Machine {
 
     async fn dial(&self, to: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
         let stream = timeout(patience, TcpStream::connect(to)).await??;
+        keep_alive(&stream)?;
         // The client has already chosen when to send.
         stream.set_nodelay(true).map(|()| stream)
     }
@@ -160,6 +182,7 @@ mod tests {
             ("example.com", 443, "::ffff:169.254.0.1", 1, "", "link-local"),
             ("example.com", 443, "10.2.0.1 1.0.0.13 1.0.0.1", 1, "1.0.0.13 1.0.0.1", "Ok(1.0.0.1)"),
             ("example.com", 443, "1.0.0.13 10.2.0.1", 1, "1.0.0.13", "dead"),
+            ("example.com", 443, "1.0.0.13 1.0.0.1 2600::1", 1, "1.0.0.13 2600::1", "Ok(2600::1)"),
             ("example.com", 443, OWN, 1, OWN, "this machine"),
             ("example.com", 443, "", 1, "", "no address"),
             ("db.corp", 443, "1.0.0.1", 0, "10.0.1.58", "Ok(10.0.1.58)"),
@@ -174,6 +197,13 @@ mod tests {
             assert!(found.contains(result), "{host} at {answer}: {found}");
             assert_eq!((outside.lookups.take(), outside.dialed.take()), (lookups, parse(dialed)));
         }
+    }
+
+    #[tokio::test]
+    async fn a_dialed_connection_is_kept_alive() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = Machine.dial(listener.local_addr().unwrap(), PATIENCE).await.unwrap();
+        assert!(SockRef::from(&stream).keepalive().unwrap());
     }
 
     proptest! {

@@ -1,6 +1,8 @@
 //! A connection to a server: direct, or through the proxy that the machine's variables name.
 
 use std::error::Error;
+use std::io;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -30,13 +32,33 @@ pub(super) struct Upstream {
 
 pub(super) struct Routes {
     proxies: Matcher,
-    /// Behind some proxies, no outside name gets any answer.
-    is_resolver_mute: AtomicBool,
+    resolver: Resolver,
+}
+
+/// Behind some proxies, no outside name gets any answer.
+#[derive(Default)]
+struct Resolver {
+    has_answered: AtomicBool,
+    has_timed_out: AtomicBool,
+}
+
+impl Resolver {
+    /// What `lookup` finds soon. A resolver that has only ever been mute is not asked again.
+    async fn glance(&self, lookup: impl Future<Output = io::Result<Vec<IpAddr>>>) -> Vec<IpAddr> {
+        if self.has_timed_out.load(Ordering::Relaxed) && !self.has_answered.load(Ordering::Relaxed)
+        {
+            return Vec::new();
+        }
+        let answer = timeout(GLANCE, lookup).await;
+        let outcome = if answer.is_ok() { &self.has_answered } else { &self.has_timed_out };
+        outcome.store(true, Ordering::Relaxed);
+        answer.ok().and_then(Result::ok).unwrap_or_default()
+    }
 }
 
 impl Routes {
     pub(super) fn of_machine() -> Self {
-        Self { proxies: Matcher::from_env(), is_resolver_mute: false.into() }
+        Self { proxies: Matcher::from_env(), resolver: Resolver::default() }
     }
 
     pub(super) async fn connect(
@@ -54,12 +76,7 @@ impl Routes {
             return Ok(Upstream { stream, greeting: Bytes::new(), forwarder: None });
         };
         list.access(host, port)?;
-        if !self.is_resolver_mute.load(Ordering::Relaxed) {
-            match timeout(GLANCE, Machine.resolve(host)).await {
-                Ok(resolved) => drop(dial::admitted(list, host, resolved.unwrap_or_default())?),
-                Err(_) => self.is_resolver_mute.store(true, Ordering::Relaxed),
-            }
-        }
+        dial::admitted(list, host, self.resolver.glance(Machine.resolve(host)).await)?;
         let target = (!is_plain).then(|| format!("{host}:{port}"));
         let upstream = timeout(PATIENCE, through(proxy, target)).await;
         upstream
@@ -80,6 +97,7 @@ async fn through(
     let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
     let stream = TcpStream::connect((host, address.port_u16().unwrap_or(80))).await?;
     stream.set_nodelay(true)?;
+    dial::keep_alive(&stream)?;
     let Some(target) = target else {
         return Ok(Upstream { stream, greeting: Bytes::new(), forwarder: Some(proxy) });
     };
@@ -95,4 +113,22 @@ async fn through(
     let tunnel = hyper::upgrade::on(response).await?.downcast::<TokioIo<TcpStream>>();
     let tunnel = tunnel.map_err(|_| "the tunnel is lost")?;
     Ok(Upstream { stream: tunnel.io.into_inner(), greeting: tunnel.read_buf, forwarder: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_resolver_that_has_never_answered_is_given_up() {
+        let quick = || ready(Ok(vec![IpAddr::from([10, 0, 0, 1])]));
+        let (mute, working) = (Resolver::default(), Resolver::default());
+        working.glance(quick()).await;
+        for (resolver, found) in [(mute, 0), (working, 1)] {
+            assert_eq!(resolver.glance(pending()).await.len(), 0);
+            assert_eq!(resolver.glance(quick()).await.len(), found);
+        }
+    }
 }
