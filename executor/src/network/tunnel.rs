@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::net::Shutdown;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
@@ -40,6 +41,33 @@ impl Pipes {
     }
 }
 
+/// One side of a connection. If it is given up before its peer has got everything, it is reset.
+pub(super) struct End<'a> {
+    stream: &'a TcpStream,
+    is_complete: AtomicBool,
+    /// The kernel reports a failure once. If that is to a write, reading finds a plain end.
+    has_failed: AtomicBool,
+}
+
+impl<'a> End<'a> {
+    pub(super) fn new(stream: &'a TcpStream) -> Self {
+        Self { stream, is_complete: false.into(), has_failed: false.into() }
+    }
+
+    /// All that its peer is to get has been written.
+    pub(super) fn complete(&self) {
+        self.is_complete.store(true, Relaxed);
+    }
+}
+
+impl Drop for End<'_> {
+    fn drop(&mut self) {
+        if !self.is_complete.load(Relaxed) {
+            reset(self.stream);
+        }
+    }
+}
+
 /// Joins the two until both have finished. What the cell sends waits for `first`.
 pub(super) async fn join(
     pipes: &Pipes,
@@ -48,12 +76,13 @@ pub(super) async fn join(
     unsent: Unsent,
     first: impl Future<Output = io::Result<()>>,
 ) -> io::Result<()> {
+    let (inner, outer) = (End::new(cell), End::new(outside));
     let outbound = async {
         let _unsent = unsent;
         first.await?;
-        pump(pipes, cell, outside).await
+        pump(pipes, &inner, &outer).await
     };
-    let result = tokio::try_join!(outbound, pump(pipes, outside, cell));
+    let result = tokio::try_join!(outbound, pump(pipes, &outer, &inner));
     // Or a stream that was cut would seem complete.
     result.map(drop).inspect_err(|_| [cell, outside].into_iter().for_each(reset))
 }
@@ -71,15 +100,20 @@ pub(super) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()
 }
 
 /// A peer that takes no more is no failure: its answer may still be on the way.
-async fn pump(pipes: &Pipes, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()> {
     const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
+    let (from, to) = (source.stream, sink.stream);
     loop {
         tokio::task::coop::consume_budget().await;
         from.readable().await?;
         let pipe = pipes.take()?;
         let fill = || Ok(splice(from, None, &pipe.1, None, PIPE_SIZE as usize, FLAGS)?);
         let mut left = match from.try_io(Interest::READABLE, fill) {
+            Ok(0) if source.has_failed.load(Relaxed) => {
+                return Err(ErrorKind::ConnectionReset.into());
+            }
             Ok(0) => {
+                sink.complete();
                 pipes.give_back(pipe);
                 let _ = SockRef::from(to).shutdown(Shutdown::Write);
                 return Ok(());
@@ -89,9 +123,54 @@ async fn pump(pipes: &Pipes, from: &TcpStream, to: &TcpStream) -> io::Result<()>
         };
         while left > 0 {
             let drain = || Ok(splice(&pipe.0, None, to, None, left, FLAGS)?);
-            let Ok(sent) = to.async_io(Interest::WRITABLE, drain).await else { return Ok(()) };
-            left -= sent;
+            match to.async_io(Interest::WRITABLE, drain).await {
+                Ok(sent) => left -= sent,
+                Err(error) => {
+                    // A broken pipe follows an orderly end.
+                    sink.has_failed.store(error.kind() != ErrorKind::BrokenPipe, Relaxed);
+                    return Ok(());
+                }
+            }
         }
         pipes.give_back(pipe);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    async fn pair() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn a_tunnel_that_is_given_up_has_no_plain_end() {
+        let ((client, cell), (outside, server)) = (pair().await, pair().await);
+        let pipes = Pipes::default();
+        let joined = join(&pipes, &cell, &outside, mpsc::channel(1).0, async { Ok(()) });
+        timeout(Duration::from_millis(10), joined).await.unwrap_err();
+        drop((cell, outside));
+        for mut peer in [client, server] {
+            assert_eq!(peer.read_u8().await.unwrap_err().kind(), ErrorKind::ConnectionReset);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_reset_that_a_write_has_met_is_no_plain_end() {
+        let ((client, cell), (outside, server)) = (pair().await, pair().await);
+        write_all(&client, b"more").await.unwrap();
+        reset(&server);
+        drop(server);
+        outside.readable().await.unwrap();
+        let (pipes, inner, outer) = (Pipes::default(), End::new(&cell), End::new(&outside));
+        pump(&pipes, &inner, &outer).await.unwrap();
+        pump(&pipes, &outer, &inner).await.unwrap_err();
     }
 }
