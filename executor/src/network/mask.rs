@@ -1,5 +1,6 @@
 //! Hides secrets in what a server sends back. The length stays, so all framing stays true.
 
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,8 +8,14 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::HeaderMap;
 use hyper::body::{Body, Frame, Incoming};
-use hyper::header::HeaderValue;
+use hyper::header::{HeaderName, HeaderValue};
 use memchr::memmem;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+/// Whether tokens, and their spellings, commonly hold `byte`.
+fn is_in_tokens(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || br"-_.~+/=%\".contains(&byte)
+}
 
 /// The state of one stream.
 #[derive(Clone)]
@@ -37,13 +44,19 @@ impl Mask {
         !places.is_empty()
     }
 
-    /// What can be passed on, now that `chunk` has come.
+    /// What can be passed on, now that `chunk` has come. What waits must not depend on a token's
+    /// bytes, or a cell could guess them one by one at a host that repeats its text.
     pub(super) fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
         let mut text = [&self.held, chunk].concat();
         self.cover(&mut text);
         let start_of = |spelling: &Vec<u8>| {
             let earliest = text.len().saturating_sub(spelling.len());
-            (earliest..text.len()).find(|at| spelling.starts_with(&text[*at..]))
+            let mut places = earliest..text.len();
+            if spelling.iter().copied().all(is_in_tokens) {
+                places.rev().take_while(|at| is_in_tokens(text[*at])).last()
+            } else {
+                places.find(|at| spelling.starts_with(&text[*at..]))
+            }
         };
         let doubtful = self.spellings.iter().filter_map(start_of).min();
         self.held = text.split_off(doubtful.unwrap_or(text.len()));
@@ -55,7 +68,50 @@ impl Mask {
         std::mem::take(&mut self.held)
     }
 
+    /// Passes on a server's WebSocket frames, which hold their text as it is. Nothing waits beyond
+    /// the end of its frame.
+    pub(super) async fn pass_frames(
+        mut self,
+        from: impl AsyncRead + Unpin,
+        to: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        let mut from = BufReader::with_capacity(16 << 10, from);
+        while !from.fill_buf().await?.is_empty() {
+            let mut head = vec![from.read_u8().await?, from.read_u8().await?];
+            let (width, length) = match head[1] & 0x7f {
+                126 => (2, 0),
+                127 => (8, 0),
+                length => (0, u64::from(length)),
+            };
+            head.resize(2 + width, 0);
+            from.read_exact(&mut head[2..]).await?;
+            let length = head[2..].iter().fold(length, |sum, byte| (sum << 8) | u64::from(*byte));
+            let key = if head[1] & 0x80 == 0 { 0 } else { 4 };
+            let mut frame = head.as_slice().chain((&mut from).take(length.saturating_add(key)));
+            let mut ready = Vec::new();
+            while let chunk @ [_, ..] = frame.fill_buf().await? {
+                ready.extend(self.pass(chunk));
+                let length = chunk.len();
+                frame.consume(length);
+                if ready.len() >= 16 << 10 {
+                    to.write_all(&std::mem::take(&mut ready)).await?;
+                }
+            }
+            ready.extend(self.finish());
+            to.write_all(&ready).await?;
+            to.flush().await?;
+        }
+        Ok(())
+    }
+
     pub(super) fn cover_headers(&self, headers: &mut HeaderMap) {
+        // A name cannot be covered, and has its own case again when it goes out.
+        for spelling in self.spellings.iter().map(|it| it.to_ascii_lowercase()) {
+            let holds_it = |name: &&HeaderName| memmem::find(name.as_ref(), &spelling).is_some();
+            while let Some(name) = headers.keys().find(holds_it).cloned() {
+                headers.remove(name);
+            }
+        }
         for value in headers.values_mut() {
             let mut bytes = value.as_bytes().to_vec();
             if self.cover(&mut bytes) {
@@ -123,9 +179,39 @@ mod tests {
         assert_eq!(mask.finish(), b"sec");
     }
 
+    #[test]
+    fn a_right_guess_waits_like_a_wrong_one() {
+        let passed = |text: &str| Mask::new([b"secret".into()].into_iter()).pass(text.as_bytes());
+        assert_eq!(passed("a sec"), passed("a sex"));
+        assert_eq!(passed("0123456789"), b"0123");
+    }
+
+    #[test]
+    fn a_header_that_is_named_after_the_value_is_dropped() {
+        let mut headers = HeaderMap::new();
+        for name in ["x-secret-1", "other"] {
+            headers.insert(name, HeaderValue::from_static("1"));
+        }
+        Mask::new([b"Secret".into()].into_iter()).cover_headers(&mut headers);
+        assert_eq!(headers.keys().collect::<Vec<_>>(), ["other"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_frame_goes_out_whole_while_the_server_is_silent() {
+        let heads = [&b"\x89\x08"[..], b"\x81\x7e\0\x08", b"\x82\x7f\0\0\0\0\0\0\0\x08"];
+        for head in heads {
+            let (mut server, from) = tokio::io::duplex(3);
+            let (frames, mut seen) = ([head, b"secret s"].concat().repeat(2), Vec::new());
+            let passing = Mask::new([b"secret".into()].into_iter()).pass_frames(from, &mut seen);
+            let both = async { tokio::join!(server.write_all(&frames), passing) };
+            tokio::time::timeout(std::time::Duration::from_secs(1), both).await.unwrap_err();
+            assert_eq!(seen, [head, b"****** s"].concat().repeat(2));
+        }
+    }
+
     proptest! {
         #[test]
-        fn any_cutting_gives_the_same_text(secret in "[ab]{1,5}", chunks in prop::collection::vec("[abc]{0,6}", 0..8)) {
+        fn any_cutting_gives_the_same_text(secret in "[a!]{1,5}", chunks in prop::collection::vec("[a!c]{0,6}", 0..8)) {
             let mut mask = Mask::new([secret.clone().into()].into_iter());
             let mut text: Vec<_> = chunks.iter().flat_map(|chunk| mask.pass(chunk.as_bytes())).collect();
             text.extend(mask.finish());

@@ -71,6 +71,8 @@ impl Secret {
         let in_url = percent_encode(&self.value, RESERVED_IN_URLS).to_string();
         let mut all = vec![self.value.clone(), in_url.into(), in_json.replace('/', r"\/").into()];
         all.push(in_json.into());
+        let cases = all.iter().flat_map(|it| [it.to_ascii_lowercase(), it.to_ascii_uppercase()]);
+        all.extend(cases.collect::<Vec<_>>());
         // Base64 depends on where in a group of three the value starts. The characters at its edges
         // also depend on its neighbours, and are left out.
         for lead in 0..3 {
@@ -118,6 +120,12 @@ mod tests {
             );
         }
         assert!(!format!("{secret:?}").contains("value"));
+    }
+
+    #[test]
+    fn either_case_is_a_spelling() {
+        let spellings = Secret::new("KEY", b"Value".into(), Vec::new()).unwrap().spellings();
+        assert!(spellings.contains(&b"value".into()) && spellings.contains(&b"VALUE".into()));
     }
 
     #[test]
