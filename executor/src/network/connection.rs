@@ -2,21 +2,23 @@
 
 use std::io::{self, Cursor, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::dial::{Machine, Outside, PATIENCE};
+use super::dial::{Machine, Outside, PATIENCE, keep_alive};
 use super::gate::Gate;
 use super::http::{self, Session};
 use super::inside::WEB_PORTS;
 use super::name::HostName;
 use super::opening::{Opening, may_be_tls};
 use super::policy::Access;
-use super::tunnel::{self, Unsent};
+use super::proxy::LAST_WORDS;
+use super::tunnel::{self, End, Unsent};
 use super::upstream::Upstream;
 use super::{Decision, Denial, Verdict};
 
@@ -85,10 +87,13 @@ impl Attempt<'_> {
         Decision::new(&self.host, self.port, verdict)
     }
 
+    fn is_inspected(&self) -> bool {
+        self.access == Access::SomeRequests
+            || self.gate.list().secrets_for(&self.host).next().is_some()
+    }
+
     async fn carry_out(self, mut client: Client) -> io::Result<()> {
-        let gate = self.gate;
-        let is_inspected = self.access == Access::SomeRequests
-            || gate.list().secrets_for(&self.host).next().is_some();
+        let (gate, is_inspected) = (self.gate, self.is_inspected());
         // The web's ports are shared by many hosts, which only TLS and HTTP tell apart.
         let takes_anything = self.access == Access::Whole && !WEB_PORTS.contains(&self.port);
         let mut server = None;
@@ -109,15 +114,19 @@ impl Attempt<'_> {
                 let Some(authority) = &gate.gateway.authority else {
                     return client.refuse(gate, &self.decision(Denial::Protocol)).await;
                 };
+                let socket = client.duplicate()?;
                 let stream = timeout(PATIENCE, authority.accept(&self.host, client.rewound()));
                 let stream = stream.await?.inspect_err(|error| {
                     let reason = format!("the client in the cell has given up on TLS: {error}");
                     gate.announce(&self.decision(Verdict::Failed(reason)));
                 })?;
-                return self.inspect(stream, true, server).await;
+                return self.inspect(socket, stream, true, server).await;
             }
             (Opening::Tls(_), Some(server)) => return self.pass(client, server).await,
-            (Opening::Http, server) => return self.inspect(client.rewound(), false, server).await,
+            (Opening::Http, server) => {
+                return self.inspect(client.duplicate()?, client.rewound(), false, server).await;
+            }
+            (Opening::Http2, _) if is_inspected || !takes_anything => Denial::PlainHttp2,
             (_, Some(server)) if takes_anything => return self.pass(client, server).await,
             // It has only tried whether it can connect.
             _ if client.seen.is_empty() => {
@@ -129,19 +138,35 @@ impl Attempt<'_> {
         client.refuse(gate, &self.decision(denial)).await
     }
 
+    /// `socket` is the one below `client`.
     async fn inspect(
         self,
+        socket: TcpStream,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_tls: bool,
         server: Option<Upstream>,
     ) -> io::Result<()> {
         let Self { gate, host, port, access, unsent } = self;
-        let session = Session::new(Arc::clone(gate), host, port, access, is_tls, server);
-        session.serve(client, unsent).await
+        let session = Session::new(Arc::clone(gate), host, port, access, is_tls, server, unsent);
+        // A client that has gone looks like one that has only finished sending, until it is probed.
+        keep_alive(&socket)?;
+        let is_gone = async {
+            socket.ready(Interest::ERROR).await?;
+            sleep(LAST_WORDS).await;
+            Err(ErrorKind::ConnectionReset.into())
+        };
+        let end = End::new(&socket);
+        let served = tokio::select! {
+            served = session.serve(client) => served,
+            gone = is_gone => gone,
+        };
+        end.complete();
+        served
     }
 
     /// What has not shown its protocol yet goes out piece by piece, for as long as it is no HTTP.
     async fn pass(self, client: Client, server: Upstream) -> io::Result<()> {
+        let is_inspected = self.is_inspected();
         let (Client { stream, mut seen }, gate) = (client, self.gate);
         let late_request = self.decision(Denial::Protocol);
         if !gate.announce(&self.decision(Verdict::Allowed)) {
@@ -152,7 +177,9 @@ impl Attempt<'_> {
             let mut sent = 0;
             loop {
                 let opening = Opening::of(&seen);
-                if opening == Some(Opening::Http) {
+                if opening == Some(Opening::Http)
+                    || (is_inspected && opening == Some(Opening::Http2))
+                {
                     gate.announce(&late_request);
                     return Err(ErrorKind::PermissionDenied.into());
                 }
@@ -208,6 +235,10 @@ impl Client {
             }
         }
         Ok(Opening::Other)
+    }
+
+    fn duplicate(&self) -> io::Result<TcpStream> {
+        TcpStream::from_std(self.stream.as_fd().try_clone_to_owned()?.into())
     }
 
     /// The stream, from its first byte.

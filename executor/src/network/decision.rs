@@ -63,6 +63,10 @@ pub enum Denial {
     Protocol,
     #[error("the secret {0} would travel without TLS")]
     PlainSecret(String),
+    #[error("the answer to TRACE would repeat a secret or a login")]
+    Trace,
+    #[error("HTTP/2 without TLS cannot be looked into")]
+    PlainHttp2,
 }
 
 impl From<Denial> for Verdict {
@@ -102,6 +106,8 @@ impl Decision {
             Denial::AmbiguousPath | Denial::Override(_) => {
                 return Some(format!("only a rule for the whole host lets it pass: {whole:?}"));
             }
+            Denial::Trace => return None,
+            Denial::PlainHttp2 => return Some("use HTTP/1.1".into()),
             Denial::PlainSecret(_) => return Some("use https".into()),
             Denial::TlsName(_) | Denial::NoTlsName | Denial::OtherHost(_) | Denial::Protocol => {
                 return Some("connect to each host by its own name, and through no proxy".into());

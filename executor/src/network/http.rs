@@ -6,8 +6,6 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self as client, SendRequest};
@@ -19,7 +17,7 @@ use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::dial::PATIENCE;
@@ -27,21 +25,23 @@ use super::gate::{Gate, lock};
 use super::mask::{Mask, Masked};
 use super::name::HostName;
 use super::policy::Access;
-use super::request::Target;
+use super::request::{Target, is_trace};
 use super::tunnel::Unsent;
+use super::unsent::{Body, Outbox};
 use super::upstream::Upstream;
-use super::{Decision, Secret, Verdict};
+use super::{Decision, Denial, Secret, Verdict};
 
 const LONGEST_HEAD: usize = 64 << 10;
 /// How long the next request's head may take to come.
 const KEEP_ALIVE: Duration = Duration::from_mins(5);
 
-type Answer = Response<BoxBody<Bytes, hyper::Error>>;
+type Answer = Response<Body>;
 
 pub(super) struct Session {
     gate: Arc<Gate>,
     target: Target,
     mask: Mask,
+    outbox: Outbox,
     /// A connection that has not been used yet.
     spare: Mutex<Option<Upstream>>,
     link: Mutex<Option<Link>>,
@@ -51,7 +51,7 @@ pub(super) struct Session {
 
 /// A connection to the server that speaks HTTP.
 struct Link {
-    sender: SendRequest<Incoming>,
+    sender: SendRequest<Body>,
     forwarder: Option<Intercept>,
 }
 
@@ -109,17 +109,25 @@ impl Session {
         access: Access,
         is_tls: bool,
         spare: Option<Upstream>,
+        unsent: Unsent,
     ) -> Self {
         let mask = Mask::new(gate.list().secrets_for(&host).flat_map(Secret::spellings));
         let (link, upgrade) = Default::default();
         let target = Target { host, port, access, is_tls };
-        Self { gate, target, mask, spare: Mutex::new(spare), link, upgrade }
+        Self {
+            gate,
+            target,
+            mask,
+            outbox: Outbox::new(unsent),
+            spare: Mutex::new(spare),
+            link,
+            upgrade,
+        }
     }
 
     pub(super) async fn serve(
         self,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        unsent: Unsent,
     ) -> io::Result<()> {
         let session = Arc::new(self);
         let service = service_fn(|request| Arc::clone(&session).answer(request));
@@ -127,7 +135,7 @@ impl Session {
         served.await.map_err(io::Error::other)?;
         let upgrade = lock(&session.upgrade).take();
         match upgrade {
-            Some(ends) => relay(ends, session.mask.clone(), unsent).await,
+            Some(ends) => relay(ends, session.mask.clone(), session.outbox.hand_over()).await,
             None => Ok(()),
         }
     }
@@ -139,7 +147,13 @@ impl Session {
         let mut decision = Decision::new(&self.target.host, self.target.port, Verdict::Allowed);
         decision.request = Some((head.method.to_string(), head.uri.path().into()));
         let link = match self.target.prepare(self.gate.list(), &mut head) {
-            Ok(secrets) => self.link().await.inspect(|_| decision.secrets = secrets),
+            Ok(secrets) => match self.link().await {
+                // It would repeat the login of the machine's proxy.
+                Ok(link) if link.forwarder.is_some() && is_trace(&head.method) => {
+                    Err(Denial::Trace.into())
+                }
+                link => link.inspect(|_| decision.secrets = secrets),
+            },
             Err(denial) => Err(denial.into()),
         };
         decision.verdict = link.as_ref().err().cloned().unwrap_or(Verdict::Allowed);
@@ -158,6 +172,7 @@ impl Session {
             request.headers_mut().extend(login);
         }
         let is_upgrade = request.headers().contains_key(header::UPGRADE);
+        let request = request.map(|body| self.outbox.request(body.boxed()));
         // If the server hangs up, so does the proxy: the client knows best whether to try again.
         let mut response = link.sender.send_request(request).await.map_err(io::Error::other)?;
         *lock(&self.link) = Some(link);
@@ -167,7 +182,7 @@ impl Session {
             }
             *lock(&self.upgrade) = Some([clients_end, upgrade::on(&mut response)]);
         }
-        Ok(self.masked(response, decision))
+        Ok(self.masked(response, decision).map(|body| self.outbox.response(body)))
     }
 
     fn masked(&self, mut response: Response<Incoming>, mut decision: Decision) -> Answer {
@@ -202,9 +217,9 @@ impl Session {
         let sender = match self.gate.gateway.authority.as_ref().filter(|_| self.target.is_tls) {
             Some(authority) => {
                 let stream = timeout(PATIENCE, authority.connect(host, stream)).await;
-                handshake(stream.map_err(failed)?.map_err(failed)?).await
+                handshake(self.outbox.watch(stream.map_err(failed)?.map_err(failed)?)).await
             }
-            None => handshake(stream).await,
+            None => handshake(self.outbox.watch(stream)).await,
         };
         Ok(Link { sender: sender.map_err(failed)?, forwarder })
     }
@@ -212,7 +227,7 @@ impl Session {
 
 async fn handshake(
     server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> hyper::Result<SendRequest<Incoming>> {
+) -> hyper::Result<SendRequest<Body>> {
     let mut builder = client::Builder::new();
     builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD);
     let (sender, link) = builder.handshake(TokioIo::new(server)).await?;
@@ -220,8 +235,12 @@ async fn handshake(
     Ok(sender)
 }
 
-/// A server's WebSocket frames hold their text as it is, so the mask works on them too.
-async fn relay([client, server]: [OnUpgrade; 2], mut mask: Mask, unsent: Unsent) -> io::Result<()> {
+/// Carries a WebSocket.
+async fn relay(
+    [client, server]: [OnUpgrade; 2],
+    mask: Mask,
+    unsent: Option<Unsent>,
+) -> io::Result<()> {
     let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
     let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
     let (mut from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
@@ -231,12 +250,11 @@ async fn relay([client, server]: [OnUpgrade; 2], mut mask: Mask, unsent: Unsent)
         to_server.shutdown().await
     };
     let inbound = async {
-        let mut chunk = vec![0; 16 << 10];
-        while let length @ 1.. = from_server.read(&mut chunk).await? {
-            to_client.write_all(&mask.pass(&chunk[..length])).await?;
-            to_client.flush().await?;
+        if mask.is_empty() {
+            tokio::io::copy(&mut from_server, &mut to_client).await?;
+        } else {
+            mask.pass_frames(from_server, &mut to_client).await?;
         }
-        to_client.write_all(&mask.finish()).await?;
         to_client.shutdown().await
     };
     tokio::try_join!(outbound, inbound).map(drop)

@@ -29,6 +29,7 @@ mod request;
 mod secret;
 mod tls;
 mod tunnel;
+mod unsent;
 mod upstream;
 
 use std::fs;

@@ -5,12 +5,15 @@ use rustls::server::Acceptor;
 /// More than any `ClientHello` or request line that a server takes.
 const LONGEST: usize = 32 << 10;
 const HANDSHAKE: u8 = 0x16;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Opening {
     /// With the server's name, if that can be read.
     Tls(Option<String>),
     Http,
+    /// In the clear.
+    Http2,
     Other,
 }
 
@@ -22,7 +25,15 @@ pub(super) fn may_be_tls(bytes: &[u8]) -> bool {
 impl Opening {
     /// `None` while it takes more bytes to tell.
     pub(super) fn of(bytes: &[u8]) -> Option<Self> {
-        if may_be_tls(bytes) { client_hello(bytes) } else { request_line(bytes) }
+        if may_be_tls(bytes) {
+            client_hello(bytes)
+        } else if bytes.starts_with(HTTP2_PREFACE) {
+            Some(Self::Http2)
+        } else if HTTP2_PREFACE.starts_with(bytes) {
+            None
+        } else {
+            request_line(bytes)
+        }
     }
 }
 
@@ -88,7 +99,9 @@ mod tests {
         for (bytes, expected) in [
             (&b"GET / HTTP/1.1\r\n"[..], Some(Opening::Http)),
             (b"\r\nget\t/  http/1.1", Some(Opening::Http)),
-            (b"PRI * HTTP/2.0\r\n", Some(Opening::Http)),
+            (b"PRI * HTTP/2.0\r\n", None),
+            (b"PRI * HTTP/2.0\r\nHost", Some(Opening::Http)),
+            (HTTP2_PREFACE, Some(Opening::Http2)),
             (&[b"GET /", &vec![b'a'; LONGEST][..]].concat(), Some(Opening::Http)),
             (&vec![b'\n'; LONGEST], Some(Opening::Http)),
             (b"GET /a", None),

@@ -31,7 +31,7 @@ const MOST_CONNECTIONS: usize = 1024;
 const MOST_LOOKUPS: usize = 16;
 const LONGEST_SILENCE: Duration = Duration::from_hours(1);
 /// How long an ended cell's last bytes have to get out.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+pub(super) const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// The host's ends of the published ports.
 pub(crate) struct Published(Vec<(u16, Socket)>);

@@ -28,6 +28,17 @@ const NOT_PASSED_ON: [HeaderName; 6] = [
     HeaderName::from_static("proxy-connection"),
 ];
 
+/// Servers repeat these as a matter of course, often changed, and none carries a login.
+fn is_repeated(name: &HeaderName) -> bool {
+    [header::HOST, header::ORIGIN, header::REFERER, header::RANGE].contains(name)
+        || name.as_str().starts_with("access-control-")
+}
+
+/// Whether the server is asked to send the request back.
+pub(super) fn is_trace(method: &Method) -> bool {
+    method.as_str().eq_ignore_ascii_case("TRACE")
+}
+
 /// Where a connection leads.
 pub(super) struct Target {
     pub(super) host: HostName,
@@ -67,7 +78,7 @@ impl Target {
         tidy(head, is_upgrade);
         for secret in list.secrets_for(&self.host) {
             let mut is_used = false;
-            for value in head.headers.values_mut() {
+            for (_, value) in head.headers.iter_mut().filter(|(name, _)| !is_repeated(name)) {
                 if let Some(Ok(swapped)) = secret.swap(value.as_bytes()).map(HeaderValue::try_from)
                 {
                     (*value, is_used) = (swapped, true);
@@ -82,6 +93,7 @@ impl Target {
             matches!(list.reach(&self.host), Some(Reach::Address(it)) if it.is_loopback());
         match secrets.first() {
             Some(name) if !self.is_tls && !stays_here => Err(Denial::PlainSecret(name.clone())),
+            Some(_) if is_trace(&head.method) => Err(Denial::Trace),
             _ => Ok(secrets),
         }
     }
