@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::fixtures::{FIXTURES, Fixture, Need};
 use super::mounts::Checked;
 use crate::facts::Facts;
+use crate::network::{CERTIFICATES, Network};
 use crate::step::{CPath, Flags, Step};
 use crate::trail::{Kind, rebase};
 use crate::{Error, HOME, Spec};
@@ -44,10 +45,18 @@ pub(super) fn steps(
     }
     for (name, text) in &spec.etc {
         let path = Path::new("/etc").join(name);
-        if skeleton.obstacle(&path, false).is_none()
-            && !mounts.iter().any(|mount| path.starts_with(&mount.target))
-        {
-            skeleton.insert(&path, Node::Text(text.clone()));
+        // With others in their place, names or certificates would fail for no visible reason.
+        let is_needed = matches!(spec.network, Network::Filtered(_))
+            && (name == "resolv.conf" || path == Path::new(CERTIFICATES));
+        let rival = mounts.iter().find(|mount| path.starts_with(&mount.target));
+        match (rival, skeleton.obstacle(&path, false)) {
+            (None, None) => skeleton.insert(&path, Node::Text(text.clone())),
+            (Some(mount), _) if is_needed => {
+                let target = mount.target.clone();
+                return Err(Error::MountCoversReserved { target, reserved: path });
+            }
+            (_, Some((path, _))) if is_needed => return Err(Error::RootConflict { path }),
+            _ => {}
         }
     }
     skeleton.add_root_entries()?;
