@@ -1,6 +1,7 @@
 //! A cell reaches the allowed names on the allowed ports, and is told why it reaches no other.
 
 use super::{SECRET, on_the_web, on_the_web_as_each_user};
+use crate::support::{eventually, sha256};
 
 const API: [&str; 3] = ["api.example.com", "api.example.com:80", "api.example.com:8080"];
 
@@ -152,5 +153,44 @@ fn oversized_headers_are_refused() {
         let refused = web.bash("status --header @many http://api.example.com");
         assert!(["431", "000"].contains(&refused.text().as_str()), "{refused}");
         assert_eq!(web.saw("GET"), 1);
+    });
+}
+
+#[test]
+fn an_address_needs_a_name() {
+    on_the_web(|web| {
+        let rules = "allow = ['api.example.com:80']\nhosts.'api.example.com' = '192.0.2.1'";
+        web.declare("", &format!("[network]\n{rules}"));
+        web.bash("status http://192.0.2.1; status http://api.example.com")
+            .prints("403\n200\n")
+            .says("denied 192.0.2.1:80: a cell reaches hosts only by name")
+            .says(r#"hosts = { NAME = "192.0.2.1" }"#);
+        assert_eq!(web.saw("GET"), 1);
+    });
+}
+
+#[test]
+fn http2_in_the_clear_passes_only_where_nothing_is_looked_into() {
+    on_the_web(|web| {
+        let preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+        web.project.write("preface", preface);
+        let send = |to: &str| web.bash(&format!("cat preface >/dev/tcp/{to}"));
+        web.allow(&["*.example.com:7000", "*.example.com:80"], SECRET);
+        for to in ["api.example.com/7000", "other.example.com/80"] {
+            send(to).says("HTTP/2 without TLS cannot be looked into");
+        }
+        send("other.example.com/7000").succeeds().omits("denied");
+        eventually("the preface arrives", || web.saw(&sha256(preface.as_bytes())) == 1);
+    });
+}
+
+#[test]
+fn no_mount_takes_the_place_of_the_networks_files() {
+    on_the_web(|web| {
+        web.project.write("own", "");
+        for file in ["/etc/resolv.conf", "/etc/toolcell-ca.pem"] {
+            web.allow(&API, &format!("[mounts]\n'{file}' = {{ from = 'own' }}"));
+            web.bash("true").exits(125).says("would cover the cell's own").says(file);
+        }
     });
 }

@@ -71,3 +71,13 @@ fn the_machines_proxy_gets_nothing_that_is_denied_or_has_an_address() {
         assert_eq!((web.saw("3128 "), web.saw("80 GET / ")), (0, 1));
     });
 }
+
+#[test]
+fn the_machines_proxy_is_not_asked_to_repeat_its_login() {
+    on_the_web(|web| {
+        web.declare("", ALLOW);
+        let outcome = behind_the_proxy(web, "status --request TRACE http://api.example.com");
+        outcome.prints("403\n").says("the answer to TRACE");
+        assert_eq!(web.saw("TRACE"), 0);
+    });
+}

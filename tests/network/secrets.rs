@@ -114,3 +114,17 @@ fn a_missing_value_stops_the_run() {
         web.bash("echo $TOKEN").prints(&format!("{PLACEHOLDER}\n"));
     });
 }
+
+#[test]
+fn the_value_goes_nowhere_that_is_made_to_be_repeated() {
+    on_the_web(|web| {
+        web.allow(&["api.example.com"], SECRET);
+        let script = r#"for name in Origin Referer Range Access-Control-Request-Headers; do
+                            status --header "$name: $TOKEN" https://api.example.com
+                        done
+                        status --request TRACE https://api.example.com
+                        status --request TRACE --header "Key: $TOKEN" https://api.example.com"#;
+        web.bash(script).prints(&("200\n".repeat(5) + "403\n")).says("the answer to TRACE");
+        assert_eq!((web.saw(PLACEHOLDER), web.saw(VALUE)), (4, 0));
+    });
+}

@@ -6,6 +6,8 @@
 2525       speaks first, and then repeats a line
 3128       a proxy that is itself every server
 7000       answers with a digest once the client has finished
+
+All are at 127.0.0.1. The first is at 192.0.2.1 too, which the namespace's loopback also has.
 """
 
 import base64
@@ -67,7 +69,7 @@ class Site(BaseHTTPRequestHandler):
         else:
             getattr(self, f"page_{path[1:]}", lambda: self.answer(b"hello\n"))()
 
-    do_GET = do_POST = do_DELETE = do_CONNECT = serve
+    do_GET = do_POST = do_DELETE = do_TRACE = do_CONNECT = serve
 
     def log_message(self, *_):
         pass
@@ -104,6 +106,9 @@ class Site(BaseHTTPRequestHandler):
         RELEASES.acquire()
         chunk(self.login[half:] + b"last\n")
         chunk(b"")
+
+    def page_never(self):
+        threading.Event().wait()
 
     def page_release(self):
         RELEASES.release()
@@ -150,6 +155,10 @@ class Server(ThreadingTCPServer):
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+SIOCSIFADDR, SECOND = 0x8916, "192.0.2.1"
+alias = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(SECOND))
+fcntl.ioctl(socket.socket(), SIOCSIFADDR, alias)
+threading.Thread(target=Server((SECOND, 80), Site).serve_forever, daemon=True).start()
 for handler, ports in [
     (Site, [80, 8080, 3128]),
     (secure(REAL), [443, 8443]),

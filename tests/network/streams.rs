@@ -1,6 +1,7 @@
 //! What is allowed arrives whole, in order and as it is sent.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use super::{SECRET, VALUE, Web, on_the_web};
 use crate::support::{eventually, sha256};
@@ -109,5 +110,18 @@ fn what_is_written_just_before_the_end_arrives() {
         let request = r"printf 'GET /last HTTP/1.1\r\nHost: api.example.com\r\n\r\n'";
         web.bash(&format!("{request} >/dev/tcp/api.example.com/80")).succeeds();
         eventually("the request arrives", || web.saw("GET /last") == 1);
+    });
+}
+
+#[test]
+fn an_abandoned_request_does_not_delay_the_end() {
+    on_the_web(|web| {
+        web.allow(&WEB, SECRET);
+        for url in ["http://other.example.com/never", "https://api.example.com/stream"] {
+            web.bash(&format!("curl --max-time 1 {url}; : >ended")).says("timed out");
+            let ended = fs::metadata(web.project.path("ended")).unwrap().modified().unwrap();
+            let delay = SystemTime::now().duration_since(ended).unwrap();
+            assert!(delay < Duration::from_millis(1900), "{url}: {delay:?}");
+        }
     });
 }

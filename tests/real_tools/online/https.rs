@@ -45,6 +45,10 @@ fn check(mut client: Client) {
     client.authority = Some(origin.files.path("ca.pem"));
     client.reaches_only_what_is_allowed(port);
 
+    let moved = "moved.example.com";
+    assert_fails(&client.run(&allow(&format!("{moved}:{port}")), moved, port))
+        .says(&format!("denied other.example.com:{port}: the host is not allowed"));
+
     // From here on the proxy ends TLS.
     let rule = |path| allow(&format!("https://{HOST}:{port}/{path}/*"));
     assert_served(&client.run(&rule("pub"), HOST, port));
@@ -54,6 +58,14 @@ fn check(mut client: Client) {
         .says("no rule allows this request");
     assert_eq!(origin.take_log(), "");
 
+    let ruled = |host| client.run(&allow(&format!("https://{host}:{port}/pub/*")), host, port);
+    // The server's certificate does not cover this name.
+    assert_fails(&ruled("deeper.server.example.com")).says("cannot reach").says("certificate");
+    assert_eq!(origin.take_log(), "");
+    // Clients tidy the paths that they are given, so this one comes by a redirect.
+    assert_fails(&ruled("climbing.example.com")).says("a server could take this path for another");
+    assert!(!origin.take_log().contains(".."));
+
     let secret = format!("[secrets]\nTOKEN = {{ from = 'env:VALUE', hosts = ['{PRIVATE}'] }}");
     let policy = allow(&format!("{PRIVATE}:{port}")) + &secret;
     let log_in = |value| client.command(&policy, PRIVATE, port).env("VALUE", value).outcome();
@@ -61,6 +73,11 @@ fn check(mut client: Client) {
     origin.take_log();
     assert_fails(&log_in("a-wrong-value")).omits("a-wrong-value").omits("warning: denied");
     assert_ne!(origin.take_log(), "", "it is the server that must refuse a wrong value");
+
+    let policy = allow(&format!("*.example.com:{port}")) + &secret.replace(PRIVATE, HOST);
+    assert_fails(&client.command(&policy, PRIVATE, port).env("VALUE", TOKEN).outcome());
+    let log = origin.take_log();
+    assert!(log.contains("toolcell-TOKEN-placeholder") && !log.contains(TOKEN), "{log}");
 }
 
 #[test]

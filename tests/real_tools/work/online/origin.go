@@ -4,7 +4,8 @@
 //
 // It writes its port to the file `port`, and each request to `log`. Requests for a host called
 // private.* must bear TOKEN. In a JSON file, @ORIGIN@ stands for the address that was asked for,
-// and @PRIVATE@ for whether that is such a host.
+// and @PRIVATE@ for whether that is such a host. The host moved.* redirects to other.*, and
+// climbing.* to a path with a disguised `..`.
 package main
 
 import (
@@ -21,18 +22,23 @@ import (
 
 var notes *log.Logger
 
-func hasToken(r *http.Request) bool {
+func token(r *http.Request) string {
 	if _, password, isBasic := r.BasicAuth(); isBasic {
-		return password == os.Args[1]
+		return password
 	}
-	return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ") == os.Args[1]
+	return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 }
 
 func serve(w http.ResponseWriter, r *http.Request) {
-	notes.Println(r.Method, r.URL.Path)
+	notes.Println(r.Method, r.URL.Path, token(r))
 	file := "." + path.Clean(r.URL.Path)
 	isPrivate := strings.HasPrefix(r.Host, "private.")
-	if isPrivate && !hasToken(r) {
+	if strings.HasPrefix(r.Host, "moved.") {
+		other := strings.Replace(r.Host, "moved.", "other.", 1)
+		http.Redirect(w, r, "https://"+other+r.RequestURI, http.StatusFound)
+	} else if strings.HasPrefix(r.Host, "climbing.") {
+		http.Redirect(w, r, "https://"+r.Host+"/pub/%2e.%2f"+r.RequestURI[1:], http.StatusFound)
+	} else if isPrivate && token(r) != os.Args[1] {
 		w.Header().Set("WWW-Authenticate", `Basic realm="private"`)
 		w.WriteHeader(http.StatusUnauthorized)
 	} else if strings.Contains(file, ".git/") {
