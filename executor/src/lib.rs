@@ -64,6 +64,7 @@ pub use spec::{Access, Command, Layer, Mount, Spec};
 pub use stand_in::{Caller, Request};
 pub use standby::Standby;
 pub use step::Stage;
+pub use sys::unblock_signals;
 pub use terminal::is_interactive;
 pub use trace::{Act, Event, Found, View};
 

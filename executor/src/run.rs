@@ -2,13 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use crate::launch::{Running, check_streams};
 use crate::limits::{Cgroup, Limit, Watchdog};
 use crate::network::{Proxy, Published};
 use crate::signals::Signals;
+use crate::stand_in::Callers;
 use crate::step::Step;
 use crate::terminal::Outer;
 use crate::trace::{CallObserver, Tracer};
@@ -71,7 +72,7 @@ impl Plan {
         let mut greet = |cell| {
             if self.steps.contains(&Step::ListenForStandIns) {
                 let [listener, ..] = Running::receive(&cell)?;
-                callers = listener.map(UnixListener::from);
+                callers = listener.map(Callers::new);
             }
             Ok(cell)
         };

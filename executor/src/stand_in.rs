@@ -10,8 +10,9 @@ use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -36,7 +37,41 @@ pub(crate) fn program(number: usize) -> Vec<u8> {
 
 /// A process of the cell that has run a stand-in, or pretends so.
 #[derive(Debug)]
-pub struct Caller(pub(crate) UnixStream);
+pub struct Caller(Arc<UnixStream>);
+
+/// A cell's socket, and those who have come through it. Dropping it hangs up on them: a caller can
+/// hand over its own end as a stream, and would then never seem to be gone.
+pub(crate) struct Callers {
+    listener: UnixListener,
+    lines: Vec<Weak<UnixStream>>,
+}
+
+impl Callers {
+    pub(crate) fn new(listener: OwnedFd) -> Self {
+        Self { listener: listener.into(), lines: Vec::new() }
+    }
+
+    pub(crate) fn accept(&mut self) -> io::Result<Caller> {
+        let line = Arc::new(self.listener.accept()?.0);
+        self.lines.retain(|line| line.strong_count() > 0);
+        self.lines.push(Arc::downgrade(&line));
+        Ok(Caller(line))
+    }
+}
+
+impl AsFd for Callers {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl Drop for Callers {
+    fn drop(&mut self) {
+        for line in self.lines.iter().filter_map(Weak::upgrade) {
+            let _ = line.shutdown(Shutdown::Both);
+        }
+    }
+}
 
 /// The launcher's own copy of what a [`Caller`] asks for. All of it is the cell's word.
 #[derive(Debug)]
@@ -102,11 +137,11 @@ impl Caller {
     }
 
     /// Has the stand-in write `text` to its standard error, and end with `code`, or by `signal`.
-    pub fn answer(mut self, code: u8, signal: Option<i32>, text: &str) {
+    pub fn answer(self, code: u8, signal: Option<i32>, text: &str) {
         let signal = signal.and_then(|signal| signal.try_into().ok()).unwrap_or(0);
         // A caller that does not listen has no claim to an answer.
         let _ = self.0.set_nonblocking(true);
-        let _ = self.0.write_all(&[&[code, signal], text.as_bytes()].concat());
+        let _ = (&*self.0).write_all(&[&[code, signal], text.as_bytes()].concat());
         // A cell that another thread is starting may hold a copy of the socket.
         let _ = self.0.shutdown(Shutdown::Both);
     }

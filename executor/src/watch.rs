@@ -1,7 +1,6 @@
 //! Attends to a cell while it runs.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixListener;
 
 use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
@@ -12,6 +11,7 @@ use crate::limits::{Limit, Watchdog};
 use crate::network::Proxy;
 use crate::relay::Relay;
 use crate::signals::Signals;
+use crate::stand_in::Callers;
 use crate::trace::Tracer;
 use crate::wiring::Wiring;
 use crate::{Caller, Error, Outcome};
@@ -29,7 +29,7 @@ pub(crate) struct Watch<'a, 'b> {
     pub(crate) leash: Option<BorrowedFd<'b>>,
     pub(crate) proxy: Option<Proxy>,
     pub(crate) tracer: Option<Tracer<'b>>,
-    pub(crate) callers: Option<(UnixListener, &'b dyn Fn(Caller))>,
+    pub(crate) callers: Option<(Callers, &'b dyn Fn(Caller))>,
 }
 
 impl Watch<'_, '_> {
@@ -45,7 +45,7 @@ impl Watch<'_, '_> {
                 self.wiring.relay.as_ref().map(Relay::alarm),
                 self.proxy.as_ref().map(Proxy::halt),
                 self.leash,
-                self.callers.as_ref().map(|(listener, _)| listener.as_fd()),
+                self.callers.as_ref().map(|(callers, _)| callers.as_fd()),
                 self.tracer.as_ref().map(Tracer::as_fd),
             ];
             let [events @ .., traced] = ready(fds, self.watchdog.patience())?;
@@ -73,9 +73,8 @@ impl Watch<'_, '_> {
             if signaled && !self.forward_signals(cell)? {
                 return Ok((Outcome::Signaled(libc::SIGKILL), true));
             }
-            if let Some((listener, serve)) = self.callers.as_ref().filter(|_| is_called) {
-                let (caller, _) = listener.accept().map_err(Error::supervise("hear a stand-in"))?;
-                serve(Caller(caller));
+            if let Some((callers, serve)) = self.callers.as_mut().filter(|_| is_called) {
+                serve(callers.accept().map_err(Error::supervise("hear a stand-in"))?);
             }
             if let Some(outcome) = self.watchdog.check(cell.init()) {
                 return Ok((outcome, true));

@@ -1,6 +1,7 @@
 //! The system calls that `nix` has no safe form of. All of the crate's `unsafe` is here.
 //!
-//! Apart from [`Program::new`], [`watch`] and [`has_attribute`], nothing allocates or takes a lock.
+//! Apart from [`Program::new`], [`watch`], [`has_attribute`] and [`unblock_signals`], nothing
+//! allocates or takes a lock.
 
 mod command;
 mod confine;
@@ -28,6 +29,7 @@ pub(crate) use self::mount::{
 };
 pub(crate) use self::network::{raise_loopback, watch};
 pub(crate) use self::notify::{Listener, Notification};
+pub use self::process::unblock_signals;
 pub(crate) use self::process::{
     Init, Program, clone_init, exit_at_once, is_ignored, reap, wait_for,
 };

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
 use std::ptr;
 use std::time::Duration;
 
@@ -161,4 +162,10 @@ pub(crate) fn is_ignored(signal: Signal) -> Result<bool> {
     Errno::result(unsafe { libc::sigaction(signal as c_int, ptr::null(), action.as_mut_ptr()) })?;
     // SAFETY: it started as zeroes, which are valid for every field.
     Ok(unsafe { action.assume_init() }.sa_sigaction == libc::SIG_IGN)
+}
+
+/// Keeps a host program from inheriting the signals that a launcher holds back for its cell.
+pub fn unblock_signals(command: &mut std::process::Command) {
+    // SAFETY: setting the mask neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
 }

@@ -17,6 +17,7 @@ static NUMBER: [u8; 8] = *b"(number)";
 const ADDRESS: &[u8] = b"\x01\0/dev/.launcher\0";
 /// HUP, INT, QUIT, USR1, USR2, TERM and WINCH.
 const PASSED_ON: [usize; 7] = [1, 2, 3, 10, 12, 15, 28];
+const SIGPIPE: usize = 13;
 
 /// The kernel's numbers for x86-64 and for aarch64.
 #[derive(Clone, Copy)]
@@ -94,8 +95,10 @@ unsafe extern "C" fn main(stack: *const usize) -> ! {
     // SAFETY: see above.
     unsafe {
         if let Some(signals) = intercept_signals()
-            && let Some(launcher) = ask(stack)
+            && let Some(launcher) = connect()
         {
+            // A launcher that is too busy to listen still says so.
+            ask(launcher, stack);
             await_end(launcher, signals);
         }
         write(2, at(LOST), LOST.len());
@@ -114,14 +117,24 @@ fn intercept_signals() -> Option<usize> {
         }
         // A stream that is closed must not give its number to what follows.
         while call(OPENAT, 0, [at(c"/dev/null"), 2, 0])? < 2 {}
-        call(SIGPROCMASK, 0, [at(&raw const set), 0, 8])?;
+        // The launcher may hang up with its answer still unread.
+        let blocked = set | 1 << (SIGPIPE - 1);
+        call(SIGPROCMASK, 0, [at(&raw const blocked), 0, 8])?;
         call(SIGNALFD, usize::MAX, [at(&raw const set), 8, 0])
+    }
+}
+
+fn connect() -> Option<usize> {
+    // SAFETY: the length is the address's.
+    unsafe {
+        let launcher = call(SOCKET, 1, [1, 0, 0])?;
+        call(CONNECT, launcher, [at(ADDRESS), ADDRESS.len(), 0]).map(|_| launcher)
     }
 }
 
 /// # Safety
 /// As for `main`.
-unsafe fn ask(stack: *const usize) -> Option<usize> {
+unsafe fn ask(launcher: usize, stack: *const usize) -> Option<()> {
     /// A `cmsghdr` of 28 bytes, `SOL_SOCKET` and `SCM_RIGHTS`, and the three streams.
     static RIGHTS: [u32; 8] = [28, 0, 1, 1, 0, 1, 2, 0];
     let mut folder = MaybeUninit::<[u8; 4096]>::uninit();
@@ -129,8 +142,6 @@ unsafe fn ask(stack: *const usize) -> Option<usize> {
     // SAFETY: the `msghdr` and its `iovec` are laid out as words, each length is that of its buffer,
     // and each argument is read up to its NUL.
     unsafe {
-        let launcher = call(SOCKET, 1, [1, 0, 0])?;
-        call(CONNECT, launcher, [at(ADDRESS), ADDRESS.len(), 0])?;
         let head = [(&raw const NUMBER).read_volatile(), stack.read().to_ne_bytes()];
         let data = [at(&raw const head), 16];
         let message = [0, 0, at(&raw const data), 1, at(&raw const RIGHTS), 32, 0];
@@ -146,7 +157,7 @@ unsafe fn ask(stack: *const usize) -> Option<usize> {
             }
             write(launcher, at(argument), length + 1)?;
         }
-        Some(launcher)
+        Some(())
     }
 }
 
@@ -165,7 +176,7 @@ fn await_end(launcher: usize, signals: usize) -> Option<()> {
                 break;
             }
             if fds[1] >> 48 != 0 && call(READ, signals, [address, 128, 0]).is_some() {
-                write(launcher, address, 1)?;
+                write(launcher, address, 1);
             }
         }
         let mut ending = [0_u8; 2];
@@ -175,8 +186,8 @@ fn await_end(launcher: usize, signals: usize) -> Option<()> {
         }
         let [code, signal] = [usize::from(ending[0]), usize::from(ending[1])];
         if signal != 0 {
-            let none = 0_u64;
-            call(SIGPROCMASK, 2, [at(&raw const none), 0, 8]);
+            let others = !1_u64.wrapping_shl(u32::from(ending[1]) - 1);
+            call(SIGPROCMASK, 2, [at(&raw const others), 0, 8]);
             call(KILL, call(GETPID, 0, [0; 3])?, [signal, 0, 0]);
         }
         exit(code)
