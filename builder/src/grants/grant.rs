@@ -212,7 +212,7 @@ impl Grant {
     }
 
     /// Whether both are the rules of one tool.
-    pub(super) fn rivals(&self, other: &Self) -> bool {
+    pub fn rivals(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Rules { tool, .. }, Self::Rules { tool: other, .. }) if tool == other)
     }
 

@@ -190,10 +190,27 @@ impl Grants {
                 || trusted.0.contains(grant)
                 || (!grant.is_pin() && trusted.iter().any(|old| old.includes(grant)))
         };
+        let is_missed = |grant: &&Grant| grant.shields(self) || trusted.leaves_unruled(grant, self);
         Widening {
             added: self.iter().filter(|grant| !is_included(grant)).cloned().collect(),
-            removed: trusted.iter().filter(|grant| grant.shields(self)).cloned().collect(),
+            removed: trusted.iter().filter(is_missed).cloned().collect(),
         }
+    }
+
+    /// Whether `grant` is the rules of a tool that is gone `after` a change, while its program
+    /// stays as another's helper.
+    fn leaves_unruled(&self, grant: &Grant, after: &Self) -> bool {
+        let Grant::Rules { tool, .. } = grant else { return false };
+        after.program(tool.as_ref()).is_none()
+            && self.program(tool.as_ref()).is_some_and(|path| after.program(path).is_some())
+    }
+
+    /// What the program with this name or path is pinned to.
+    fn program(&self, wanted: &str) -> Option<&str> {
+        self.iter().find_map(|grant| match grant {
+            Grant::Program { name, pinned } if name == wanted => Some(pinned.as_str()),
+            _ => None,
+        })
     }
 }
 
@@ -209,6 +226,17 @@ mod tests {
             Grants::of_manifest(&Manifest::load(&path).unwrap(), "/ws".as_ref())
         };
         !grants(after).beyond(&grants(before)).is_empty()
+    }
+
+    #[test]
+    fn a_tool_that_stays_as_a_helper_loses_its_rules() {
+        let program =
+            |name: &str, to: &str| Grant::Program { name: name.into(), pinned: to.into() };
+        let rules = Grant::Rules { tool: "ssh".parse().unwrap(), rules: Vec::new() };
+        let helper = program("/usr/bin/ssh", "its hash");
+        let before = Grants([rules, program("ssh", "/usr/bin/ssh"), helper.clone()].into());
+        assert!(!Grants([helper].into()).beyond(&before).is_empty());
+        assert!(Grants::default().beyond(&before).is_empty());
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod pins;
 mod policy;
 mod render;
+pub(crate) mod rules;
 mod side;
 
 use std::collections::BTreeSet;

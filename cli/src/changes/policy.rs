@@ -2,6 +2,7 @@
 
 use toolcell_builder::{Grant, Grants, Request};
 
+use super::rules::{self, Line};
 use super::{Action, Change, Group};
 
 pub(super) const FROM_BASE: &str = "from the base";
@@ -17,7 +18,7 @@ fn has_same_key(one: &Grant, other: &Grant) -> bool {
         | (Grant::Secret { name: one, .. }, Grant::Secret { name: other, .. }) => one == other,
         (Grant::Hosts { hosts: one, .. }, Grant::Hosts { hosts: other, .. }) => one == other,
         (Grant::Limit { resource: one, .. }, Grant::Limit { resource: other, .. }) => one == other,
-        _ => one == other,
+        _ => one == other || one.rivals(other),
     }
 }
 
@@ -62,6 +63,18 @@ fn replacement(group: Group, old: &Grant, new: &Grant) -> Change {
     change.detail(detail)
 }
 
+fn of_rules(group: Group, old: Option<&Grant>, new: Option<&Grant>) -> Vec<(u8, Change)> {
+    let change = |line| {
+        let (action, rule, detail) = match line {
+            Line::Kept(_) => return None,
+            Line::Added(rule, place) => (Action::Added, rule, format!("in place {place}")),
+            Line::Removed(rule, place) => (Action::Removed, rule, format!("was in place {place}")),
+        };
+        Some((0, Change::new(group, action, "rule", &rule).detail(detail)))
+    };
+    rules::compare(old, new).into_iter().filter_map(change).collect()
+}
+
 pub(super) fn compare(old: &Grants, new: &Grants) -> Vec<Change> {
     let (gained, lost) = (new.beyond(old), old.beyond(new));
     let mut changes = Vec::new();
@@ -73,7 +86,12 @@ pub(super) fn compare(old: &Grants, new: &Grants) -> Vec<Change> {
             Some(Request::Tool(_)) => Group::Programs,
             _ => Group::Policy,
         };
-        let change = match old.iter().find(|old| has_same_key(old, grant)) {
+        let earlier = old.iter().find(|old| has_same_key(old, grant));
+        if matches!(grant, Grant::Rules { .. }) {
+            changes.extend(of_rules(group, earlier, Some(grant)));
+            continue;
+        }
+        let change = match earlier {
             Some(old) if is_wider || lost.added.contains(old) || lost.removed.contains(grant) => {
                 replacement(group, old, grant)
             }
@@ -84,6 +102,12 @@ pub(super) fn compare(old: &Grants, new: &Grants) -> Vec<Change> {
         changes.push((rank(grant), change));
     }
     for grant in old.iter().filter(|old| !new.iter().any(|new| has_same_key(old, new))) {
+        if matches!(grant, Grant::Rules { .. }) {
+            let is_wider = gained.removed.contains(grant);
+            let group = if is_wider { Group::Policy } else { Group::Narrower };
+            changes.extend(of_rules(group, Some(grant), None));
+            continue;
+        }
         let change = if gained.removed.contains(grant) {
             change(Group::Policy, Action::Removed, grant).detail(if grant.restricts() {
                 "no longer"

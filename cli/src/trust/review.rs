@@ -5,12 +5,22 @@ use std::path::Path;
 
 use toolcell_builder::{ClosurePath, Contents, Grant, Part, PartKind, Pinned, Widening};
 
+use crate::changes::rules::{self, Line};
 use crate::failure::{Cause, Failure};
 use crate::output::{self, count};
 use crate::project::Project;
 
 pub(crate) fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// With those that stay, since what a rule does depends on the ones before it.
+fn rule_lines(old: Option<&Grant>, new: Option<&Grant>) -> impl Iterator<Item = String> {
+    rules::compare(old, new).into_iter().map(|line| match line {
+        Line::Kept(rule) => format!("    rule       {rule}"),
+        Line::Added(rule, _) => format!("  + rule       {rule}"),
+        Line::Removed(rule, _) => format!("  - rule       {rule} (no longer)"),
+    })
 }
 
 /// How a project's grants go beyond the trusted ones.
@@ -84,6 +94,10 @@ impl<'a> Review<'a> {
                     lines.push(format!("  + {grant}: {origin}"));
                     told.extend(names);
                 }
+                (Grant::Rules { .. }, _) => {
+                    let old = self.widening.removed.iter().find(|old| old.rivals(grant));
+                    lines.extend(rule_lines(old, Some(grant)));
+                }
                 (Grant::Program { name, .. }, _) if told.contains(name) => {}
                 // In a first review they would bury what matters; later, each is news.
                 (Grant::Pin { path, .. }, _) if self.is_first && self.is_routine(path) => pins += 1,
@@ -97,7 +111,13 @@ impl<'a> Review<'a> {
                 count(pins, "pin")
             ));
         }
-        lines.extend(self.widening.removed.iter().map(|grant| format!("  - {grant} (no longer)")));
+        for grant in &self.widening.removed {
+            match grant {
+                _ if self.widening.added.iter().any(|new| new.rivals(grant)) => {}
+                Grant::Rules { .. } => lines.extend(rule_lines(Some(grant), None)),
+                _ => lines.push(format!("  - {grant} (no longer)")),
+            }
+        }
         let unconfirmed = self.unconfirmed.iter();
         lines.extend(
             unconfirmed
