@@ -43,6 +43,18 @@ pub(crate) fn scope(search_path: &[PathBuf]) -> Option<Command> {
     trial.is_ok_and(|output| output.status.success()).then(command)
 }
 
+/// The limit that has ended a cell, if one has.
+pub(crate) fn reached_in(outcome: Outcome) -> Option<Resource> {
+    Some(match outcome {
+        Outcome::TimedOut => Resource::Time,
+        Outcome::Exceeded(Limit::Memory) => Resource::Memory,
+        Outcome::Exceeded(Limit::Scratch) => Resource::Scratch,
+        Outcome::Exceeded(Limit::Output) => Resource::Output,
+        Outcome::Exceeded(_) => Resource::Processes,
+        Outcome::Exited(_) | Outcome::Signaled(_) | Outcome::Halted => return None,
+    })
+}
+
 impl Project {
     pub(super) fn limits(&self) -> Limits {
         let policy = &self.manifest.policy().limits;
@@ -81,14 +93,7 @@ impl Project {
 
     /// Names the limit that has ended a cell, if one has.
     pub(crate) fn explain_limit(&self, outcome: Outcome) -> Option<Failure> {
-        let resource = match outcome {
-            Outcome::TimedOut => Resource::Time,
-            Outcome::Exceeded(Limit::Memory) => Resource::Memory,
-            Outcome::Exceeded(Limit::Scratch) => Resource::Scratch,
-            Outcome::Exceeded(Limit::Output) => Resource::Output,
-            Outcome::Exceeded(_) => Resource::Processes,
-            Outcome::Exited(_) | Outcome::Signaled(_) | Outcome::Halted => return None,
-        };
+        let resource = reached_in(outcome)?;
         let limit = match self.manifest.policy().limits.amounts.get(&resource) {
             Some(amount) => format!("its limit `{}`", resource.line(*amount)),
             None => format!("the default limit on `{resource}`"),

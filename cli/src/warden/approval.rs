@@ -1,12 +1,14 @@
 //! Asks the user about a call, in every way at once, and takes the first answer.
 
 use std::ffi::OsString;
-use std::process::{Child, Command as Program, Stdio};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::fmt::Display;
+use std::process::{Command as Program, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use toolcell_builder::Approvals;
-use toolcell_executor::{Caller, Command, Console, Outcome};
+use toolcell_executor::{Caller, Command, Console, Outcome, unblock_signals};
 
 use super::Audience;
 use super::desk::{Desk, Waiting};
@@ -50,7 +52,6 @@ pub(super) struct Approver {
     console: Arc<Console>,
     /// Held by the question that is on the terminal.
     floor: Mutex<()>,
-    notifiers: Mutex<Vec<Child>>,
 }
 
 /// A command in which every word, and every character in one, can be told from every other.
@@ -68,8 +69,8 @@ impl Approver {
     pub(super) fn new(project: &Project, audience: Audience) -> Result<Self, Failure> {
         let (dirs, manifest) = (&project.site.dirs, project.manifest.path().display().to_string());
         let (config, desk) = (dirs.depot().approvals()?, Desk::of(dirs));
-        let (console, floor, notifiers) = Default::default();
-        Ok(Self { config, desk, manifest, audience, console, floor, notifiers })
+        let (console, floor) = Default::default();
+        Ok(Self { config, desk, manifest, audience, console, floor })
     }
 
     pub(super) fn console(&self) -> Arc<Console> {
@@ -175,16 +176,21 @@ impl Approver {
     fn notify(&self, request: &Waiting) {
         let [program, arguments @ ..] = &self.config.notify[..] else { return };
         let mut command = Program::new(program);
-        command.args(arguments).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null());
+        command.args(arguments).current_dir("/");
+        // It may outlive the run, whose streams it must not hold open.
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        unblock_signals(&mut command);
         command.env("TOOLCELL_REQUEST", &request.id).env("TOOLCELL_COMMAND", &request.command);
         command.env("TOOLCELL_REASON", printable(request.reason.as_deref().unwrap_or_default()));
-        let mut running = self.notifiers.lock().unwrap_or_else(PoisonError::into_inner);
-        running.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+        let warn = move |program: &str, why: &dyn Display| {
+            tracing::warn!("`{program}`, the config's `notify`, has failed: {why}");
+        };
+        let program = program.clone();
         match command.spawn() {
-            Ok(child) => running.push(child),
-            Err(error) => {
-                tracing::warn!("cannot start `{program}`, the config's `notify`: {error}");
-            }
+            Ok(mut child) => drop(thread::Builder::new().spawn(move || {
+                child.wait().ok().filter(|it| !it.success()).inspect(|it| warn(&program, it));
+            })),
+            Err(error) => warn(&program, &error),
         }
     }
 }

@@ -6,6 +6,7 @@ mod notices;
 mod prompt;
 mod rules;
 mod service;
+mod tools;
 mod tripwires;
 
 use std::ffi::OsString;
@@ -120,8 +121,10 @@ impl Warden {
     /// Records the run's end, once its cells have gone.
     pub(crate) fn close(&self, status: &Status, usage: Option<Usage>) {
         self.rules.iter().for_each(Rules::await_calls);
-        if let Err(failure) = self.record(&Event::End(status.ending(self.started.elapsed(), usage)))
-        {
+        let mut ending = status.ending(self.started.elapsed(), usage);
+        // A denial repeats the command.
+        ending.message = ending.message.map(|text| self.words(&[text.into()]).concat());
+        if let Err(failure) = self.record(&Event::End(ending)) {
             tracing::warn!("{}", failure.message);
         }
     }

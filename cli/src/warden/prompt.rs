@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{FlushArg, tcflush};
@@ -10,6 +12,8 @@ use nix::sys::termios::{FlushArg, tcflush};
 /// set, a scrolling region and no wrapping. Then it clears the screen below.
 const FRESH_LINE: &str = "\x18\x1b\\\x1b[0m\x1b(B\x0f\x1b7\x1b[r\x1b8\x1b[?7h\r\n\x1b[J";
 const LONGEST_ANSWER: usize = 16;
+/// A cell can put one question in the place of another just as the user answers.
+const DEAF_FOR: Duration = Duration::from_millis(500);
 
 pub(super) struct Prompt {
     typed: Vec<u8>,
@@ -22,9 +26,11 @@ fn show(bytes: &[u8]) {
 
 impl Prompt {
     pub(super) fn show(lines: &[String]) -> Self {
-        // What was typed before was meant for the cell.
+        show(format!("{FRESH_LINE}{}\r\n", lines.join("\r\n")).as_bytes());
+        thread::sleep(DEAF_FOR);
+        // What was typed until now was meant for something else.
         let _ = tcflush(io::stdin(), FlushArg::TCIFLUSH);
-        show(format!("{FRESH_LINE}{}\r\nRun it? [y/N] ", lines.join("\r\n")).as_bytes());
+        show(b"Run it? [y/N] ");
         Self { typed: Vec::new() }
     }
 

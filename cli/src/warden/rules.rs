@@ -2,19 +2,18 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use toolcell_builder::{Action, Closure, Name, Pinned, Rule, TOOLS};
-use toolcell_executor::{
-    Access, Caller, Console, HOME, Launch, Network, Outcome, Plan, Request, Spec,
-};
+use toolcell_builder::{Action, Closure, Rule};
+use toolcell_executor::{Caller, Console, Launch, Outcome, Plan, Request, Spec};
 
 use super::approval::{Approver, exactly};
+use super::tools::{Tool, Tools};
 use super::{Audience, Warden};
 use crate::audit::{Decision, Event};
+use crate::cell::limits;
 use crate::failure::{Cause, Failure};
 use crate::output::printable;
 use crate::project::Project;
@@ -24,21 +23,11 @@ use crate::status::Status;
 const MOST_CALLS: usize = 64;
 
 pub(super) struct Rules {
-    tools: Vec<Tool>,
-    /// Every file that is one of those tools.
-    files: Vec<PathBuf>,
-    /// The agent's cell, from which each sibling is made.
-    template: OnceLock<Spec>,
+    tools: Tools,
     approver: Approver,
     calls: Mutex<Vec<JoinHandle<()>>>,
-    /// Set if the run's own command is such a tool, and was refused.
+    /// Set if the run's own command is such a tool, and was refused or could not run to its end.
     refusal: OnceLock<Failure>,
-}
-
-struct Tool {
-    name: Name,
-    rules: Vec<Rule>,
-    files: Vec<PathBuf>,
 }
 
 impl Rules {
@@ -48,50 +37,15 @@ impl Rules {
         closure: &Closure,
         audience: Audience,
     ) -> Result<Option<Self>, Failure> {
-        let all = &project.manifest.policy().rules;
-        if all.is_empty() {
+        if project.manifest.policy().rules.is_empty() {
             return Ok(None);
         }
-        let contents = Pinned::check(&project.manifest)?.contents();
-        if contents.closure != closure.digest() {
-            return Err(Failure::new(Cause::Fault, "the lock has just changed").hint("try again"));
-        }
-        // A package may hold a program under several names, and a project a copy of the host's.
-        let copies_of = |name: &Name| {
-            let own =
-                contents.parts.iter().find(|part| contents.tools.get(name) == Some(&part.path));
-            let hash = own.and_then(|part| part.sha256);
-            let copies = contents.parts.iter().filter(|part| hash.is_some() && part.sha256 == hash);
-            let mut paths: Vec<_> =
-                copies.map(|part| &part.path).chain(contents.tools.get(name)).collect();
-            paths.sort();
-            paths.dedup();
-            paths.into_iter().map(|path| path.as_path().to_owned()).collect()
-        };
-        let tool = |(name, rules): (&Name, &Vec<Rule>)| Tool {
-            files: copies_of(name),
-            name: name.clone(),
-            rules: rules.clone(),
-        };
-        let tools: Vec<_> = all.iter().map(tool).collect();
-        for (free, path) in contents.tools.iter().filter(|(name, _)| !all.contains_key(name)) {
-            if let Some(Tool { name, .. }) = tools.iter().find(|it| it.is_at(path.as_path())) {
-                let message = format!("`{free}` is the same program as `{name}`, which has rules");
-                let hint = format!("give `{free}` rules too, or take it from another source");
-                return Err(Failure::new(Cause::Fault, message).hint(hint));
-            }
-        }
-        let mut files: Vec<_> = tools.iter().flat_map(|tool| tool.files.clone()).collect();
-        files.sort();
-        files.dedup();
-        let (template, calls, refusal) = Default::default();
-        let approver = Approver::new(project, audience)?;
-        Ok(Some(Self { tools, files, template, approver, calls, refusal }))
+        let (tools, approver) = (Tools::new(project, closure)?, Approver::new(project, audience)?);
+        Ok(Some(Self { tools, approver, calls: Mutex::default(), refusal: OnceLock::new() }))
     }
 
     pub(super) fn equip(&self, spec: &mut Spec) {
-        spec.stand_ins = self.files.iter().cloned().enumerate().collect();
-        self.template.get_or_init(|| spec.clone());
+        self.tools.equip(spec);
     }
 
     pub(super) fn console(&self) -> Arc<Console> {
@@ -112,60 +66,16 @@ impl Rules {
             let _ = call.join();
         }
     }
-
-    /// Where tools share a program, the name that it was called by tells them apart.
-    fn tool_for(&self, request: &Request) -> Option<&Tool> {
-        let file = self.files.get(request.stand_in)?;
-        let called = request.argv.first().and_then(|word| Path::new(word).file_name());
-        let tools = self.tools.iter().filter(|tool| tool.is_at(file));
-        tools.min_by_key(|tool| called != Some(tool.name.as_ref().as_ref()))
-    }
-
-    /// Whether the call with this number is the run's own command.
-    fn is_command(&self, call: u64, tool: &Tool) -> bool {
-        let is_tool =
-            |spec: &Spec| spec.command.program == Path::new(TOOLS).join(tool.name.as_ref());
-        call == 1 && self.template.get().is_some_and(|spec| !spec.is_spawner && is_tool(spec))
-    }
-
-    /// It has the manifest's policy, and of the agent's cell only the mounts.
-    fn sibling(&self, tool: &Tool, argv: Vec<OsString>, cwd: PathBuf) -> Option<Spec> {
-        let mut spec = self.template.get()?.clone();
-        // The other tools keep their rules there.
-        spec.stand_ins.retain(|_, file| !tool.is_at(file));
-        let is_shared =
-            cwd.is_absolute() && spec.mounts.iter().any(|it| cwd.starts_with(&it.target));
-        spec.command.cwd = if is_shared { cwd } else { HOME.into() };
-        spec.command.program = Path::new(TOOLS).join(tool.name.as_ref());
-        spec.command.argv = argv;
-        // A kept home is the agent's to write, and would configure the tool.
-        (spec.home, spec.terminal, spec.is_spawner) = (None, false, false);
-        // The caller's limits cover these.
-        (spec.limits.time, spec.limits.output) = (None, None);
-        if let Network::Filtered(list) = &mut spec.network {
-            list.publish.clear();
-        }
-        // Only one cell can write a layer.
-        for mount in &mut spec.mounts {
-            if spec.layers.iter().any(|layer| layer.target == mount.target) {
-                mount.access = Access::Read;
-            }
-        }
-        Some(spec)
-    }
-}
-
-impl Tool {
-    fn is_at(&self, path: &Path) -> bool {
-        self.files.iter().any(|file| file == path)
-    }
 }
 
 fn denial(argv: &[OsString], rule: Option<&Rule>) -> Failure {
     let command = exactly(argv);
     let Some(rule) = rule else {
+        // After the name or an option, `**` would allow every command.
+        let has_verb = argv.get(1).is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        let words = argv.iter().take(if has_verb { 2 } else { argv.len() });
         let words: Vec<_> =
-            argv.iter().take(2).map(|word| word.to_string_lossy()).chain(["**".into()]).collect();
+            words.map(|word| word.to_string_lossy()).chain(has_verb.then(|| "**".into())).collect();
         return Failure::new(Cause::Policy, format!("no rule allows `{command}`")).hint(format!(
             "to allow it, add [[rules]] with match = {words:?} and action = \"allow\""
         ));
@@ -202,10 +112,10 @@ impl Warden {
 
     fn attend(self: &Arc<Self>, caller: Caller) {
         let Some((rules, request)) = self.rules.as_ref().zip(caller.read().ok()) else { return };
-        let Some(tool) = rules.tool_for(&request) else { return };
+        let Some(tool) = rules.tools.called_by(&request) else { return };
         let Request { cwd, argv, streams, .. } = request;
         let argv = [tool.name.as_ref().into()].into_iter().chain(argv.into_iter().skip(1));
-        let Some(mut spec) = rules.sibling(tool, argv.collect(), cwd) else { return };
+        let Some(mut spec) = rules.tools.sibling(tool, argv.collect(), cwd) else { return };
         let call = self.next_call();
         let result = match self.decide(rules, tool, call, &spec, &caller) {
             Ok(Some(given_up)) => Ok(given_up),
@@ -216,12 +126,15 @@ impl Warden {
                 launch.remote = Some(caller.signals());
                 self.run_sibling(call, &spec, launch)
             }
+            Err(failure) => Err(failure),
+        };
+        let result = match result {
             // `run` says so itself.
-            Err(failure) if rules.is_command(call, tool) => {
+            Err(failure) if call == 1 && rules.tools.is_command(tool) => {
                 rules.refusal.get_or_init(|| failure);
                 Ok(Outcome::Halted)
             }
-            Err(failure) => Err(failure),
+            result => result,
         };
         drop(streams);
         answer(caller, &result);
@@ -276,15 +189,16 @@ impl Warden {
         spec: &Spec,
         launch: Launch,
     ) -> Result<Outcome, Failure> {
+        // The leash would end it only after its start.
+        self.tripped.get().cloned().map_or(Ok(()), Err)?;
         let started = Instant::now();
         let ended = Plan::new(spec).and_then(|plan| self.launch(&plan, false, launch));
         let usage = ended.as_ref().ok().map(|(_, usage)| *usage);
-        let result = ended.map_err(Failure::from).and_then(|(outcome, _)| match outcome {
-            Outcome::Exceeded(limit) => Err(Failure::new(
-                Cause::Policy,
-                format!("the tool has reached the limit on `{limit}`"),
-            )),
-            outcome => Ok(outcome),
+        let result = ended.map_err(Failure::from).and_then(|(outcome, _)| {
+            let Some(resource) = limits::reached_in(outcome) else { return Ok(outcome) };
+            let message = format!("the tool reached the limit on `{resource}`, and was ended");
+            let hint = format!("to allow more, raise `{resource}` in [limits]");
+            Err(Failure::new(Cause::Limit(resource), message).hint(hint))
         });
         let ending = Status::new(&result, None).ending(started.elapsed(), usage);
         self.record(&Event::Return { call, ending }).and(result)

@@ -15,6 +15,11 @@ pub(super) fn needs_calls(watch: &Watch) -> bool {
     watch.trace || watch.kill.iter().any(|wire| *wire != Tripwire::NetworkDenied)
 }
 
+/// Python looks for its settings beside itself at each start.
+fn could_be_tool(path: &Path) -> bool {
+    path.parent() == Some(TOOLS.as_ref()) && !path.ends_with("pyvenv.cfg")
+}
+
 impl Warden {
     /// Turns a request down if `refuse` matches one of its texts.
     pub(crate) fn screen(&self, texts: &[&[u8]]) -> Result<(), Failure> {
@@ -56,8 +61,7 @@ impl Warden {
             }
             // A shell looks before it starts anything.
             act @ (Act::Execute | Act::Probe)
-                if (act == Act::Execute
-                    || path.parent() == Some(TOOLS.as_ref()) && real().is_none())
+                if (act == Act::Execute || could_be_tool(path) && real().is_none())
                     && last_miss.as_deref() != path.file_name() =>
             {
                 *last_miss = path.file_name().map(Into::into);

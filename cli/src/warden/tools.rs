@@ -1,0 +1,116 @@
+//! The tools that have rules: which files they are, and the cells in which they run.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use toolcell_builder::{Closure, Name, Pinned, Rule, TOOLS};
+use toolcell_executor::{Access, HOME, Network, Request, Spec, View};
+
+use crate::failure::{Cause, Failure};
+use crate::project::Project;
+
+pub(super) struct Tools {
+    all: Vec<Tool>,
+    /// Every file that is one of them.
+    files: Vec<PathBuf>,
+    /// The agent's cell, from which each sibling is made.
+    template: OnceLock<Spec>,
+}
+
+pub(super) struct Tool {
+    pub(super) name: Name,
+    pub(super) rules: Vec<Rule>,
+    files: Vec<PathBuf>,
+}
+
+impl Tools {
+    pub(super) fn new(project: &Project, closure: &Closure) -> Result<Self, Failure> {
+        let all = &project.manifest.policy().rules;
+        let contents = Pinned::check(&project.manifest)?.contents();
+        if contents.closure != closure.digest() {
+            return Err(Failure::new(Cause::Fault, "the lock has just changed").hint("try again"));
+        }
+        // A package may hold a program under several names, and a project a copy of the host's.
+        let copies_of = |name: &Name| {
+            let own =
+                contents.parts.iter().find(|part| contents.tools.get(name) == Some(&part.path));
+            let hash = own.and_then(|part| part.sha256);
+            let copies = contents.parts.iter().filter(|part| hash.is_some() && part.sha256 == hash);
+            let mut paths: Vec<_> =
+                copies.map(|part| &part.path).chain(contents.tools.get(name)).collect();
+            paths.sort();
+            paths.dedup();
+            paths.into_iter().map(|path| path.as_path().to_owned()).collect()
+        };
+        let tool = |(name, rules): (&Name, &Vec<Rule>)| Tool {
+            files: copies_of(name),
+            name: name.clone(),
+            rules: rules.clone(),
+        };
+        let tools: Vec<_> = all.iter().map(tool).collect();
+        for (free, path) in contents.tools.iter().filter(|(name, _)| !all.contains_key(name)) {
+            if let Some(Tool { name, .. }) = tools.iter().find(|it| it.is_at(path.as_path())) {
+                let message = format!("`{free}` is the same program as `{name}`, which has rules");
+                let hint = format!("give `{free}` rules too, or take it from another source");
+                return Err(Failure::new(Cause::Fault, message).hint(hint));
+            }
+        }
+        let mut files: Vec<_> = tools.iter().flat_map(|tool| tool.files.clone()).collect();
+        files.sort();
+        files.dedup();
+        Ok(Self { all: tools, files, template: OnceLock::new() })
+    }
+
+    pub(super) fn equip(&self, spec: &mut Spec) {
+        spec.stand_ins = self.files.iter().cloned().enumerate().collect();
+        self.template.get_or_init(|| spec.clone());
+    }
+
+    /// Where tools share a program, the name that it was called by tells them apart.
+    pub(super) fn called_by(&self, request: &Request) -> Option<&Tool> {
+        let file = self.files.get(request.stand_in)?;
+        let called = request.argv.first().and_then(|word| Path::new(word).file_name());
+        let tools = self.all.iter().filter(|tool| tool.is_at(file));
+        tools.min_by_key(|tool| called != Some(tool.name.as_ref().as_ref()))
+    }
+
+    /// Whether the run's own command is `tool`, by whichever path.
+    pub(super) fn is_command(&self, tool: &Tool) -> bool {
+        let program = |spec: &Spec| View::of(&spec.root).ok()?.find(&spec.command.program);
+        let spec = self.template.get().filter(|spec| !spec.is_spawner);
+        spec.and_then(program).is_some_and(|found| tool.is_at(&found.path))
+    }
+
+    /// It has the manifest's policy, and of the agent's cell only the mounts.
+    pub(super) fn sibling(&self, tool: &Tool, argv: Vec<OsString>, cwd: PathBuf) -> Option<Spec> {
+        let mut spec = self.template.get()?.clone();
+        // The other tools keep their rules there.
+        spec.stand_ins.retain(|_, file| !tool.is_at(file));
+        let is_shared =
+            cwd.is_absolute() && spec.mounts.iter().any(|it| cwd.starts_with(&it.target));
+        spec.command.cwd = if is_shared { cwd } else { HOME.into() };
+        spec.command.program = Path::new(TOOLS).join(tool.name.as_ref());
+        spec.command.argv = argv;
+        // A kept home is the agent's to write, and would configure the tool.
+        (spec.home, spec.terminal, spec.is_spawner) = (None, false, false);
+        // The caller's limits cover these.
+        (spec.limits.time, spec.limits.output) = (None, None);
+        if let Network::Filtered(list) = &mut spec.network {
+            list.publish.clear();
+        }
+        // Only one cell can write a layer.
+        for mount in &mut spec.mounts {
+            if spec.layers.iter().any(|layer| layer.target == mount.target) {
+                mount.access = Access::Read;
+            }
+        }
+        Some(spec)
+    }
+}
+
+impl Tool {
+    fn is_at(&self, path: &Path) -> bool {
+        self.files.iter().any(|file| file == path)
+    }
+}
