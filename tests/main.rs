@@ -6,6 +6,7 @@
 
 mod support;
 
+mod approvals;
 mod apt;
 mod audit;
 mod conda;
@@ -35,6 +36,7 @@ mod pypi;
 mod real_tools;
 mod recipes;
 mod review;
+mod rules;
 mod shielding;
 mod signals;
 mod stdio;
@@ -42,4 +44,5 @@ mod store;
 mod terminal;
 mod toolset;
 mod trust;
+mod watch;
 mod workspace;

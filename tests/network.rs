@@ -10,6 +10,7 @@ mod ports;
 mod rules;
 mod secrets;
 mod streams;
+mod warden;
 
 use std::process::Command;
 use std::{fs, panic, thread};
