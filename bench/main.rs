@@ -8,6 +8,7 @@ mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
 mod elf;
+mod mcp;
 mod network;
 mod python;
 mod race;
@@ -26,6 +27,7 @@ type Benchmark = fn() -> Result;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
+    ("mcp", mcp::run),
     ("workspace", workspace::run),
     ("build", build::run),
     ("conda", conda::run),

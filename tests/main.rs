@@ -27,6 +27,7 @@ mod limits;
 mod lock;
 mod main_job;
 mod manifest;
+mod mcp;
 mod mounts;
 mod network;
 mod npm;

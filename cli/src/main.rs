@@ -10,6 +10,7 @@ mod dirs;
 mod failure;
 mod history;
 mod logging;
+mod mcp;
 mod output;
 mod progress;
 mod project;

@@ -74,6 +74,11 @@ pub(crate) fn quoted(word: &str) -> String {
 }
 
 impl Choice {
+    /// The same flags, for another manifest.
+    pub(crate) fn with_manifest(&self, manifest: PathBuf) -> Self {
+        Self { manifest: Some(manifest), workspace: self.workspace.clone(), offline: self.offline }
+    }
+
     pub(crate) fn site(&self) -> Result<Site, Failure> {
         let here = env::current_dir().map_err(Failure::io("find", "the current folder"))?;
         Ok(Site {

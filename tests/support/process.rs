@@ -78,6 +78,14 @@ impl Running {
         self
     }
 
+    /// Takes the next line from standard output.
+    #[track_caller]
+    pub(crate) fn line(&mut self) -> Vec<u8> {
+        self.wait_for("\n");
+        let end = self.stdout.seen.iter().position(|byte| *byte == b'\n').unwrap();
+        self.stdout.seen.drain(..=end).collect()
+    }
+
     pub(crate) fn signal(&mut self, signal: Signal) -> &mut Self {
         kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
         self

@@ -87,6 +87,11 @@ impl Project {
         self.manifest.tools().any(|tool| tool.as_ref() == name)
     }
 
+    /// The best of the declared shells.
+    pub(crate) fn shell(&self) -> Option<&'static str> {
+        ["bash", "zsh", "fish", "sh", "dash"].into_iter().find(|shell| self.declares(shell))
+    }
+
     fn mounts(&self) -> Vec<Mount> {
         let (policy, workspace) = (self.manifest.policy(), &self.site.workspace);
         let access = |writes| if writes { Access::Write } else { Access::Read };

@@ -44,11 +44,7 @@ impl Diff {
                 (at_revision(revision, choice, &project)?, project)
             }
             (None, Some(old), Some(new)) if choice.manifest.is_none() => {
-                let workspace = || choice.workspace.clone();
-                let open = |name| {
-                    Choice { offline: choice.offline, manifest: Some(name), workspace: workspace() }
-                        .open()
-                };
+                let open = |name| choice.with_manifest(name).open();
                 let old = open(old)?;
                 (Some(Side::old(&old.manifest, &old.site.workspace.root)?), open(new)?)
             }

@@ -15,6 +15,7 @@ mod lock;
 mod log;
 mod ls;
 mod man;
+mod mcp;
 mod remove;
 mod review;
 mod run;
@@ -55,6 +56,7 @@ enum Command {
     Build(build::Build),
     Run(run::Run),
     Shell(shell::Shell),
+    Mcp(mcp::Mcp),
     Env(env::Env),
     Review(review::Review),
     Approve(approve::Approve),
@@ -97,6 +99,7 @@ impl Cli {
             Command::Diff(diff) => return diff.execute(choice).unwrap_or_else(|it| failed(&it)),
             Command::Shell(shell) => return shell.execute(choice),
             Command::Env(env) => env.execute(choice),
+            Command::Mcp(mcp) => mcp.execute(choice),
             Command::Review(review) => review.execute(choice),
             Command::Approve(approve) => approve.execute(),
             Command::Deny(deny) => deny.execute(),

@@ -46,9 +46,6 @@ pub(super) struct Flags {
     locking: Locking,
 }
 
-/// In the order of choice.
-const SHELLS: [&str; 5] = ["bash", "zsh", "fish", "sh", "dash"];
-
 impl Run {
     /// `run -- ARGV…`, with no flag.
     pub(super) fn plain(argv: Vec<OsString>) -> Self {
@@ -107,7 +104,7 @@ impl Run {
         };
         let closure = project.trusted_closure(&self.flags.locking.update(), check)?;
         progress.closure = Some(closure.digest());
-        let shell = SHELLS.into_iter().find(|shell| project.declares(shell)).unwrap_or(SHELLS[0]);
+        let shell = project.shell().unwrap_or("bash");
         let (command, argv) = match self.argv {
             none if none.is_empty() => ("shell", vec![shell.into()]),
             argv => ("run", argv),

@@ -68,6 +68,7 @@ impl Service {
         project.refuse_wide_workspace()?;
         let closure = project.trusted_closure(update, check)?;
         let (mut spec, _) = project.spec(&closure, vec![TOOLS.into()])?;
+        project.enter_scope_for(&spec);
         // A manifest that cannot run is the user's to hear of, and now.
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
         project.warn_of(&plan, &spec);

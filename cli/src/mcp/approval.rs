@@ -1,0 +1,167 @@
+//! Puts a rule's question to the user through the client.
+//!
+//! Up to protocol 2025-11-25 the server sends a request of its own. From 2026-07-28 it may not: a
+//! call returns the question in place of its result, and the client repeats it with the answer.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rmcp::model::{
+    ClientResult, ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction,
+    InputRequest, InputRequiredResult, InputResponses, ServerRequest,
+};
+use rmcp::service::{PeerRequestOptions, RequestContext};
+use rmcp::{ErrorData, Peer, RoleServer};
+use serde_json::json;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::warden::{Elicit, Question};
+
+/// The form's one field, and the form's key among a result's requests.
+const APPROVE: &str = "approve";
+/// How many questions may wait for a call to carry them, and how many calls for their client.
+const MOST_WAITING: usize = 64;
+
+/// How the client can be asked.
+enum Way {
+    None,
+    Request(Peer<RoleServer>, Handle),
+    Result,
+}
+
+pub(super) struct Pending {
+    question: Question,
+    /// Closes once the question is settled in another way.
+    settled: oneshot::Receiver<()>,
+}
+
+/// One toolset's way to the user.
+pub(super) struct Approvals {
+    way: Arc<Mutex<Way>>,
+    queue: tokio::sync::Mutex<mpsc::Receiver<Pending>>,
+}
+
+impl Approvals {
+    /// Also returns the warden's end.
+    pub(super) fn new() -> (Self, Elicit) {
+        let (sender, queue) = mpsc::channel(MOST_WAITING);
+        let approvals = Self { way: Arc::new(Mutex::new(Way::None)), queue: queue.into() };
+        let way = Arc::clone(&approvals.way);
+        let elicit: Elicit = Arc::new(move |question| {
+            let (guard, settled) = oneshot::channel();
+            let pending = Pending { question, settled };
+            match &*way.lock().unwrap_or_else(PoisonError::into_inner) {
+                Way::None => return None,
+                Way::Request(peer, runtime) => drop(runtime.spawn(pending.ask(peer.clone()))),
+                Way::Result => sender.try_send(pending).ok()?,
+            }
+            Some(Box::new(guard))
+        });
+        (approvals, elicit)
+    }
+
+    /// Learns from a request what its client can do. True if questions must travel in results.
+    pub(super) fn meet(&self, context: &RequestContext<RoleServer>) -> bool {
+        let modes = context.client_capabilities().and_then(|client| client.elicitation);
+        // To name no mode is to name forms.
+        let has_forms = modes.is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
+        let mut way = self.way.lock().unwrap_or_else(PoisonError::into_inner);
+        *way = match context.protocol_version() {
+            _ if !has_forms => Way::None,
+            Some(version) if !version.has_initialize() => Way::Result,
+            _ => Way::Request(context.peer.clone(), Handle::current()),
+        };
+        matches!(*way, Way::Result)
+    }
+
+    /// The next open question that a result must carry.
+    pub(super) async fn next(&self) -> Pending {
+        let mut queue = self.queue.lock().await;
+        while let Some(mut pending) = queue.recv().await {
+            if pending.settled.try_recv() == Err(TryRecvError::Empty) {
+                return pending;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+impl Pending {
+    /// It has a field to fill in, so that a client that accepts forms unseen approves nothing.
+    fn form(&self) -> ElicitRequest {
+        let schema = json!({
+            "type": "object",
+            "properties": { APPROVE: { "type": "boolean", "title": "Let it run", "default": false } },
+            "required": [APPROVE],
+        });
+        ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
+            meta: None,
+            message: self.question.text.clone(),
+            requested_schema: serde_json::from_value(schema).expect("the schema is a form's"),
+        })
+    }
+
+    fn answer(self, result: Option<ElicitResult>) {
+        let accepted = result.filter(|result| result.action == ElicitationAction::Accept);
+        let content = accepted.and_then(|result| result.content);
+        self.question.answer(content.is_some_and(|content| content[APPROVE] == true));
+    }
+
+    async fn ask(mut self, peer: Peer<RoleServer>) {
+        let request = ServerRequest::ElicitRequest(self.form());
+        let sent = peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
+        let Ok(mut sent) = sent else { return };
+        tokio::select! {
+            response = &mut sent.rx => match response {
+                Ok(Ok(ClientResult::ElicitResult(result))) => self.answer(Some(result)),
+                Ok(Ok(_)) => self.answer(None),
+                // The user was not reached, and may yet answer with `approve`.
+                Ok(Err(_)) | Err(_) => {}
+            },
+            _ = &mut self.settled => drop(sent.cancel(Some("it is settled".into())).await),
+        }
+    }
+}
+
+/// The calls that have returned a question, and run on until their client is back.
+pub(super) struct Parked<Call> {
+    calls: Mutex<BTreeMap<u64, (Call, Pending)>>,
+    count: AtomicU64,
+}
+
+impl<Call> Parked<Call> {
+    pub(super) fn new() -> Self {
+        Self { calls: Mutex::default(), count: AtomicU64::default() }
+    }
+
+    pub(super) fn park(&self, call: Call, pending: Pending) -> InputRequiredResult {
+        let requests = [(APPROVE.into(), InputRequest::Elicitation(pending.form()))];
+        let number = self.count.fetch_add(1, Ordering::Relaxed);
+        let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        calls.insert(number, (call, pending));
+        // A client that gives up on a call has no way to say so.
+        if calls.len() > MOST_WAITING {
+            calls.pop_first();
+        }
+        InputRequiredResult::new(Some(requests.into()), Some(number.to_string()))
+    }
+
+    /// Passes the answer on, and returns the call that has waited for it.
+    pub(super) fn resume(
+        &self,
+        state: &str,
+        responses: Option<InputResponses>,
+    ) -> Result<Call, ErrorData> {
+        let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        let (call, pending) =
+            state.parse().ok().and_then(|number| calls.remove(&number)).ok_or_else(|| {
+                ErrorData::invalid_params("no call waits under this `requestState`", None)
+            })?;
+        let response = responses.and_then(|mut responses| responses.remove(APPROVE));
+        pending.answer(response.and_then(|response| serde_json::from_value(response).ok()));
+        Ok(call)
+    }
+}

@@ -1,0 +1,199 @@
+//! The tools as the agent sees them: names, descriptions and schemas.
+
+use std::sync::Arc;
+
+use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use serde_json::{Value, json};
+use toolcell_builder::{MountMode, Resource, WorkspaceMode};
+use toolcell_executor::HOME;
+
+use super::excerpt::SHOWN;
+use super::toolset::Toolset;
+use crate::failure::{Cause, Failure, near};
+use crate::project::{DEFAULT_MANIFEST, Project};
+
+/// Clients put the server's name before a tool's, and models take 64 characters in all.
+const LONGEST_SUFFIX: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verb {
+    Run,
+    ReadFile,
+    WriteFile,
+    RequestTool,
+}
+
+impl Verb {
+    pub(super) const ALL: [Self; 4] =
+        [Self::Run, Self::ReadFile, Self::WriteFile, Self::RequestTool];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::ReadFile => "read_file",
+            Self::WriteFile => "write_file",
+            Self::RequestTool => "request_tool",
+        }
+    }
+}
+
+/// What the names of each project's tools end in.
+pub(super) fn suffixes(projects: &[Project]) -> Result<Vec<String>, Failure> {
+    if projects.len() == 1 {
+        return Ok(vec![String::new()]);
+    }
+    let mut all: Vec<String> = Vec::new();
+    for project in projects {
+        let path = project.manifest.path();
+        let folder = path.parent().filter(|_| path.ends_with(DEFAULT_MANIFEST));
+        let name = folder.map_or(path.file_stem(), |folder| folder.file_name());
+        let name = name.unwrap_or_default().to_string_lossy();
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let suffix = "_".chars().chain(name.chars().map(plain).take(LONGEST_SUFFIX)).collect();
+        if let Some(other) = all.iter().position(|other| *other == suffix) {
+            let (first, second) = (near(projects[other].manifest.path()), near(path));
+            let message = format!("{first} and {second} would both be the tool `run{suffix}`");
+            return Err(Failure::new(Cause::Usage, message).hint("rename one, or leave it out"));
+        }
+        all.push(suffix);
+    }
+    Ok(all)
+}
+
+pub(super) fn describe(toolset: &Toolset, verb: Verb) -> Tool {
+    let (project, run) = (toolset.project(), toolset.name_of(Verb::Run));
+    let text = |description: &str| json!({ "type": "string", "description": description });
+    let path = text(&format!("Absolute, or from {}", start(project)));
+    let hints = ToolAnnotations::new().open_world(false);
+    let (description, input, hints) = match verb {
+        Verb::Run => return describe_run(toolset),
+        Verb::ReadFile => (
+            format!(
+                "Reads a file as `{run}` sees it. A long one comes in parts, and one that is not text in base64."
+            ),
+            object(
+                &json!({
+                    "path": path,
+                    "offset": { "type": "integer", "minimum": 0, "description": "Bytes to skip" },
+                }),
+                &["path"],
+            ),
+            hints.read_only(true),
+        ),
+        Verb::WriteFile => (
+            format!("Makes or replaces a file where `{run}` could, and makes its folders."),
+            object(
+                &json!({
+                    "path": path,
+                    "content": text("All of the file"),
+                    "encoding": { "type": "string", "enum": ["utf-8", "base64"] },
+                }),
+                &["path", "content"],
+            ),
+            hints.idempotent(true),
+        ),
+        Verb::RequestTool => (
+            format!(
+                "Records for the user that you need a program that `{run}` lacks. It grants nothing."
+            ),
+            object(
+                &json!({ "tool": text("The program's name"), "reason": text("What it is for") }),
+                &["tool", "reason"],
+            ),
+            hints.destructive(false),
+        ),
+    };
+    Tool::new(toolset.name_of(verb), description, input).annotate(hints)
+}
+
+fn describe_run(toolset: &Toolset) -> Tool {
+    let project = toolset.project();
+    let strings = json!({ "type": "array", "items": { "type": "string" } });
+    let mut input = json!({
+        "argv": strings,
+        "stdin": { "type": "string", "description": "Its standard input" },
+        "cwd": { "type": "string", "description": format!("Its folder; default: {}", start(project)) },
+        "timeout": { "type": "number", "description": "Seconds until it is killed" },
+    });
+    input["argv"]["description"] = "The program and its arguments, as they are".into();
+    let mut required = &["argv"][..];
+    if let Some(shell) = project.shell() {
+        let description = format!("In place of `argv`: a script for `{shell} -c`");
+        input["command"] = json!({ "type": "string", "description": description });
+        required = &[];
+    }
+    let output = json!({
+        "outcome": { "type": "string" },
+        "exit_code": { "type": "integer" },
+        "stdout": { "type": "string" },
+        "stderr": { "type": "string" },
+        "notes": strings,
+    });
+    let output = object(&output, &["outcome", "exit_code", "stdout", "stderr", "notes"]);
+    Tool::new(toolset.name_of(Verb::Run), cell(toolset).join("\n"), object(&input, required))
+        .with_raw_output_schema(output)
+}
+
+/// What an agent would otherwise find out by trial.
+fn cell(toolset: &Toolset) -> Vec<String> {
+    let project = toolset.project();
+    let (policy, root) = (project.manifest.policy(), project.site.workspace.root.display());
+    let tools: Vec<_> = project.manifest.tools().map(ToString::to_string).collect();
+    let mut lines = vec![format!(
+        "Runs a command in a sandbox. Only these programs exist there: {}. To ask for another, use `{}`.",
+        if tools.is_empty() { "none".into() } else { tools.join(", ") },
+        toolset.name_of(Verb::RequestTool),
+    )];
+    lines.extend(project.manifest.description().map(|text| format!("Its purpose: {text}")));
+    if !policy.rules.is_empty() {
+        lines.push(
+            "Some have rules. The first match decides, and with none a call is denied:".into(),
+        );
+        lines.extend(policy.rules.values().flatten().map(|rule| format!("- {rule}")));
+    }
+    lines.push(match policy.workspace.mode {
+        WorkspaceMode::None => "It has no workspace.".into(),
+        WorkspaceMode::Read => format!("The workspace {root} is read-only."),
+        WorkspaceMode::Review => {
+            format!("Changes to the workspace {root} wait for the user's review.")
+        }
+        WorkspaceMode::Write => format!("The workspace {root} is writable."),
+    });
+    lines.extend(policy.mounts.iter().map(|(target, mount)| {
+        let mode = if mount.mode == MountMode::Write { "writable" } else { "read-only" };
+        format!("{} is {mode}.", target.as_path().display())
+    }));
+    let allowed: Vec<_> = policy.network.allow.iter().map(ToString::to_string).collect();
+    lines.push(match &allowed[..] {
+        _ if policy.network.open => "The network is open.".into(),
+        [] => "It has no internet.".into(),
+        _ => format!("Of the network it reaches: {}.", allowed.join(", ")),
+    });
+    lines.push(String::from(if toolset.is_fresh() {
+        "Each call gets a new sandbox: /tmp and background processes do not last."
+    } else {
+        "Each call is a new process: files and background processes last, `cd` and variables do not."
+    }));
+    lines.extend([Resource::Time, Resource::Output].into_iter().filter_map(|resource| {
+        Some(format!("A call is ended at {}.", resource.line(toolset.limit(resource)?)))
+    }));
+    lines.push(format!("Of a stream over {} KiB you get the start and the end.", SHOWN >> 10));
+    lines
+}
+
+/// Where relative paths start.
+fn start(project: &Project) -> String {
+    match project.manifest.policy().workspace.mode {
+        WorkspaceMode::None => HOME.into(),
+        _ => project.site.workspace.start.display().to_string(),
+    }
+}
+
+fn object(properties: &Value, required: &[&str]) -> Arc<JsonObject> {
+    Arc::new(JsonObject::from_iter([
+        ("type".into(), "object".into()),
+        ("properties".into(), properties.clone()),
+        ("required".into(), required.into()),
+        ("additionalProperties".into(), false.into()),
+    ]))
+}

@@ -1,0 +1,117 @@
+//! Which cell a call gets, and what it learns if that cell ends.
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use toolcell_builder::WorkspaceMode;
+
+use crate::failure::{Cause, Failure};
+use crate::warden::{Call, Cell, Job, Service};
+
+/// Fewer than a cell can hold, which may not have heard yet of those that were given up.
+const MOST_CALLS: usize = 48;
+
+/// One manifest's cells.
+pub(super) struct Cells {
+    pub(super) fresh: bool,
+    places: Semaphore,
+    /// The connection's own, unless each call has one.
+    kept: Mutex<Option<Arc<Mutex<Life>>>>,
+    /// That a cell was lost, until the agent has been told.
+    news: Mutex<Option<String>>,
+}
+
+enum Life {
+    Running(Cell),
+    Ended(Failure),
+}
+
+/// A call's place in a cell.
+pub(super) struct Lease<'a> {
+    cell: Arc<Mutex<Life>>,
+    _place: SemaphorePermit<'a>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Cells {
+    pub(super) fn new(service: &Service, fresh: bool) -> Self {
+        // Only one cell at a time can write to the layers of a review.
+        let mode = service.project().manifest.policy().workspace.mode;
+        let places = if fresh && mode == WorkspaceMode::Review { 1 } else { MOST_CALLS };
+        let places = Semaphore::new(places);
+        Self { fresh, places, kept: Mutex::default(), news: Mutex::default() }
+    }
+
+    pub(super) async fn lease(&self, service: &Service) -> Result<Lease<'_>, Failure> {
+        let place = self.places.acquire().await.expect("it is never closed");
+        let start = || service.cell().map(|cell| Arc::new(Mutex::new(Life::Running(cell))));
+        let cell = if self.fresh {
+            start()?
+        } else {
+            let mut kept = lock(&self.kept);
+            if let Some(end) = kept.as_ref().and_then(|cell| lock(cell).end()) {
+                *kept = Some(start()?);
+                *lock(&self.news) = Some(format!(
+                    "this is a new cell, without the last one's /tmp and processes: {}",
+                    end.message
+                ));
+            }
+            match &*kept {
+                Some(cell) => Arc::clone(cell),
+                None => Arc::clone(kept.insert(start()?)),
+            }
+        };
+        Ok(Lease { cell, _place: place })
+    }
+
+    pub(super) fn take_news(&self) -> Option<String> {
+        lock(&self.news).take()
+    }
+
+    /// Every call must have ended.
+    pub(super) fn end(&self) {
+        lock(&self.kept).take();
+    }
+}
+
+impl Life {
+    /// Why the cell has ended, if it has.
+    fn end(&mut self) -> Option<Failure> {
+        if let Self::Running(cell) = self
+            && cell.has_ended()
+        {
+            let unknown = || Failure::new(Cause::Fault, "the cell's main process was killed");
+            *self = Self::Ended(cell.finish().unwrap_or_else(unknown));
+        }
+        match self {
+            Self::Running(_) => None,
+            Self::Ended(failure) => Some(failure.clone()),
+        }
+    }
+}
+
+impl Lease<'_> {
+    pub(super) fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<Call, Failure> {
+        match &*lock(&self.cell) {
+            Life::Running(cell) => cell.start(job, streams),
+            Life::Ended(failure) => Err(failure.clone()),
+        }
+    }
+
+    /// Why the cell has ended, if it does within `patience`: its calls notice before it can tell.
+    pub(super) async fn end(&self, patience: Duration) -> Option<Failure> {
+        let start = Instant::now();
+        loop {
+            let end = lock(&self.cell).end();
+            if end.is_some() || start.elapsed() >= patience {
+                return end;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The MCP server. All of it runs on one thread, so that a call wakes nothing but its cell.
+
+mod approval;
+mod arguments;
+mod catalog;
+mod cells;
+mod entry;
+mod excerpt;
+mod process;
+mod reply;
+mod server;
+mod stop;
+mod toolset;
+mod transport;
+
+use std::sync::Arc;
+
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+use toolcell_builder::Update;
+
+use self::server::Server;
+use self::stop::Stop;
+use self::toolset::Toolset;
+use crate::failure::{Cause, Failure};
+use crate::project::Project;
+use crate::trust::Check;
+
+pub(crate) struct Options {
+    pub(crate) update: Update,
+    pub(crate) check: Check,
+    /// Whether each call gets a new cell.
+    pub(crate) fresh: bool,
+}
+
+/// Serves one connection, to its end.
+pub(crate) fn serve(projects: Vec<Project>, options: &Options) -> Result<(), Failure> {
+    let stop = Stop::watch().map_err(Failure::io("watch for", "signals"))?;
+    let suffixes = catalog::suffixes(&projects)?;
+    let toolsets = projects
+        .into_iter()
+        .zip(suffixes)
+        .map(|(project, suffix)| Toolset::open(project, suffix, options).map(Arc::new))
+        .collect::<Result<Vec<_>, _>>()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Failure::io("start", "the MCP server"))?;
+    let result = runtime.block_on(async {
+        tokio::select! {
+            result = converse(Server::new(toolsets.clone())) => result,
+            () = stop.signaled() => Ok(()),
+        }
+    });
+    // Ends and logs the calls that are left, and does not wait for a read from a terminal.
+    runtime.shutdown_background();
+    drop(toolsets);
+    result
+}
+
+async fn converse(server: Server) -> Result<(), Failure> {
+    let broken = |error: &dyn std::error::Error| {
+        Failure::new(Cause::Fault, format!("the MCP connection has failed: {error}"))
+    };
+    let streams = transport::stdio().map_err(|error| broken(&error))?;
+    match server.serve(streams).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(|error| broken(&error)),
+        // A client may leave once it knows which versions the server speaks.
+        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        Err(error) => Err(broken(&error)),
+    }
+}

@@ -1,0 +1,209 @@
+//! One call's process: feeds it, takes its output, and holds it to its limits.
+
+use std::future::pending;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::libc::SIGKILL;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::Semaphore;
+use toolcell_executor::Outcome;
+
+use super::cells::Lease;
+use super::excerpt::Excerpt;
+use super::transport::watched;
+use crate::failure::{Cause, Failure};
+use crate::redact::{Redaction, Redactor};
+use crate::warden::Job;
+
+const CHUNK: usize = 16 << 10;
+/// The most that a pipe holds, unless root has enlarged it.
+const PIPE: usize = 1 << 20;
+
+/// How long to wait for the reason of a cell that is going down, and of one that may be.
+const ENDING: Duration = Duration::from_secs(30);
+const MAYBE_ENDING: Duration = Duration::from_millis(100);
+
+/// Bounds the descriptors that background processes can make this one keep.
+static LINGERING: Semaphore = Semaphore::const_new(256);
+
+/// What goes to a process, and what it is held to.
+pub(super) struct Terms<'a> {
+    pub(super) input: &'a [u8],
+    pub(super) time: Option<Duration>,
+    /// For both streams together.
+    pub(super) output: Option<u64>,
+    pub(super) redaction: Option<&'a Redaction>,
+}
+
+pub(super) enum End {
+    Own(Outcome),
+    Time,
+    Output,
+    /// An excerpt has all that it wants.
+    Enough,
+}
+
+/// Runs `job` to its end. To drop the future is to kill the process and its group.
+pub(super) async fn run(
+    cell: &Lease<'_>,
+    job: &Job,
+    terms: Terms<'_>,
+    [stdout, stderr]: [&mut (dyn Excerpt + Send); 2],
+) -> Result<End, Failure> {
+    let pipe = || io::pipe().map_err(broken);
+    let (input, output, errors) = (pipe()?, pipe()?, pipe()?);
+    let call = match cell.start(job, [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()]) {
+        Err(failure) if failure.cause == Cause::Fault => {
+            return Err(cell.end(MAYBE_ENDING).await.unwrap_or(failure));
+        }
+        started => started?,
+    };
+    drop((input.0, output.1, errors.1));
+    let mut stdout = Tap::new(output.0, terms.redaction, stdout).map_err(broken)?;
+    let mut stderr = Tap::new(errors.0, terms.redaction, stderr).map_err(broken)?;
+    let mut stream = call.stream().and_then(watched).map_err(broken)?;
+    let (mut report, mut room) = (Vec::new(), terms.output.unwrap_or(u64::MAX));
+
+    let early = {
+        let deadline = async {
+            match terms.time {
+                Some(time) => tokio::time::sleep(time).await,
+                None => pending().await,
+            }
+        };
+        let (feeding, ended) = (feed(input.1, terms.input), stream.read_to_end(&mut report));
+        tokio::pin!(deadline, feeding, ended);
+        loop {
+            let end = tokio::select! {
+                // An error is a cell that has gone, which the outcome tells.
+                _ = &mut ended => break None,
+                () = &mut deadline => Some(End::Time),
+                error = &mut feeding => return Err(broken(error)),
+                () = stdout.read() => stdout.deliver(&mut room),
+                () = stderr.read() => stderr.deliver(&mut room),
+            };
+            if end.is_some() {
+                break end;
+            }
+        }
+    };
+    drop(stream);
+    let end = match early {
+        Some(End::Time) => {
+            drop(call);
+            Ok(End::Time)
+        }
+        Some(end) => return Ok(end),
+        None => {
+            let outcome = call.outcome(&report);
+            let lost = match outcome {
+                _ if report.is_empty() => cell.end(ENDING).await,
+                Ok(Outcome::Signaled(SIGKILL)) => cell.end(MAYBE_ENDING).await,
+                _ => None,
+            };
+            lost.map_or(outcome, Err).map(End::Own)
+        }
+    };
+    let cut = stdout.finish(&mut room).or_else(|| stderr.finish(&mut room));
+    end.map(|end| cut.unwrap_or(end))
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "it is for `map_err`")]
+fn broken(error: io::Error) -> Failure {
+    Failure::new(Cause::Fault, format!("cannot connect to the command: {error}"))
+}
+
+/// Writes `input` and closes the pipe. It completes only if it cannot begin.
+async fn feed(pipe: PipeWriter, input: &[u8]) -> io::Error {
+    if input.is_empty() {
+        drop(pipe);
+    } else {
+        match Sender::from_owned_fd(pipe.into()) {
+            // A command need not read it all.
+            Ok(mut pipe) => drop(pipe.write_all(input).await),
+            Err(error) => return error,
+        }
+    }
+    pending().await
+}
+
+/// An output stream, on its way through the redaction to an excerpt.
+struct Tap<'a> {
+    /// `None` after its end.
+    pipe: Option<Receiver>,
+    chunk: Vec<u8>,
+    redactor: Option<Redactor>,
+    excerpt: &'a mut (dyn Excerpt + Send),
+}
+
+impl<'a> Tap<'a> {
+    fn new(
+        pipe: PipeReader,
+        redaction: Option<&Redaction>,
+        excerpt: &'a mut (dyn Excerpt + Send),
+    ) -> io::Result<Self> {
+        Ok(Self {
+            pipe: Some(Receiver::from_owned_fd(pipe.into())?),
+            chunk: Vec::with_capacity(CHUNK),
+            redactor: redaction.map(Redaction::stream),
+            excerpt,
+        })
+    }
+
+    /// Completes when there is a chunk.
+    async fn read(&mut self) {
+        if let Some(pipe) = &mut self.pipe
+            && let Ok(1..) = pipe.read_buf(&mut self.chunk).await
+        {
+            return;
+        }
+        self.pipe = None;
+        pending::<()>().await;
+    }
+
+    fn deliver(&mut self, room: &mut u64) -> Option<End> {
+        let masked = self.redactor.as_mut().map(|redactor| redactor.pass(&self.chunk));
+        let end = admit(self.excerpt, masked.as_ref().unwrap_or(&self.chunk), room);
+        self.chunk.clear();
+        end
+    }
+
+    /// Takes what the pipe holds now: a background process may keep it open for ever.
+    fn finish(&mut self, room: &mut u64) -> Option<End> {
+        for _ in 0..PIPE / CHUNK {
+            let Some(pipe) = &self.pipe else { break };
+            self.chunk.resize(CHUNK, 0);
+            // Not through the runtime, which may not have heard yet that there is more.
+            let Ok(length) = nix::unistd::read(pipe, &mut self.chunk) else { break };
+            self.chunk.truncate(length);
+            if length == 0 {
+                self.pipe = None;
+            } else if let Some(end) = self.deliver(room) {
+                return Some(end);
+            }
+        }
+        // A server that was started in the background would die of a closed pipe.
+        if let Some(mut pipe) = self.pipe.take()
+            && let Ok(permit) = LINGERING.try_acquire()
+        {
+            tokio::spawn(async move {
+                let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
+                drop(permit);
+            });
+        }
+        admit(self.excerpt, &self.redactor.as_mut()?.finish(), room)
+    }
+}
+
+/// Passes on as much of `bytes` as there is room for.
+fn admit(excerpt: &mut dyn Excerpt, bytes: &[u8], room: &mut u64) -> Option<End> {
+    let length = bytes.len().min(usize::try_from(*room).unwrap_or(usize::MAX));
+    *room -= length as u64;
+    if excerpt.push(&bytes[..length]).is_break() {
+        return Some(End::Enough);
+    }
+    (length < bytes.len()).then_some(End::Output)
+}

@@ -1,0 +1,101 @@
+//! Which calls share a cell.
+
+use serde_json::json;
+
+use super::client::Kind;
+use super::{SERVE, install, logged};
+use crate::support::{Project, as_each_user, eventually, manifest};
+
+#[test]
+fn a_connection_keeps_its_cell_and_no_other_sees_it() {
+    // Under `sudo` there are no settings to install with.
+    install::typescript();
+    as_each_user(|user| {
+        let project = Project::owned_by(user);
+        project.declare("bash sleep", "");
+        let mut client = Kind::ANY.connect(&project, SERVE);
+        // It writes more than a pipe holds, after its call has returned.
+        let daemon = "until [ -e go ]; do sleep 0.01; done; printf %200000s && >survived";
+        client.bash(&format!("echo 1 >/tmp/a; export A=1; ({daemon}) & cd /")).exits(0);
+        let here = project.workspace.display();
+        client.bash("echo $(</tmp/a) $PWD ${A-unset}; >go").prints(&format!("1 {here} unset\n"));
+        eventually("the background process has written", || project.has("survived"));
+        client.bash("((UID > 0)) && echo by name >/dev/stdout").prints("by name\n");
+        Kind::ANY.connect(&project, SERVE).bash("test -e /tmp/a").exits(1);
+    });
+}
+
+#[test]
+fn fresh_gives_each_call_a_new_cell() {
+    let project = Project::with_tools("bash sleep");
+    let mut client = Kind::ANY.connect(&project, "mcp --trust --fresh");
+    client.bash(">/tmp/a; >~/b; echo kept >c; sleep 1000 &").exits(0);
+    let look = "shopt -s nullglob; echo /tmp/* ~/* $(<c)";
+    let calls: Vec<_> = (0..8).map(|_| client.begin("run", json!({ "command": look }))).collect();
+    for call in calls {
+        client.reply(call).exits(0).prints("kept\n");
+    }
+    assert_eq!(client.read("c").text(), "kept\n");
+}
+
+#[test]
+fn each_manifest_has_its_own_tools_and_cell() {
+    let project = Project::new();
+    project.write("toolsets/coder.toml", manifest("bash cat", ""));
+    project.write("ops.v2.toml", manifest("bash ls", "[workspace]\nmode = 'none'"));
+    let mut client = Kind::ANY.connect(&project, "mcp --trust -m coder -m ops.v2.toml");
+    let tools = client.tools();
+    assert_eq!(tools.len(), 8);
+    assert!(tools["run_ops_v2"]["description"].as_str().unwrap().contains("there: bash, ls."));
+
+    for path in ["/tmp/note", "note"] {
+        client.call("write_file_coder", json!({ "path": path, "content": "mine" })).succeeds();
+        client.call("run_coder", json!({ "argv": ["cat", path] })).prints("mine");
+        client.call("read_file_ops_v2", json!({ "path": project.path(path) })).fails();
+    }
+    client.call("run_ops_v2", json!({ "command": "ls /tmp; cat" })).exits(127).prints("");
+    client.call("run_coder", json!({ "argv": ["ls"] })).exits(127).says("add ls -m coder");
+    client.close();
+    assert_eq!(logged(&project, "end").len(), 2);
+
+    project.toolcell("mcp -m coder -m coder").exits(2).says("both be the tool `run_coder`");
+    project.toolcell("-m coder mcp --trust").succeeds();
+    project.toolcell("ls -m coder -m ops.v2.toml").exits(2);
+}
+
+#[test]
+fn a_cell_that_has_met_a_limit_is_replaced() {
+    let project = Project::new();
+    project.declare("bash tail", "[limits]\nmemory = '64MiB'");
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    client.bash("tail /dev/zero").fails().exits(137).says("memory = \"64MiB\"");
+    client.bash("echo again").exits(0).prints("again\n").says("new cell");
+}
+
+#[test]
+fn a_command_cannot_leave_its_cell_deaf() {
+    let project = Project::with_tools("bash sleep");
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    for signal in ["KILL", "STOP"] {
+        client.bash(&format!("kill -{signal} $PPID; sleep 1000")).fails().says("was killed");
+        client.bash("echo again").prints("again\n").says("new cell");
+    }
+}
+
+#[test]
+fn a_connections_changes_wait_for_one_review() {
+    for words in [SERVE, "mcp --trust --fresh"] {
+        let project = Project::new();
+        project.declare("bash", "[workspace]\nmode = 'review'");
+        let mut client = Kind::ANY.connect(&project, words);
+        client.write("note", "draft").succeeds();
+        let calls = [(); 3].map(|()| client.begin("run", json!({ "command": "printf + >>note" })));
+        for call in calls {
+            client.reply(call).exits(0);
+        }
+        client.close();
+        assert!(!project.has("note"));
+        project.toolcell("review --apply").succeeds();
+        assert_eq!(project.read("note"), "draft+++");
+    }
+}
