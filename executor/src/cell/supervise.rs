@@ -102,6 +102,10 @@ impl Supervisor<'_> {
                         return Ok(Report::ScratchFull);
                     }
                     (true, false) => return Ok(Report::Ended(status)),
+                    // It would neither kill a job at its limit, nor take another.
+                    (true, true) if self.steps.contains(&Step::BecomeSpawner) => {
+                        kill(self.command, Signal::SIGKILL)?;
+                    }
                     // Ctrl-Z on the private terminal, which only the caller's shell can undo.
                     (true, true) if self.has_terminal && !is_stopped => {
                         is_stopped = true;
