@@ -65,7 +65,7 @@ impl<'a> Running<'a> {
         let command =
             sys::Program::new(plan.exec.program.as_c_str(), &plan.exec.argv, &plan.exec.env);
         let pid = sys::clone_init(cgroup.map(Cgroup::as_fd), |init| {
-            cell::main(init, &plan.steps, &command, streams, sender.as_fd());
+            cell::main(&init, &plan.steps, &command, streams, sender.as_fd());
         })
         .map_err(|errno| Error::Clone { source: errno.into() })?;
         tracing::debug!(%pid, steps = plan.steps.len(), "cloned the cell's PID 1");

@@ -1,6 +1,6 @@
 //! A PID 1 that starts before its plan exists.
 //!
-//! Making the namespaces takes the kernel about as long as the caller needs to read a project and
+//! Making the namespaces, `/dev` and `/proc` takes the kernel about as long as the caller needs to read a project and
 //! plan its cell. So a standby applies the steps that every plan opens with on another processor,
 //! and is then sent the others.
 
@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity};
@@ -15,8 +16,11 @@ use nix::unistd::{Pid, getegid, geteuid};
 
 use crate::launch::{Child, Running};
 use crate::plan::{Exec, opening};
-use crate::step::Step;
+use crate::step::{Early, Step};
 use crate::{Plan, Spec, cell, sys};
+
+/// It has a copy of the host's mounts, and a plan is made for those of its own time.
+const SHELF_LIFE: Duration = Duration::from_millis(100);
 
 /// The beginnings of a cell, for a [`Launch`](crate::Launch). Dropping it ends it.
 #[derive(Debug)]
@@ -24,6 +28,7 @@ pub struct Standby {
     init: Child,
     channel: UnixStream,
     applied: Vec<Step>,
+    started: Instant,
 }
 
 impl Standby {
@@ -31,15 +36,16 @@ impl Standby {
     ///
     /// The caller must have no other thread yet, whose locks the copy could wait for forever.
     pub fn start() -> Option<Self> {
-        let applied = opening(geteuid().as_raw(), getegid().as_raw());
+        let mut applied = opening(geteuid().as_raw(), getegid().as_raw()).ok()?;
+        applied.extend([Early::NewNetwork, Early::DropPrivileges].map(Step::Early));
         let (channel, theirs) = UnixStream::pair().ok()?;
         let pid = sys::clone_init(None, |init| {
-            cell::stand_by(init, &applied, theirs.as_fd(), || receive(&theirs));
+            cell::stand_by(&init, &applied, theirs.as_fd(), || receive(&theirs));
         });
         let pid = pid.ok()?;
         // It only saves time.
         let _ = move_aside(pid);
-        Some(Self { init: Child::new(pid), channel, applied })
+        Some(Self { init: Child::new(pid), channel, applied, started: Instant::now() })
     }
 
     /// Keeps it, unless it would get in the way of planning `spec`: a cgroup can be divided only by
@@ -50,7 +56,8 @@ impl Standby {
 
     /// Sends it the rest of `plan`, if that opens with what it has done.
     pub(crate) fn follow(mut self, plan: &Plan) -> Option<Running<'_>> {
-        let rest = plan.steps.strip_prefix(&self.applied[..])?;
+        let rest = plan.steps.strip_prefix(&self.applied[..]);
+        let rest = rest.filter(|_| self.started.elapsed() < SHELF_LIFE)?;
         let mut message = postcard::to_extend(&(rest, &plan.exec), vec![0; LENGTH]).ok()?;
         let length = (message.len() - LENGTH).to_ne_bytes();
         message[..LENGTH].copy_from_slice(&length);

@@ -29,15 +29,17 @@ pub(crate) enum Step {
     /// For IPC, the host name and cgroups.
     NewNamespaces,
     SetHostname,
-    NewNetwork,
-    /// Copies the host's mounts as they are at this moment, and so is no opening step.
+    /// Follows the command's process into the network namespace that it has made.
+    JoinNetwork,
     NewMounts,
+    /// Until this, what the host mounts in shared places still arrives, as an automounter's does.
+    Isolate,
     /// The first of these starts the command's process, which applies them all while PID 1 goes on.
     Early(Early),
     /// Mounts the tmpfs that becomes the root. Until `EnterRoot`, the host's stays in reach.
-    NewRoot {
-        size: CString,
-        files: CString,
+    NewRoot,
+    ResizeRoot {
+        options: CString,
     },
     Folder {
         path: CPath,
@@ -132,6 +134,7 @@ pub(crate) enum Step {
 /// A slow step that needs nothing of the cell's files.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Early {
+    NewNetwork,
     DropPrivileges,
     Seccomp(Filter),
 }
@@ -178,8 +181,11 @@ impl Step {
             | Self::NewNamespaces
             | Self::SetHostname
             | Self::NewMounts
-            | Self::NewRoot { .. } => Stage::Namespaces,
-            Self::NewNetwork | Self::LendSockets => Stage::Network,
+            | Self::Isolate
+            | Self::NewRoot => Stage::Namespaces,
+            Self::Early(Early::NewNetwork) | Self::JoinNetwork | Self::LendSockets => {
+                Stage::Network
+            }
             Self::Filesystem { kind: Filesystem::Proc, .. } => Stage::Proc,
             Self::Overlay { .. } => Stage::Layer,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
@@ -204,11 +210,14 @@ impl fmt::Display for Step {
             Self::ForbidDumps => write!(f, "forbid tracing the cell's first process"),
             Self::NewNamespaces => write!(f, "enter new ipc, uts and cgroup namespaces"),
             Self::NewMounts => write!(f, "enter a new mount namespace"),
-            Self::NewNetwork => {
+            Self::Isolate => write!(f, "stop following the host's mounts"),
+            Self::JoinNetwork => write!(f, "move the cell's first process to that network too"),
+            Self::Early(Early::NewNetwork) => {
                 write!(f, "enter a new network namespace with only its loopback, up")
             }
-            Self::NewRoot { size, .. } => {
-                write!(f, "mount a tmpfs of size {} as the new root", size.to_string_lossy())
+            Self::NewRoot => write!(f, "mount a tmpfs as the new root"),
+            Self::ResizeRoot { options } => {
+                write!(f, "limit the root and its scratch space ({})", options.to_string_lossy())
             }
             Self::Hide { path } => write!(f, "hide {path}"),
             Self::Overlay { lower, upper, target, exec, .. } => {

@@ -22,7 +22,7 @@ use crate::{HOSTNAME, sys};
 
 /// What the steps hand on to each other.
 pub(super) struct Setup<'a> {
-    init: &'a Init,
+    pub(super) init: &'a Init,
     streams: Option<Streams<'a>>,
     launcher: BorrowedFd<'a>,
     /// From `NewRoot` until `EnterRoot`.
@@ -64,18 +64,18 @@ impl<'a> Setup<'a> {
             Step::NewNamespaces => unshare(
                 CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWCGROUP,
             ),
-            Step::NewNetwork => {
-                unshare(CloneFlags::CLONE_NEWNET).and_then(|()| sys::raise_loopback())
-            }
+            Step::JoinNetwork => sys::join_network(self.init),
             Step::NewMounts => unshare(CloneFlags::CLONE_NEWNS),
             Step::SetHostname => sethostname(HOSTNAME),
             // They are `apply_early`'s: in PID 1 they would take the rights that it needs.
             Step::Early(_) => Err(Errno::EINVAL),
-            Step::NewRoot { size, files } => {
+            Step::NewRoot => {
                 self.callers_umask = umask(Mode::empty());
-                self.root = Some(mount::new_root(size, files)?);
+                self.root = Some(mount::new_root()?);
                 Ok(())
             }
+            Step::Isolate => mount::isolate(),
+            Step::ResizeRoot { options } => mount::resize_root(options),
             Step::Folder { path, mode } => {
                 mkdirat(self.root()?, path.relative(), Mode::from_bits_truncate(*mode))
             }
@@ -112,13 +112,13 @@ impl<'a> Setup<'a> {
                 self.line = Some(sockets::lend(self.launcher)?);
                 Ok(())
             }
-            Step::BecomeCommand => confine::become_job(self.terminal.as_ref()),
+            Step::BecomeCommand => {
+                umask(self.callers_umask);
+                confine::become_job(self.terminal.as_ref())
+            }
             Step::LimitProcesses(most) => confine::limit_processes(*most),
             Step::LimitProcessors(count) => confine::limit_processors(*count),
-            Step::EnterRoot => {
-                umask(self.callers_umask);
-                mount::enter(self.root.take().ok_or(Errno::EBADF)?.as_fd())
-            }
+            Step::EnterRoot => mount::enter(self.root.take().ok_or(Errno::EBADF)?.as_fd()),
             Step::ReopenNull => confine::reopen_null(self.init),
             Step::ForbidDumps => prctl::set_dumpable(false),
             // The process began in a folder of the host's, to which `/proc/self/cwd` would lead.
@@ -138,6 +138,7 @@ impl<'a> Setup<'a> {
 /// This runs beside PID 1, in its memory, and so leaves `errno` alone.
 pub(super) fn apply_early(step: &Step) -> Result<()> {
     match step {
+        Step::Early(Early::NewNetwork) => sys::enter_new_network(),
         Step::Early(Early::DropPrivileges) => sys::drop_capabilities(),
         Step::Early(Early::Seccomp(filter)) => sys::install_filter(filter),
         _ => Err(Errno::EINVAL),

@@ -18,6 +18,7 @@ mod supervise;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
+use nix::errno::Errno;
 use nix::unistd::write;
 
 use self::apply::{Setup, apply_early};
@@ -33,46 +34,35 @@ use crate::sys::{Command, Early, Init, Program, Serve, exit_at_once};
 pub(crate) type Streams<'a> = [BorrowedFd<'a>; 3];
 
 pub(crate) fn main(
-    init: Init,
+    init: &Init,
     steps: &[Step],
     command: &Program,
     streams: Option<Streams>,
     launcher: BorrowedFd,
 ) {
-    finish(init, steps, command, streams, launcher, |report| report)
+    let life = Life { setup: Setup::new(init, streams, launcher), process: None, launcher };
+    life.finish(steps, command, |report| report)
 }
 
 /// The same for a PID 1 that knows only the `opening` steps, and gets the others from `receive`.
 pub(crate) fn stand_by(
-    init: Init,
+    init: &Init,
     opening: &[Step],
     launcher: BorrowedFd,
     receive: impl FnOnce() -> nix::Result<(Vec<Step>, Exec)>,
 ) {
-    let mut setup = Setup::new(&init, None, launcher);
-    let opened = each(opening, 0..opening.len(), |step| setup.apply(step));
+    let mut life = Life { setup: Setup::new(init, None, launcher), process: None, launcher };
+    // The command's process may use this at any time, so this frame never returns.
+    let early = || each(opening, early_steps(opening), apply_early);
+    let early: Early = &early;
+    let opened = life.advance(opening, &early);
     match opened.and_then(|()| receive().map_err(Report::InitFailed)) {
         Ok((steps, exec)) => {
             let command = Program::new(exec.program.as_c_str(), &exec.argv, &exec.env);
-            finish(init, &steps, &command, None, launcher, |report| report.after(opening.len()))
+            life.finish(&steps, &command, |report| report.after(opening.len()))
         }
         Err(report) => end(launcher, report),
     }
-}
-
-fn finish(
-    init: Init,
-    steps: &[Step],
-    command: &Program,
-    streams: Option<Streams>,
-    launcher: BorrowedFd,
-    renumber: impl FnOnce(Report) -> Report,
-) -> ! {
-    // The command's process may still be using this when `live` fails, so this frame never returns.
-    let early = || each(steps, early_steps(steps), apply_early);
-    let early: Early = &early;
-    let (Ok(report) | Err(report)) = live(init, steps, &early, command, streams, launcher);
-    end(launcher, renumber(report))
 }
 
 fn end(launcher: BorrowedFd, report: Report) -> ! {
@@ -81,32 +71,59 @@ fn end(launcher: BorrowedFd, report: Report) -> ! {
     exit_at_once()
 }
 
-fn live(
-    init: Init,
-    steps: &[Step],
-    early: &Early,
-    command: &Program,
-    streams: Option<Streams>,
-    launcher: BorrowedFd,
-) -> Result<Report, Report> {
-    let own = steps.iter().position(|step| *step == Step::BecomeCommand).unwrap_or(steps.len());
-    let theirs = early_steps(steps);
-    let mut setup = Setup::new(&init, streams, launcher);
-    let mut apply = |range| each(steps, range, |step| setup.apply(step));
-    apply(0..theirs.start)?;
-    let process = Command::start(&init, early).map_err(Report::InitFailed)?;
-    apply(theirs.end..own)?;
-    let mounts = supervise::open_mounts().map_err(Report::InitFailed)?;
-    let serve = steps.contains(&Step::BecomeSpawner).then_some(spawn::serve as Serve);
-    let command = process.release(command, serve, &mut || apply(own..steps.len()))?;
-    // The private terminal stays open, so that the command can close and reopen it.
-    let (terminal, line) = (setup.terminal.take(), setup.line.take());
-    drop(setup);
-    // Whoever is at the other end of a pipe must notice when the command closes it.
-    init.close_streams().map_err(Report::InitFailed)?;
-    Supervisor { steps, command, launcher, mounts, line, has_terminal: terminal.is_some() }
-        .run()
-        .map_err(Report::InitFailed)
+/// What PID 1 has come to so far.
+struct Life<'a> {
+    setup: Setup<'a>,
+    /// From the first early step on.
+    process: Option<Command>,
+    launcher: BorrowedFd<'a>,
+}
+
+impl Life<'_> {
+    /// Applies `steps`, but for the early ones, which `early` applies in the command's process.
+    fn advance(&mut self, steps: &[Step], early: &Early) -> Result<(), Report> {
+        let theirs = early_steps(steps);
+        each(steps, 0..theirs.start, |step| self.setup.apply(step))?;
+        match &self.process {
+            Some(process) => process.add(early),
+            None => {
+                self.process =
+                    Some(Command::start(self.setup.init, early).map_err(Report::InitFailed)?);
+            }
+        }
+        each(steps, theirs.end..steps.len(), |step| self.setup.apply(step))
+    }
+
+    /// `renumber` turns an index into `steps` into one of the whole plan.
+    fn finish(
+        mut self,
+        steps: &[Step],
+        command: &Program,
+        renumber: impl Fn(Report) -> Report + Sync,
+    ) -> ! {
+        // The command's process may still be using this after a failure, so this frame never returns.
+        let early = || each(steps, early_steps(steps), apply_early).map_err(&renumber);
+        let early: Early = &early;
+        let own = steps.iter().position(|step| *step == Step::BecomeCommand).unwrap_or(steps.len());
+        let mut live = || {
+            self.advance(&steps[..own], &early).map_err(&renumber)?;
+            let mounts = supervise::open_mounts().map_err(Report::InitFailed)?;
+            let serve = steps.contains(&Step::BecomeSpawner).then_some(spawn::serve as Serve);
+            let process = self.process.take().ok_or(Report::InitFailed(Errno::ECHILD))?;
+            let mut prepare =
+                || each(steps, own..steps.len(), |step| self.setup.apply(step)).map_err(&renumber);
+            let command = process.release(command, serve, &mut prepare)?;
+            // Whoever is at the other end of a pipe must notice when the command closes it.
+            self.setup.init.let_go_of_streams().map_err(Report::InitFailed)?;
+            // The private terminal stays open, so that the command can close and reopen it.
+            let (has_terminal, line) = (self.setup.terminal.is_some(), self.setup.line.take());
+            let supervisor =
+                Supervisor { steps, command, launcher: self.launcher, mounts, line, has_terminal };
+            supervisor.run().map(&renumber).map_err(Report::InitFailed)
+        };
+        let (Ok(report) | Err(report)) = live();
+        end(self.launcher, report)
+    }
 }
 
 /// They stand together in every plan.

@@ -26,18 +26,23 @@ const INERT: u64 = NOSUID | NODEV | NOEXEC;
 
 /// Mounts an empty tmpfs on top of `/`. Absolute paths start below it, so they still lead to the
 /// host's files, and no host folder is needed as a mount point. Relative paths start in it.
-pub(super) fn new_root(size: &CStr, files: &CStr) -> Result<OwnedFd> {
-    // Or what the host mounts later would appear in the cell, without the cell's flags.
-    let none = None::<&CStr>;
-    mount(none, c"/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
-    let root = new_filesystem(
-        c"tmpfs",
-        &[(c"mode", c"755"), (c"size", size), (c"nr_inodes", files)],
-        INERT,
-    )?;
+pub(super) fn new_root() -> Result<OwnedFd> {
+    let options = [(c"mode", c"755"), (c"size", c"25%"), (c"nr_inodes", c"1m")];
+    let root = new_filesystem(c"tmpfs", &options, INERT)?;
     attach(&root, &locate(AT_FDCWD, c"/", OFlag::empty())?)?;
     fchdir(&root)?;
     Ok(root)
+}
+
+/// Or what the host mounts later would appear in the cell, without the cell's flags.
+pub(super) fn isolate() -> Result<()> {
+    let none = None::<&CStr>;
+    mount(none, c"/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
+}
+
+pub(super) fn resize_root(options: &CStr) -> Result<()> {
+    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    mount(None::<&CStr>, c".", None::<&CStr>, flags, Some(options))
 }
 
 pub(super) fn enter(root: BorrowedFd) -> Result<()> {

@@ -78,25 +78,22 @@ impl Plan {
         let shield = Shield::new(spec, facts)?;
         let mounts = mounts::check(&spec.mounts, &shield, facts)?;
 
-        let mut steps = opening(facts.uid, facts.gid);
-        steps.pop_if(|step| *step == Step::NewNetwork && matches!(spec.network, Network::Open));
-        steps.push(Step::NewMounts);
+        let mut steps = opening(facts.uid, facts.gid)?;
+        let has_own_network = !matches!(spec.network, Network::Open);
         let policy =
             Policy { memory_files: spec.scratch_exec, setgid: facts.uid != 0 && facts.gid != 0 };
-        let mut early = [Early::DropPrivileges, Early::Seccomp(Filter::new(policy))]
-            .into_iter()
-            .map(Step::Early);
+        let early = [Early::DropPrivileges, Early::Seccomp(Filter::new(policy))];
+        let mut early =
+            has_own_network.then_some(Early::NewNetwork).into_iter().chain(early).map(Step::Early);
         // Only a process that starts after PID 1 has a terminal inherits it.
         if !spec.terminal {
             steps.extend(&mut early);
         }
-        steps.push(new_root(spec));
+        steps.push(Step::Isolate);
+        steps.extend(spec.limits.scratch.map(|bytes| resize_root(bytes, spec)));
         steps.extend(skeleton::steps(&root.end, &mounts, spec, facts)?);
         if shield.hides_a_file() {
             steps.push(Step::File { path: CPath::from(BLANK), text: String::new() });
-        }
-        for path in fixtures::masked(facts.uid) {
-            steps.push(Step::Mask { path: CPath::new(Path::new(path))? });
         }
         for mount in &mounts {
             steps.extend(shield.steps(
@@ -116,6 +113,7 @@ impl Plan {
         steps.extend((facts.uid == 0).then_some(Step::ReopenNull));
         steps.extend(spec.terminal.then_some(Step::Terminal));
         steps.extend(early);
+        steps.extend(has_own_network.then_some(Step::JoinNetwork));
         steps.extend(matches!(spec.network, Network::Filtered(_)).then_some(Step::LendSockets));
         steps.push(Step::BecomeCommand);
         // Room for PID 1, and for the one too many by which the watchdog knows.
@@ -150,8 +148,8 @@ pub fn fixture_paths<'a>() -> impl Iterator<Item = &'a Path> {
 }
 
 /// The first steps of a cell that this user starts, whatever its spec.
-pub(crate) fn opening(uid: u32, gid: u32) -> Vec<Step> {
-    vec![
+pub(crate) fn opening(uid: u32, gid: u32) -> Result<Vec<Step>, Error> {
+    let mut steps = vec![
         Step::ResetSignals,
         Step::KeepOnlyStreams,
         Step::DieWithLauncher,
@@ -159,20 +157,24 @@ pub(crate) fn opening(uid: u32, gid: u32) -> Vec<Step> {
         Step::MapIds { uid_map: format!("{ID} {uid} 1"), gid_map: format!("{ID} {gid} 1") },
         Step::NewNamespaces,
         Step::SetHostname,
-        Step::NewNetwork,
-    ]
+        Step::NewMounts,
+        Step::NewRoot,
+    ];
+    steps.extend(skeleton::essentials()?);
+    for path in fixtures::masked(uid) {
+        steps.push(Step::Mask { path: CPath::new(Path::new(path))? });
+    }
+    Ok(steps)
 }
 
 /// The skeleton shares the scratch folders' tmpfs, so it gets room of its own. Empty files take
 /// memory too, and so are counted: about one to a page.
-fn new_root(Spec { limits, etc, stand_ins, .. }: &Spec) -> Step {
+fn resize_root(scratch: u64, Spec { etc, stand_ins, .. }: &Spec) -> Step {
     let generated = etc.iter().map(|(_, text)| text.len().next_multiple_of(4096) as u64);
     let skeleton = (64 << 10) + (16 << 10) * stand_ins.len() as u64 + generated.sum::<u64>();
-    let text = |text: String| CString::new(text).unwrap_or_default();
-    let size =
-        limits.scratch.map_or("25%".into(), |bytes| bytes.saturating_add(skeleton).to_string());
-    let files = limits.scratch.map_or(1 << 20, |bytes| (bytes / 4096).min(1 << 30) + 8192);
-    Step::NewRoot { size: text(size), files: text(files.to_string()) }
+    let (size, files) = (scratch.saturating_add(skeleton), (scratch / 4096).min(1 << 30) + 8192);
+    let options = CString::new(format!("size={size},nr_inodes={files}")).unwrap_or_default();
+    Step::ResizeRoot { options }
 }
 
 /// Spells each path in one way, and puts every mount after those that it lies in.

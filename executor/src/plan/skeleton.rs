@@ -66,7 +66,22 @@ pub(super) fn steps(
     if let Some(target) = in_home.filter(|_| spec.home.is_some()) {
         return Err(Error::MountCoversReserved { target: target.clone(), reserved: HOME.into() });
     }
-    skeleton.into_steps(spec)
+    let mut nodes = skeleton.nodes;
+    nodes.retain(|path, _| !essential_nodes().any(|(made, _)| made == path.as_os_str()));
+    let home = spec.home.as_deref();
+    steps_for(nodes.iter().map(|(path, node)| (path.as_path(), node)), home, spec.scratch_exec)
+}
+
+/// The steps for what every cell has in the same way. They come before those of [`steps`].
+pub(super) fn essentials() -> Result<Vec<Step>, Error> {
+    let nodes: Vec<_> = essential_nodes().collect();
+    steps_for(nodes.iter().map(|(path, node)| (Path::new(path), node)), None, false)
+}
+
+fn essential_nodes() -> impl Iterator<Item = (&'static str, Node)> {
+    let essential = FIXTURES.iter().filter(|(.., need)| *need == Need::Essential);
+    let fixtures = essential.map(|&(path, fixture, _)| (path, Node::Fixture(fixture)));
+    [("/dev", Node::Folder)].into_iter().chain(fixtures)
 }
 
 struct Skeleton<'a> {
@@ -176,53 +191,52 @@ impl Skeleton<'_> {
         }
         Ok(())
     }
+}
 
-    /// Everything is made before anything is mounted, so nothing can be made in a host folder.
-    fn into_steps(self, spec: &Spec) -> Result<Vec<Step>, Error> {
-        let (mut steps, mut mounted) = (Vec::new(), Vec::new());
-        for (path, node) in self.nodes.iter().filter(|(path, _)| path.parent().is_some()) {
-            let path = CPath::new(path)?;
-            let target = path.clone();
-            steps.push(match node {
-                Node::Folder
-                | Node::Fixture(Fixture::Filesystem(_))
-                | Node::MountPoint { folder: true }
-                | Node::Bound { folder: true, .. } => Step::Folder { path, mode: 0o755 },
-                Node::Fixture(Fixture::Device) | Node::MountPoint { .. } | Node::Bound { .. } => {
-                    Step::File { path, text: String::new() }
-                }
-                Node::Fixture(Fixture::Scratch(mode)) => Step::Folder { path, mode: *mode },
-                Node::Fixture(Fixture::Text(text)) => Step::File { path, text: text() },
-                Node::Fixture(Fixture::Link(to)) => {
-                    Step::Symlink { path, target: CPath::new(Path::new(to))? }
-                }
-                Node::Text(text) => Step::File { path, text: text.clone() },
-                Node::Link(to) => Step::Symlink { path, target: CPath::new(to)? },
-            });
-            mounted.push(match node {
-                Node::Bound { source, .. } => {
-                    Step::Graft { source: CPath::new(source)?, target, flags: Flags::ROOT }
-                }
-                Node::Fixture(Fixture::Device) => {
-                    Step::Graft { source: target.clone(), target, flags: Flags::DEVICE }
-                }
-                Node::Fixture(Fixture::Scratch(_))
-                    if let Some(home) =
-                        spec.home.as_ref().filter(|_| target.as_path() == Path::new(HOME)) =>
-                {
-                    let flags = Flags { write: true, exec: spec.scratch_exec, devices: false };
-                    Step::Bind { source: CPath::new(home)?, target, flags }
-                }
-                Node::Fixture(Fixture::Scratch(_)) => {
-                    Step::Scratch { path: target, exec: spec.scratch_exec }
-                }
-                Node::Fixture(Fixture::Filesystem(kind)) => {
-                    Step::Filesystem { kind: *kind, target }
-                }
-                _ => continue,
-            });
-        }
-        steps.append(&mut mounted);
-        Ok(steps)
+/// Everything is made before anything is mounted, so nothing can be made in a host folder.
+fn steps_for<'a>(
+    nodes: impl Iterator<Item = (&'a Path, &'a Node)>,
+    home: Option<&Path>,
+    exec: bool,
+) -> Result<Vec<Step>, Error> {
+    let (mut steps, mut mounted) = (Vec::new(), Vec::new());
+    for (path, node) in nodes.filter(|(path, _)| path.parent().is_some()) {
+        let path = CPath::new(path)?;
+        let target = path.clone();
+        steps.push(match node {
+            Node::Folder
+            | Node::Fixture(Fixture::Filesystem(_))
+            | Node::MountPoint { folder: true }
+            | Node::Bound { folder: true, .. } => Step::Folder { path, mode: 0o755 },
+            Node::Fixture(Fixture::Device) | Node::MountPoint { .. } | Node::Bound { .. } => {
+                Step::File { path, text: String::new() }
+            }
+            Node::Fixture(Fixture::Scratch(mode)) => Step::Folder { path, mode: *mode },
+            Node::Fixture(Fixture::Text(text)) => Step::File { path, text: text() },
+            Node::Fixture(Fixture::Link(to)) => {
+                Step::Symlink { path, target: CPath::new(Path::new(to))? }
+            }
+            Node::Text(text) => Step::File { path, text: text.clone() },
+            Node::Link(to) => Step::Symlink { path, target: CPath::new(to)? },
+        });
+        mounted.push(match node {
+            Node::Bound { source, .. } => {
+                Step::Graft { source: CPath::new(source)?, target, flags: Flags::ROOT }
+            }
+            Node::Fixture(Fixture::Device) => {
+                Step::Graft { source: target.clone(), target, flags: Flags::DEVICE }
+            }
+            Node::Fixture(Fixture::Scratch(_))
+                if let Some(home) = home.filter(|_| target.as_path() == Path::new(HOME)) =>
+            {
+                let flags = Flags { write: true, exec, devices: false };
+                Step::Bind { source: CPath::new(home)?, target, flags }
+            }
+            Node::Fixture(Fixture::Scratch(_)) => Step::Scratch { path: target, exec },
+            Node::Fixture(Fixture::Filesystem(kind)) => Step::Filesystem { kind: *kind, target },
+            _ => continue,
+        });
     }
+    steps.append(&mut mounted);
+    Ok(steps)
 }

@@ -1,6 +1,6 @@
 //! The command's process, before it executes the command.
 //!
-//! Dropping capabilities and compiling a seccomp filter take the kernel half as long as all the
+//! Making a network namespace and compiling a seccomp filter take the kernel longer than most of the
 //! mounts, so this process starts first and does both meanwhile. It shares PID 1's memory, which
 //! spares a fork, and with it `errno`: so until PID 1 waits for it, it makes its calls without libc.
 
@@ -38,7 +38,11 @@ struct Late<'a> {
 /// 2 MiB, of which only the pages that are used cost anything.
 static mut STACK: MaybeUninit<[u128; 128 << 10]> = MaybeUninit::uninit();
 static LATE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-static IS_RELEASED: AtomicU32 = AtomicU32::new(0);
+static MORE: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+/// How far the process may go.
+static STAGE: AtomicU32 = AtomicU32::new(0);
+const HAS_MORE: u32 = 1;
+const IS_RELEASED: u32 = 2;
 /// The kernel clears this when the process leaves the shared memory, by `execve` or by its end.
 static IS_SHARING: AtomicU32 = AtomicU32::new(0);
 
@@ -50,7 +54,7 @@ impl Command {
     ///
     /// `early` must stay as it is until the command starts or PID 1 exits.
     pub(crate) fn start(_: &Init, early: &Early<'_>) -> nix::Result<Self> {
-        if IS_RELEASED.load(Ordering::Acquire) + IS_SHARING.swap(1, Ordering::AcqRel) != 0 {
+        if STAGE.load(Ordering::Acquire) + IS_SHARING.swap(1, Ordering::AcqRel) != 0 {
             return Err(Errno::EALREADY);
         }
         // Descriptors are shared too, so that it has the streams as the later steps leave them.
@@ -74,6 +78,13 @@ impl Command {
         Errno::result(pid).map(|_| Self(()))
     }
 
+    /// Gives it a second and last lot of early steps, on the same terms.
+    #[allow(clippy::unused_self, reason = "`self` is the proof that the process waits")]
+    pub(crate) fn add(&self, early: &Early<'_>) {
+        MORE.store(std::ptr::from_ref(early).cast_mut().cast(), Ordering::Release);
+        reach(HAS_MORE);
+    }
+
     /// Has the process call `prepare` and execute `program` or `serve`, and waits until it has.
     #[allow(clippy::unused_self, reason = "`self` is the proof that the process waits")]
     pub(crate) fn release(
@@ -86,8 +97,7 @@ impl Command {
         let mut late =
             Late { program, prepare, serve, command: Err(Report::InitFailed(Errno::ECHILD)) };
         LATE.store((&raw mut late).cast(), Ordering::Release);
-        IS_RELEASED.store(1, Ordering::Release);
-        futex(&IS_RELEASED, libc::FUTEX_WAKE, 1);
+        reach(IS_RELEASED);
         while IS_SHARING.load(Ordering::Acquire) != 0 {
             futex(&IS_SHARING, libc::FUTEX_WAIT, 1);
         }
@@ -95,7 +105,18 @@ impl Command {
     }
 }
 
-fn futex(word: &AtomicU32, operation: c_int, value: usize) {
+fn reach(stage: u32) {
+    STAGE.store(stage, Ordering::Release);
+    futex(&STAGE, libc::FUTEX_WAKE, 1);
+}
+
+fn await_stage(wanted: u32) {
+    while let Some(stage) = Some(STAGE.load(Ordering::Acquire)).filter(|stage| *stage < wanted) {
+        futex(&STAGE, libc::FUTEX_WAIT, stage as usize);
+    }
+}
+
+pub(super) fn futex(word: &AtomicU32, operation: c_int, value: usize) {
     // SAFETY: the kernel only reads the word, and there is no time-out. Callers look at the word
     // again, so a failure does no harm.
     let _ = unsafe {
@@ -107,11 +128,14 @@ fn futex(word: &AtomicU32, operation: c_int, value: usize) {
 }
 
 extern "C" fn main(early: *mut c_void) -> c_int {
-    // SAFETY: this is the `Early` that `start` was given.
-    let prepared = unsafe { *early.cast::<Early<'_>>() }();
-    while IS_RELEASED.load(Ordering::Acquire) == 0 {
-        futex(&IS_RELEASED, libc::FUTEX_WAIT, 0);
-    }
+    // SAFETY: these are the `Early`s that `start` and `add` were given.
+    let apply = |early: *mut c_void| {
+        unsafe { early.cast::<Early<'_>>().as_ref() }.map_or(Ok(()), |it| it())
+    };
+    let prepared = apply(early);
+    await_stage(HAS_MORE);
+    let prepared = prepared.and_then(|()| apply(MORE.load(Ordering::Acquire)));
+    await_stage(IS_RELEASED);
     // SAFETY: this is the `Late` of `release`, which touches neither it nor `errno` until this
     // process has executed or exited.
     let late = unsafe { &mut *LATE.load(Ordering::Acquire).cast::<Late<'_>>() };

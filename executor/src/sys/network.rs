@@ -1,14 +1,22 @@
 //! The cell's own network.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::Result;
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::sched::{CloneFlags, setns};
 use socket2::Socket;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+use super::command::futex;
+use super::process::Init;
+use super::raw::raw_syscall;
+
+/// The request for a socket's network namespace.
+const SIOCGSKNS: usize = 0x894C;
 
 /// The kernel's `struct ifreq`, as `SIOCSIFFLAGS` reads it.
 #[repr(C, align(8))]
@@ -18,14 +26,57 @@ struct InterfaceFlags {
     rest: [u8; 22],
 }
 
-pub(crate) fn raise_loopback() -> Result<()> {
-    let up = InterfaceFlags { name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0", flags: 1, rest: [0; 22] };
-    let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    // SAFETY: the pointer is to a whole `ifreq`, which this request does not write.
-    let result = unsafe {
-        libc::syscall(libc::SYS_ioctl, socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const up)
+static LOOPBACK_UP: InterfaceFlags =
+    InterfaceFlags { name: *b"lo\0\0\0\0\0\0\0\0\0\0\0\0\0\0", flags: 1, rest: [0; 22] };
+
+/// In PID 1's own copy of memory: 0, then the new namespace's descriptor or a negated errno.
+static NETWORK: AtomicU32 = AtomicU32::new(0);
+
+/// Moves the command's process into a new network namespace, with its loopback up. This leaves
+/// `errno` alone.
+#[allow(clippy::cast_possible_truncation, reason = "small constants, and a descriptor")]
+pub(crate) fn enter_new_network() -> Result<()> {
+    const KIND: usize = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as usize;
+    let request = (&raw const LOOPBACK_UP).expose_provenance();
+    // SAFETY: the only pointer is to a whole `ifreq`, which that request does not write. The only
+    // descriptor closed is the one opened here.
+    let make = || unsafe {
+        raw_syscall(libc::SYS_unshare, [libc::CLONE_NEWNET as usize, 0, 0])?;
+        let socket = raw_syscall(libc::SYS_socket, [libc::AF_INET as usize, KIND, 0])?;
+        let namespace =
+            raw_syscall(libc::SYS_ioctl, [socket, libc::SIOCSIFFLAGS as usize, request])
+                .and_then(|_| raw_syscall(libc::SYS_ioctl, [socket, SIOCGSKNS, 0]));
+        raw_syscall(libc::SYS_close, [socket, 0, 0]).and(namespace)
     };
-    Errno::result(result).map(drop)
+    let made = make();
+    NETWORK.store(
+        made.map_or_else(|errno| (errno as u32).wrapping_neg(), |fd| fd as u32),
+        Ordering::Release,
+    );
+    futex(&NETWORK, libc::FUTEX_WAKE, 1);
+    made.map(drop)
+}
+
+/// Waits for [`enter_new_network`], and follows it there.
+pub(crate) fn join_network(_: &Init) -> Result<()> {
+    /// Only a process that was killed from outside takes so long.
+    const PATIENCE: libc::timespec = libc::timespec { tv_sec: 60, tv_nsec: 0 };
+    loop {
+        match NETWORK.swap(0, Ordering::AcqRel).cast_signed() {
+            0 => {}
+            errno @ ..0 => return Err(Errno::from_raw(-errno)),
+            // SAFETY: it was opened in the shared table, and the swap is the only claim to it.
+            fd => return setns(unsafe { OwnedFd::from_raw_fd(fd) }, CloneFlags::CLONE_NEWNET),
+        }
+        let (word, patience) = (NETWORK.as_ptr(), PATIENCE);
+        // SAFETY: the kernel only reads the word and the time.
+        let waited = unsafe {
+            libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT, 0, &raw const patience)
+        };
+        if Errno::result(waited) == Err(Errno::ETIMEDOUT) {
+            return Err(Errno::ETIMEDOUT);
+        }
+    }
 }
 
 /// Has the current runtime tell when `socket` can be read.

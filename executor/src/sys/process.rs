@@ -11,8 +11,10 @@ use std::time::Duration;
 use libc::{c_char, c_int, c_uint, c_void, syscall};
 use nix::Result;
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::Pid;
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use crate::Usage;
 
@@ -79,14 +81,15 @@ impl Init {
         Ok(())
     }
 
-    /// The standard streams, until [`Self::close_streams`].
     pub(crate) fn streams(&self) -> [BorrowedFd<'_>; 3] {
-        // SAFETY: Rust's runtime opens all three before `main`, and closing them takes `self`.
+        // SAFETY: Rust's runtime opens all three before `main`, and none is ever left closed.
         [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
     }
 
-    pub(crate) fn close_streams(self) -> Result<()> {
-        self.close(0, 2)
+    /// Puts a descriptor that can be neither read nor written in their place.
+    pub(crate) fn let_go_of_streams(&self) -> Result<()> {
+        let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        dup2_stdin(&root).and(dup2_stdout(&root)).and(dup2_stderr(&root))
     }
 
     /// Closes all but the standard streams and `keep`. Call it before opening anything.
