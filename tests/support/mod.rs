@@ -7,6 +7,7 @@
 //! project.toolcell("lock --check").succeeds();
 //! ```
 
+mod conda_forge;
 pub(crate) mod elf;
 mod outcome;
 mod process;
@@ -17,6 +18,7 @@ mod sources;
 mod terminal;
 mod user;
 
+pub(crate) use conda_forge::from_conda_forge;
 pub(crate) use outcome::Outcome;
 pub(crate) use process::{Launch, Running, eventually};
 pub(crate) use project::{Project, manifest};

@@ -7,6 +7,7 @@ mod completions;
 mod diff;
 mod doctor;
 mod env;
+mod export;
 mod gc;
 mod init;
 mod learn;
@@ -63,6 +64,7 @@ enum Command {
     Why(why::Why),
     Diff(diff::Diff),
     Learn(learn::Learn),
+    Export(export::Export),
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
@@ -108,6 +110,7 @@ impl Cli {
             Command::Ls(ls) => ls.execute(choice),
             Command::Why(why) => why.execute(choice),
             Command::Learn(learn) => learn.execute(choice),
+            Command::Export(export) => export.execute(choice),
             Command::Trust(trust) => trust.execute(choice),
             Command::Verify(verify) => verify.execute(choice),
             Command::Gc(gc) => gc.execute(choice),

@@ -1,0 +1,39 @@
+//! A module per format.
+
+mod archive;
+mod destination;
+
+use std::path::PathBuf;
+
+use self::destination::Destination;
+use crate::failure::Failure;
+use crate::project::{Choice, Locking};
+
+/// Write the closure in a form that another machine can use
+#[derive(Debug, clap::Args)]
+pub(super) struct Export {
+    /// What to write
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+    /// The file to write, which appears whole or not at all [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    locking: Locking,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    /// A tar compressed with zstd, for `toolcell import`
+    #[default]
+    Archive,
+}
+
+impl Export {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let (project, destination) = (choice.open()?, Destination::new(self.output));
+        match self.format {
+            Form::Archive => archive::export(&project, self.locking, &destination),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Where an export goes.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::failure::{Cause, Failure};
+
+/// A file, or else standard output.
+pub(super) struct Destination(Option<PathBuf>);
+
+impl Destination {
+    pub(super) fn new(file: Option<PathBuf>) -> Self {
+        Self(file.filter(|file| file != Path::new("-")))
+    }
+
+    /// Its name in messages.
+    pub(super) fn name(&self) -> &Path {
+        self.0.as_deref().unwrap_or("standard output".as_ref())
+    }
+
+    /// For formats that are not text.
+    pub(super) fn refuse_terminal(&self) -> Result<(), Failure> {
+        if self.0.is_none() && io::stdout().is_terminal() {
+            return Err(Failure::new(Cause::Usage, "this format is not for a terminal")
+                .hint("name a file with `-o FILE`, or use a pipe"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
+        self.stream(|mut file| file.write_all(bytes).map_err(Failure::io("write", self.name())))
+    }
+
+    /// Lets `fill` write it. A regular file is replaced only once that has succeeded.
+    pub(super) fn stream<T>(
+        &self,
+        fill: impl FnOnce(&File) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let failed = || Failure::io("write", self.name());
+        let Some(path) = &self.0 else {
+            return fill(&io::stdout().as_fd().try_clone_to_owned().map_err(failed())?.into());
+        };
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return fill(&File::options().write(true).open(path).map_err(failed())?);
+        }
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".toolcell-draft-").permissions(Permissions::from_mode(0o666));
+        let draft = builder.tempfile_in(path.parent().unwrap_or(path)).map_err(failed())?;
+        let filled = fill(draft.as_file())?;
+        draft.as_file().sync_data().and_then(|()| Ok(draft.persist(path)?)).map_err(failed())?;
+        Ok(filled)
+    }
+}
