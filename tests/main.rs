@@ -33,6 +33,7 @@ mod pypi;
 mod real_tools;
 mod recipes;
 mod review;
+mod sharing;
 mod shielding;
 mod signals;
 mod stdio;

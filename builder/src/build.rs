@@ -305,7 +305,7 @@ impl<'a> Supply<'a> {
             },
         )?;
         if let Some(closure) = stored {
-            return Ok(closure);
+            return session.adopt(pins.closure, record).map(|()| closure);
         }
         tracing::debug!(closure = %pins.closure, "building");
         for contents in &assembly.generated {

@@ -21,11 +21,20 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Reads a regular file, or returns `None` if it is longer than `limit`.
-pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+/// Opens a regular file, through links too.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    open_with_metadata(path).map(|(file, _)| file)
+}
+
+fn open_with_metadata(path: &Path) -> io::Result<(File, fs::Metadata)> {
     // Opening a FIFO would otherwise wait for a writer.
     let file = OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
-    let metadata = regular(&file)?;
+    regular(&file).map(|metadata| (file, metadata))
+}
+
+/// Reads a regular file, or returns `None` if it is longer than `limit`.
+pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let (file, metadata) = open_with_metadata(path)?;
     if metadata.len() > limit {
         return Ok(None);
     }

@@ -8,6 +8,7 @@ use crate::depot::DepotError;
 use crate::lock::LockError;
 use crate::manifest::{ManifestError, Name, Place};
 use crate::resolve::ResolveError;
+use crate::share::ShareError;
 use crate::store::StoreError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +36,8 @@ pub(crate) enum Kind {
     Store(#[from] StoreError),
     #[error(transparent)]
     Depot(#[from] DepotError),
+    #[error(transparent)]
+    Share(#[from] ShareError),
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
 }
@@ -48,6 +51,7 @@ impl Error {
             Kind::Resolve(error) => Some(error.hint()),
             Kind::Store(error) => Some(error.hint()),
             Kind::Depot(error) => Some(error.hint()),
+            Kind::Share(error) => Some(error.hint()),
             Kind::Io { source, .. } => io_hint(source).map(str::to_owned),
         }
     }

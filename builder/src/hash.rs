@@ -1,7 +1,7 @@
 //! SHA-256 values: of one file or tree, and of a whole closure.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::str::FromStr;
 
 use sha2::{Digest as _, Sha256};
@@ -41,6 +41,41 @@ impl Hash {
                 Err(error) => return Err(error),
             }
         }
+    }
+}
+
+/// A writer that hashes and counts what passes through it.
+pub(crate) struct Tally<W> {
+    inner: W,
+    hasher: Sha256,
+    size: u64,
+}
+
+impl<W> Tally<W> {
+    pub(crate) fn new(inner: W) -> Self {
+        Self { inner, hasher: Sha256::new(), size: 0 }
+    }
+
+    /// The hash and length so far.
+    pub(crate) fn sum(&self) -> (Hash, u64) {
+        (Hash(self.hasher.clone().finalize().into()), self.size)
+    }
+
+    pub(crate) fn into_inner(self) -> W {
+        self.inner
+    }
+}
+
+impl<W: Write> Write for Tally<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        self.size += count as u64;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
     }
 }
 

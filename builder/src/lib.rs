@@ -29,6 +29,7 @@ mod registry;
 mod resolve;
 mod sandbox;
 mod selection;
+mod share;
 mod smoke;
 mod source;
 mod store;
@@ -45,11 +46,12 @@ pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKin
 pub use manifest::{
     Action, Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network,
     Place, Policy, Reach, Request, Requests, Resource, Rule, Secret, SecretSource, Tripwire,
-    VariableName, VariablePattern, Watch, Workspace, WorkspaceMode,
+    VariableName, VariablePattern, Watch, Workspace, WorkspaceMode, parse_size,
 };
 pub use pin::Update;
 pub use project::{Builder, Pinned};
 pub use resolve::Miss;
 pub use sandbox::{Job, JobOutput, Sandbox};
+pub use share::{Admit, Extra, Surroundings, Transfer};
 pub use store::{Closure, Collection, Damage, Fault, Kept, KeptBecause, Store, Verification};
 pub use suggest::nearest;

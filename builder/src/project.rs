@@ -22,8 +22,8 @@ use crate::store::{Closure, Record, Session, Sharing, Store};
 
 /// The turn to work on one manifest and its lock. Other processes wait for theirs.
 pub struct Builder {
-    session: Session,
-    host_path: Vec<PathBuf>,
+    pub(crate) session: Session,
+    pub(crate) host_path: Vec<PathBuf>,
     _turn: File,
 }
 
@@ -201,8 +201,8 @@ impl Builder {
 
     fn closure(&self, manifest: &Manifest, pinned: &Pinned) -> Result<Closure> {
         let supply = Supply::of_manifest(manifest, &self.session.store);
-        let anchors = supply.anchors.iter().map(Into::into).collect();
-        let record = Record { lock: pinned.lock.to_text(), anchors };
+        let record = pinned.record(manifest);
+        self.try_caches(pinned.pins(), &record)?;
         supply.build(&self.session, pinned.pins(), &record, &pinned.files.own.path)
     }
 }
@@ -215,7 +215,13 @@ impl Pinned {
         Ok(Self { previous: Some(lock.clone()), lock, fresh: Entries::default(), files })
     }
 
-    fn pins(&self) -> &Pins {
+    pub(crate) fn record(&self, manifest: &Manifest) -> Record {
+        let anchors: BTreeSet<_> = manifest.project_paths().map(|path| &path.anchor).collect();
+        let anchors = anchors.into_iter().map(Into::into).collect();
+        Record { lock: self.lock.to_text(), anchors, imported: None }
+    }
+
+    pub(crate) fn pins(&self) -> &Pins {
         &self.lock.platforms[&Platform::CURRENT]
     }
 

@@ -56,7 +56,7 @@ pub use network::{
     Allow, AllowList, CERTIFICATES, Decision, Denial, HostPattern, Network, NetworkObserver, Reach,
     Requests, Secret, Verdict,
 };
-pub use plan::{Plan, fixture_paths};
+pub use plan::{Furnishing, Plan, fixture_paths, furnishings};
 pub use relay::Filter;
 pub use run::Launch;
 pub use spawner::{Job, Spawner};
@@ -73,5 +73,5 @@ pub const HOME: &str = "/home/cell";
 pub const USER: &str = "cell";
 
 /// The number of the cell's user, and of its group.
-const ID: u32 = 1000;
+pub const ID: u32 = 1000;
 const HOSTNAME: &str = "toolcell";

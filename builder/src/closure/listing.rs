@@ -42,6 +42,20 @@ impl Item {
         }
     }
 
+    /// Reads the second field of a pair that [`Listing::encode`] wrote.
+    pub(crate) fn decode(what: &[u8]) -> Option<Self> {
+        Some(match what {
+            b"d" => Self::Folder(Listing::default()),
+            [b'l', b' ', target @ ..] => Self::Link(OsStr::from_bytes(target).into()),
+            [kind @ (b'f' | b'x'), b' ', rest @ ..] => {
+                let (hash, size) = str::from_utf8(rest).ok()?.split_once(' ')?;
+                let (hash, size) = (hash.parse().ok()?, size.parse().ok()?);
+                Self::File(Blob { hash, executable: *kind == b'x', size })
+            }
+            _ => return None,
+        })
+    }
+
     pub(crate) fn hash(&self) -> Hash {
         match self {
             Self::File(Blob { hash, .. }) | Self::Sealed(hash) => *hash,
@@ -149,7 +163,8 @@ impl Listing {
         (blobs.len() as u64, blobs.iter().map(|blob| blob.size).sum())
     }
 
-    /// Pairs of NUL-ended fields: a path, then `f|x HASH SIZE`, `l TARGET` or `d`.
+    /// Pairs of NUL-ended fields: a path, then `f|x HASH SIZE`, `l TARGET` or `d`. Archives hold
+    /// this too, so it is a released format.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         for (path, item) in self.items() {
@@ -172,16 +187,7 @@ impl Listing {
         let mut listing = Self::default();
         let mut fields = bytes.split(|byte| *byte == 0);
         while let (Some(path), Some(what)) = (fields.next(), fields.next()) {
-            let item = match what {
-                b"d" => Item::Folder(Self::default()),
-                [b'l', b' ', target @ ..] => Item::Link(OsStr::from_bytes(target).into()),
-                [kind @ (b'f' | b'x'), b' ', rest @ ..] => {
-                    let (hash, size) = str::from_utf8(rest).ok()?.split_once(' ')?;
-                    let (hash, size) = (hash.parse().ok()?, size.parse().ok()?);
-                    Item::File(Blob { hash, executable: *kind == b'x', size })
-                }
-                _ => return None,
-            };
+            let item = Item::decode(what)?;
             let path = Path::new(OsStr::from_bytes(path));
             path.components().all(|part| matches!(part, Component::Normal(_))).then_some(())?;
             listing.insert(path, item).ok()?;

@@ -19,6 +19,7 @@ pub(crate) struct Config {
     #[serde(skip)]
     pub(crate) path: PathBuf,
     mirrors: Mirrors,
+    pub(crate) cache: Cache,
     pub(crate) apt: Apt,
     pub(crate) nix: Nix,
     pub(super) approvals: Approvals,
@@ -49,6 +50,13 @@ struct Mirrors {
     apt: Vec<String>,
     pypi: Vec<String>,
     npm: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Cache {
+    /// The folders and repositories that are asked for a closure before it is built.
+    pub(crate) from: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -17,7 +17,7 @@ const BACK_OFF: [u64; 4] = [200, 600, 1800, 5400];
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]
-pub(super) struct Client(ureq::Agent);
+pub(super) struct Client(pub(super) ureq::Agent);
 
 pub(super) enum Fetched {
     New { tag: Option<String> },
@@ -123,22 +123,26 @@ impl Client {
     }
 }
 
-fn classify(error: ureq::Error) -> Failure {
-    use io::ErrorKind::{ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
+/// Whether another try may succeed.
+pub(crate) fn is_passing(error: &ureq::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
     match error {
-        ureq::Error::Io(error)
-            if matches!(
-                error.kind(),
-                ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof
-            ) =>
-        {
+        ureq::Error::Io(error) => matches!(
+            error.kind(),
+            BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof
+        ),
+        other => matches!(other, ureq::Error::Timeout(_) | ureq::Error::Protocol(_)),
+    }
+}
+
+fn classify(error: ureq::Error) -> Failure {
+    match (is_passing(&error), error) {
+        (true, ureq::Error::Io(error)) => {
             Failure::Passing(format!("the connection was cut ({error})"), None)
         }
-        ureq::Error::Timeout(_) | ureq::Error::Protocol(_) => {
-            Failure::Passing(error.to_string(), None)
-        }
-        ureq::Error::Io(error) => Failure::Lasting(error.to_string()),
-        other => Failure::Lasting(other.to_string()),
+        (true, other) => Failure::Passing(other.to_string(), None),
+        (false, ureq::Error::Io(error)) => Failure::Lasting(error.to_string()),
+        (false, other) => Failure::Lasting(other.to_string()),
     }
 }
 

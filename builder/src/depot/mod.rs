@@ -13,7 +13,7 @@ mod config;
 mod error;
 mod http;
 mod location;
-mod proxy;
+pub(crate) mod proxy;
 pub(crate) mod unpack;
 
 use std::collections::HashSet;
@@ -24,6 +24,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub use config::Approvals;
 pub(crate) use config::Config;
 pub(crate) use error::DepotError;
+pub(crate) use http::is_passing;
 pub(crate) use location::{Location, basic, netrc_login};
 use rayon::prelude::*;
 use tempfile::{NamedTempFile, TempDir};
@@ -81,6 +82,10 @@ impl Depot {
 
     pub(crate) fn is_offline(&self) -> bool {
         self.offline
+    }
+
+    pub(crate) fn agent(&self) -> &ureq::Agent {
+        &self.client.get_or_init(Client::new).0
     }
 
     pub(crate) fn config(&self) -> Result<&Config> {

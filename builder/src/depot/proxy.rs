@@ -4,7 +4,7 @@
 use ureq::{Proxy, ProxyProtocol};
 
 /// The proxy for addresses of this scheme. The error never repeats the value: it may hold a login.
-pub(super) fn for_scheme(
+pub(crate) fn for_scheme(
     scheme: &str,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<Proxy>, String> {

@@ -40,7 +40,7 @@ impl LockError {
                 "nothing was changed; to move the pins, run `toolcell lock --update`".into()
             }
             Self::SourceChanged { .. } => {
-                "to pin what is there now, run `toolcell lock --update`".into()
+                "to pin what is there now, run `toolcell lock --update`; to keep the pin, `toolcell import` or `pull` the closure".into()
             }
         }
     }

@@ -77,6 +77,11 @@ fn scaled(number: &str, unit: u64) -> Option<u64> {
     u64::try_from(amount).ok().filter(|amount| (1..1 << 60).contains(amount))
 }
 
+/// The bytes in a size such as `2GiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    parse(text, SIZES, "2GiB")
+}
+
 fn parse(text: &str, units: &[(&str, u64)], example: &str) -> Result<u64, String> {
     let (number, name) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));

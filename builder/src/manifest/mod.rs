@@ -22,8 +22,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use addition::Addition;
-pub use amount::Resource;
 pub(crate) use amount::Time;
+pub use amount::{Resource, parse_size};
 pub use edit::Edit;
 pub(crate) use error::ManifestError;
 pub use host::{Allow, Hosts, Reach, Requests};

@@ -70,14 +70,33 @@ pub(crate) fn variables_in(root: &Path) -> Result<Vec<(String, String)>> {
 }
 
 /// What it takes to build a closure again, when its project's lock has moved on.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
+    /// Empty for an imported closure that no lock has used yet.
     pub(crate) lock: String,
     /// The folders that `project:` origins may lie in.
     pub(crate) anchors: Vec<OsString>,
+    /// If it was imported, the data trees that came with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) imported: Option<BTreeSet<Hash>>,
 }
 
 impl Record {
+    pub(crate) fn of_import(trees: BTreeSet<Hash>) -> Self {
+        Self { lock: String::new(), anchors: Vec::new(), imported: Some(trees) }
+    }
+
+    /// `known`, with what it lacks of this one.
+    pub(super) fn added_to(self, mut known: Self) -> Self {
+        if known.lock.is_empty() {
+            (known.lock, known.anchors) = (self.lock, self.anchors);
+        }
+        if let Some(trees) = self.imported {
+            known.imported.get_or_insert_default().extend(trees);
+        }
+        known
+    }
+
     pub(crate) fn pins(&self) -> Option<Pins> {
         let file = LockFile { path: PathBuf::new(), bytes: Some(self.lock.clone().into()) };
         file.parse().ok()??.platforms.remove(&Platform::CURRENT)
@@ -132,7 +151,7 @@ impl Store {
         File::open(folder)?.set_modified(fixed_time())
     }
 
-    fn link_or_copy(&self, blob: &Blob, at: &Path) -> io::Result<()> {
+    pub(super) fn link_or_copy(&self, blob: &Blob, at: &Path) -> io::Result<()> {
         let object = self.object(blob);
         // Link counts run out, and some file systems have no hard links at all.
         fs::hard_link(&object, at).or_else(|_| {
@@ -147,9 +166,19 @@ impl Session {
     /// Builds the closure of `listing`, all of whose files are in the store.
     pub(crate) fn put_closure(&self, listing: &Listing, record: &Record) -> Result<()> {
         let hash = self.put_listing("listings", listing)?;
-        let record = serde_json::to_vec(record).expect("a record is plain data");
-        self.put(&self.store.path("records", hash), |scratch| fs::write(scratch, record))?;
+        self.put_record(Digest(hash), record)?;
         self.link_closure(Digest(hash), listing)
+    }
+
+    pub(super) fn put_record(&self, digest: Digest, record: &Record) -> Result<()> {
+        let record = serde_json::to_vec(record).expect("a record is plain data");
+        self.put(&self.store.path("records", digest.0), |scratch| fs::write(scratch, record))
+    }
+
+    /// Gives an imported closure the lock that it has been checked against, for `gc` and repair.
+    pub(crate) fn adopt(&self, digest: Digest, record: &Record) -> Result<()> {
+        let known = self.store.record(digest).filter(|known| known.lock.is_empty());
+        known.map_or(Ok(()), |known| self.put_record(digest, &record.clone().added_to(known)))
     }
 
     pub(super) fn link_closure(&self, digest: Digest, listing: &Listing) -> Result<()> {

@@ -87,10 +87,11 @@ impl Store {
             let record = self.record(digest);
             let pins = record.as_ref().and_then(super::Record::pins);
             let can_rebuild = || {
-                record
-                    .iter()
-                    .zip(&pins)
-                    .any(|(record, pins)| Supply::of_record(record, self).has_all(pins))
+                record.iter().zip(&pins).any(|(record, pins)| {
+                    // A machine that was handed an archive may reach no registry.
+                    (record.imported.is_none() || pins.entries.packages().is_empty())
+                        && Supply::of_record(record, self).has_all(pins)
+                })
             };
             let mut free = None;
             let because = if let Some((_, lock)) = locked.iter().find(|(named, _)| *named == digest)
@@ -104,6 +105,7 @@ impl Store {
             };
             if let Some(because) = because {
                 live.listings.insert(digest.0);
+                live.listings.extend(record.and_then(|it| it.imported).unwrap_or_default());
                 pins.inspect(|pins| live.add(pins));
                 done.kept.push(Kept { closure: digest, because });
             } else {

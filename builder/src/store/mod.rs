@@ -7,7 +7,7 @@
 //! derived/KEY          link to the tree that was compiled from the inputs with that hash
 //! listings/HASH        what a closure holds
 //! closures/HASH/       a closure's root
-//! records/HASH         the lock that a closure was built from
+//! records/HASH         the lock that a closure was built from, and whether it was imported
 //! ready/KEY            link to the closure that a manifest and lock were checked against
 //! locks/HASH           link to a lock that `gc` must honour
 //! unsynced             link naming the boot in which the store was last written
@@ -18,6 +18,7 @@
 //! `v1`; `gc` and repair hold it alone. A running cell holds a shared lock on its closure's
 //! folder and on nothing else. Nothing is synced as it is written: see [`power_cut`].
 
+mod arrival;
 mod closures;
 mod gc;
 mod objects;
@@ -32,10 +33,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use arrival::Arrival;
 pub use closures::Closure;
 pub(crate) use closures::{Record, variables_in};
 pub use gc::{Collection, Kept, KeptBecause};
-pub(crate) use objects::{Intake, Opened};
+pub(crate) use objects::{FIXED_SECONDS, Intake, Opened};
 pub use verify::{Damage, Fault, Verification};
 
 use crate::closure::Listing;
@@ -43,6 +45,7 @@ use crate::depot::Depot;
 use crate::disk::{self, if_present};
 use crate::error::{IoContext, Result};
 use crate::hash::{Digest, Hash};
+use crate::lock::Pins;
 use crate::sandbox::Sandbox;
 use crate::workers;
 
@@ -52,6 +55,8 @@ const LOCK: &str = "v1";
 pub(crate) enum StoreError {
     #[error("the store has no closure {0}")]
     NoClosure(Digest),
+    #[error("it was imported, and no lock has told its sources")]
+    NoSources,
     #[error("{} changed while it was being read", .0.display())]
     Unsteady(PathBuf),
 }
@@ -60,6 +65,7 @@ impl StoreError {
     pub(crate) fn hint(&self) -> String {
         match self {
             Self::NoClosure(_) => "`toolcell gc --dry-run` lists the closures".into(),
+            Self::NoSources => "import it again".into(),
             Self::Unsteady(_) => "try again once nothing writes to it".into(),
         }
     }
@@ -142,7 +148,15 @@ impl Store {
         Ok(listing.filter(|listing| listing.blobs().iter().all(|blob| self.has(blob))))
     }
 
-    fn listing(&self, closure: Digest) -> Result<Option<Listing>> {
+    /// Whether the closure of `pins` can be built without any source.
+    pub(crate) fn has_all(&self, pins: &Pins) -> bool {
+        let is_whole = |listing: Listing| listing.blobs().iter().all(|blob| self.has(blob));
+        let has_tree = |hash| self.tree(hash).ok().flatten().is_some_and(is_whole);
+        pins.entries.files().all(|(_, file)| self.has(&file.blob))
+            && pins.entries.trees().all(|(_, tree)| has_tree(tree.hash))
+    }
+
+    pub(crate) fn listing(&self, closure: Digest) -> Result<Option<Listing>> {
         self.read_listing("listings", closure.0)
     }
 

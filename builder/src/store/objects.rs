@@ -16,8 +16,10 @@ use crate::hash::Hash;
 const SMALL: u64 = 1 << 20;
 
 /// Every stored file's time: 2 January 1980, since zip cannot record an earlier year.
+pub(crate) const FIXED_SECONDS: u64 = 3653 * 24 * 60 * 60;
+
 pub(super) fn fixed_time() -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_hours(3653 * 24)
+    SystemTime::UNIX_EPOCH + Duration::from_secs(FIXED_SECONDS)
 }
 
 /// A hash and an executable bit.

@@ -212,7 +212,7 @@ impl Session {
             return self.link_closure(digest, &listing);
         }
         let record = self.store.record(digest).ok_or(super::StoreError::NoClosure(digest))?;
-        let pins = record.pins().ok_or(super::StoreError::NoClosure(digest))?;
+        let pins = record.pins().ok_or(super::StoreError::NoSources)?;
         Supply::of_record(&record, &self.store)
             .build(self, &pins, &record, Path::new("of the closure"))
             .map(drop)

@@ -2,6 +2,7 @@
 
 mod advice;
 mod certificates;
+mod image;
 mod jobs;
 pub(crate) mod limits;
 mod miss;

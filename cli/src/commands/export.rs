@@ -2,6 +2,7 @@
 
 mod archive;
 mod destination;
+mod oci;
 
 use std::path::PathBuf;
 
@@ -27,12 +28,15 @@ enum Form {
     /// A tar compressed with zstd, for `toolcell import`
     #[default]
     Archive,
+    /// A container image: an OCI layout in a tar
+    Oci,
 }
 
 impl Export {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         let (project, destination) = (choice.open()?, Destination::new(self.output));
         match self.format {
+            Form::Oci => oci::export(&project, self.locking, &destination),
             Form::Archive => archive::export(&project, self.locking, &destination),
         }
     }

@@ -9,12 +9,15 @@ mod doctor;
 mod env;
 mod export;
 mod gc;
+mod import;
 mod init;
 mod learn;
 mod lock;
 mod log;
 mod ls;
 mod man;
+mod pull;
+mod push;
 mod remove;
 mod review;
 mod run;
@@ -26,7 +29,7 @@ mod why;
 
 use clap::{Parser, Subcommand};
 use serde_json::json;
-use toolcell_builder::{PartKind, Pinned};
+use toolcell_builder::{PartKind, Pinned, Transfer};
 
 use crate::failure::{Exit, Failure, near};
 use crate::output::{self, Format, count};
@@ -65,6 +68,9 @@ enum Command {
     Diff(diff::Diff),
     Learn(learn::Learn),
     Export(export::Export),
+    Import(import::Import),
+    Push(push::Push),
+    Pull(pull::Pull),
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
@@ -111,6 +117,9 @@ impl Cli {
             Command::Why(why) => why.execute(choice),
             Command::Learn(learn) => learn.execute(choice),
             Command::Export(export) => export.execute(choice),
+            Command::Import(import) => import.execute(choice),
+            Command::Push(push) => push.execute(choice),
+            Command::Pull(pull) => pull.execute(choice),
             Command::Trust(trust) => trust.execute(choice),
             Command::Verify(verify) => verify.execute(choice),
             Command::Gc(gc) => gc.execute(choice),
@@ -140,6 +149,13 @@ pub(crate) fn wrong_usage(error: &clap::Error) -> Exit {
     } else {
         Exit::WRONG_USAGE
     }
+}
+
+/// Tells how much a push or a pull has moved.
+fn say_moved(verb: &str, transfer: &Transfer) {
+    let unit = if transfer.image.is_some() { "layer" } else { "archive" };
+    let (parts, size) = (count(transfer.parts, unit), output::size(transfer.bytes));
+    output::say([format!("{verb} {} of {parts}, {size}", transfer.moved)]);
 }
 
 /// Tells what a command that locks has come to.

@@ -32,7 +32,7 @@ impl Verify {
         let left = found.damage.iter().filter(|damage| !damage.repaired).count();
         if left > 0 {
             let hint = if self.repair {
-                "their sources have changed too; `toolcell lock --update` pins what is there now"
+                "their sources have changed too; `toolcell lock --update` pins what is there now, and `toolcell import` or `pull` brings a closure back"
             } else {
                 "run `toolcell verify --repair`"
             };

@@ -52,6 +52,30 @@ pub(super) const FIXTURES: &[(&str, Fixture, Need)] = &[
     ("/var/tmp", Fixture::Scratch(0o1777), Need::Optional),
 ];
 
+/// Something that a cell has besides its root, and that a container's runtime would not supply.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Furnishing {
+    /// A writable folder with this mode.
+    Scratch(u32),
+    /// A file with these contents.
+    Text(String),
+    /// A link to this target.
+    Link(&'static str),
+}
+
+/// The generated `/etc` and the scratch folders, by path, for an image that stands in for a cell.
+pub fn furnishings() -> impl Iterator<Item = (&'static str, Furnishing)> {
+    FIXTURES.iter().filter(|(path, ..)| !path.starts_with("/dev/")).filter_map(|(path, it, _)| {
+        let furnishing = match *it {
+            Fixture::Scratch(mode) => Furnishing::Scratch(mode),
+            Fixture::Text(text) => Furnishing::Text(text()),
+            Fixture::Link(target) => Furnishing::Link(target),
+            Fixture::Device | Fixture::Filesystem(_) => return None,
+        };
+        Some((*path, furnishing))
+    })
+}
+
 pub(super) fn paths<'a>() -> impl Iterator<Item = &'a str> {
     FIXTURES.iter().map(|(path, ..)| *path)
 }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use self::command::Exec;
 pub(crate) use self::fixtures::nsswitch;
+pub use self::fixtures::{Furnishing, furnishings};
 use self::shield::Shield;
 use crate::facts::Facts;
 use crate::landlock::Ruleset;

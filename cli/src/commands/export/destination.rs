@@ -43,8 +43,11 @@ impl Destination {
         let Some(path) = &self.0 else {
             return fill(&io::stdout().as_fd().try_clone_to_owned().map_err(failed())?.into());
         };
-        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-            return fill(&File::options().write(true).open(path).map_err(failed())?);
+        // Such as /dev/stdout, which leads to a regular file if the shell has redirected it.
+        let is_descriptor =
+            path.is_symlink() && ["/dev", "/proc"].iter().any(|it| path.starts_with(it));
+        if is_descriptor || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return fill(&File::options().append(true).open(path).map_err(failed())?);
         }
         let mut builder = tempfile::Builder::new();
         builder.prefix(".toolcell-draft-").permissions(Permissions::from_mode(0o666));

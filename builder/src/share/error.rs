@@ -1,0 +1,84 @@
+//! What can keep a closure from travelling.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::hash::Digest;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ShareError {
+    /// An archive or an image is not what it claims to be.
+    #[error("refusing the closure: {0}")]
+    Unsound(String),
+    #[error("refusing the closure: its format has version {0}, and this toolcell reads 1")]
+    Newer(u32),
+    #[error("refusing the closure: it claims {size} bytes, and the limit is {most}")]
+    TooLarge { size: u64, most: u64 },
+    #[error("refusing the closure: it is {found}, and the lock names {wanted}")]
+    OtherClosure { found: Digest, wanted: Digest },
+    #[error("cannot export /{}: {why}", path.display())]
+    Unfit { path: PathBuf, why: &'static str },
+    #[error("the store's copy of {0} is damaged")]
+    Damaged(String),
+    #[error("`{text}` is neither a folder nor a repository: {why}")]
+    Address { text: String, why: &'static str },
+    #[error("no folder or repository is named, and the config has no cache")]
+    NoCache { config: PathBuf },
+    #[error("{remote} does not have {closure}")]
+    Absent { remote: String, closure: Digest },
+    #[error("`--offline` forbids reaching {0}")]
+    Offline(String),
+    #[error("{host} refuses {}: {why}", if *has_login { "your login" } else { "a user with no login" })]
+    Denied { host: String, has_login: bool, why: String },
+    #[error("cannot read the login for {host}: {why}")]
+    Login { host: String, why: String },
+    /// With `may_pass`, another try may help.
+    #[error("cannot use the registry {host}: {why}")]
+    Registry { host: String, why: String, may_pass: bool },
+}
+
+impl ShareError {
+    /// A failure to read what arrives, which a decompressor reports as any other.
+    pub(super) fn unreadable(error: &io::Error) -> Self {
+        Self::Unsound(match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it is cut short".into(),
+            _ => format!("it cannot be unpacked ({error})"),
+        })
+    }
+
+    pub(crate) fn hint(&self) -> String {
+        match self {
+            Self::Unsound(_) => {
+                "the store is unchanged; copy it again, or repeat `toolcell export` or `push` where it was built".into()
+            }
+            Self::Newer(_) => "upgrade toolcell".into(),
+            Self::TooLarge { .. } => {
+                "the limit follows from the lock; without one, `toolcell import --max-size` raises it".into()
+            }
+            Self::OtherClosure { .. } => {
+                "check out the revision that it was built from, or export or push this one's".into()
+            }
+            Self::Unfit { .. } => {
+                "`toolcell why PATH` names the entry that brings it; mend the file, then run `toolcell lock --update`".into()
+            }
+            Self::Damaged(_) => "run `toolcell verify --repair`".into(),
+            Self::Address { .. } => {
+                "write it like registry.example.com/team/cells, /mnt/cells or ./cells".into()
+            }
+            Self::NoCache { config } => {
+                format!("name one, or list it as `from` under [cache] in {}", config.display())
+            }
+            Self::Absent { .. } => "run `toolcell push` where this lock can be built".into(),
+            Self::Offline(_) => "leave out `--offline`, or use a folder".into(),
+            Self::Denied { host, .. } => format!(
+                "check the repository's name, and run `docker login {host}`; toolcell reads $DOCKER_CONFIG/config.json, or else ~/.docker/config.json"
+            ),
+            Self::Login { .. } => {
+                "mend Docker's config.json, or point DOCKER_CONFIG at another folder".into()
+            }
+            Self::Registry { .. } => {
+                "check the address, and try again; SSL_CERT_FILE names a private certificate authority".into()
+            }
+        }
+    }
+}

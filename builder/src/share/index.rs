@@ -1,0 +1,178 @@
+//! What goes ahead of a closure's files: its listing, and those of its data trees. A released
+//! format: see "The index" in `docs/formats.md`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path};
+
+use super::ShareError;
+use super::tape::LONGEST_PATH;
+use crate::closure::{Item, Listing};
+use crate::hash::{Digest, Hash};
+use crate::layout::tidy;
+use crate::lock::Pins;
+use crate::store::Store;
+
+const MAGIC: &str = "toolcell index ";
+pub(super) const LARGEST_INDEX: usize = 128 << 20;
+/// Listings are walked by recursion.
+const DEEPEST: usize = 200;
+/// Room for the files that no entry of a lock has: the loader's cache, and variables.
+const GENERATED: u64 = 16 << 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Index {
+    pub(crate) closure: Digest,
+    pub(crate) listing: Listing,
+    /// A lock has only a hash for each, and is checked against these before its closure runs.
+    pub(crate) trees: BTreeMap<Hash, Listing>,
+}
+
+/// Which closure may come in.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Wanted {
+    pub(super) closure: Option<Digest>,
+    /// The digest does not cover the sizes that an index claims, so they need a bound.
+    pub(super) most_bytes: u64,
+}
+
+impl Wanted {
+    pub(super) fn by(pins: &Pins) -> Self {
+        let files = pins.entries.files().map(|(_, file)| file.blob.size);
+        let sizes = files.chain(pins.entries.trees().map(|(_, tree)| tree.size));
+        Self { closure: Some(pins.closure), most_bytes: sizes.fold(GENERATED, u64::saturating_add) }
+    }
+}
+
+impl Index {
+    /// That of a closure which has just been built or checked.
+    pub(super) fn of(store: &Store, pins: &Pins) -> crate::error::Result<Self> {
+        let damaged = || ShareError::Damaged(pins.closure.to_string());
+        let listing = store.listing(pins.closure)?.ok_or_else(damaged)?;
+        // Better said now than on the machine that would refuse it.
+        for (path, item) in listing.items() {
+            if let Some(why) = misfit(path.as_os_str().as_bytes()).or(escape(&path, item)) {
+                return Err(ShareError::Unfit { path, why }.into());
+            }
+        }
+        let mut trees = BTreeMap::new();
+        for (_, tree) in pins.entries.trees() {
+            trees.insert(tree.hash, store.tree(tree.hash)?.ok_or_else(damaged)?);
+        }
+        Ok(Self { closure: pins.closure, listing, trees })
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = format!("{MAGIC}1\n").into_bytes();
+        let trees = self.trees.iter().map(|(hash, listing)| ("tree", hash, listing));
+        for (word, hash, listing) in
+            [("closure", &self.closure.0, &self.listing)].into_iter().chain(trees)
+        {
+            let body = listing.encode();
+            bytes.extend(format!("{word} {hash} {}\n", body.len()).bytes().chain(body));
+        }
+        bytes
+    }
+
+    /// Checks all that can be checked without the files.
+    pub(super) fn decode(mut bytes: &[u8], wanted: Wanted) -> Result<Self, ShareError> {
+        let version = line(&mut bytes).and_then(|line| line.strip_prefix(MAGIC)?.parse().ok());
+        match version.ok_or_else(garbled)? {
+            0 => return Err(garbled()),
+            1 => {}
+            newer => return Err(ShareError::Newer(newer)),
+        }
+        let (hash, listing) = section(&mut bytes, "closure")?;
+        let found = Digest(hash);
+        if let Some(wanted) = wanted.closure.filter(|wanted| *wanted != found) {
+            return Err(ShareError::OtherClosure { found, wanted });
+        }
+        for (path, item) in listing.items() {
+            escape(&path, item).map_or(Ok(()), |why| Err(refused(&path, why)))?;
+        }
+        let blobs = listing.blobs();
+        let size = blobs.iter().map(|blob| blob.size).fold(0, u64::saturating_add);
+        if size > wanted.most_bytes {
+            return Err(ShareError::TooLarge { size, most: wanted.most_bytes });
+        }
+        let held: HashSet<_> = blobs.iter().map(|blob| (blob.hash, blob.size)).collect();
+        let mut trees = BTreeMap::new();
+        while !bytes.is_empty() {
+            let (hash, tree) = section(&mut bytes, "tree")?;
+            if !tree.blobs().iter().all(|blob| held.contains(&(blob.hash, blob.size))) {
+                return Err(ShareError::Unsound("a data tree lists a file that it lacks".into()));
+            }
+            trees.insert(hash, tree);
+        }
+        Ok(Self { closure: found, listing, trees })
+    }
+}
+
+fn garbled() -> ShareError {
+    ShareError::Unsound("its index is garbled".into())
+}
+
+fn refused(path: &Path, why: &str) -> ShareError {
+    ShareError::Unsound(format!("{}: {why}", path.display()))
+}
+
+fn line<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
+    let line = bytes.split_off(..=memchr::memchr(b'\n', bytes)?)?;
+    str::from_utf8(line).ok()?.strip_suffix('\n')
+}
+
+fn section(bytes: &mut &[u8], word: &str) -> Result<(Hash, Listing), ShareError> {
+    let mut split = || {
+        let (hash, length) = line(bytes)?.strip_prefix(word)?.strip_prefix(' ')?.split_once(' ')?;
+        Some((hash.parse().ok()?, bytes.split_off(..length.parse().ok()?)?))
+    };
+    let (hash, body) = split().ok_or_else(garbled)?;
+    let (mut listing, mut fields) = (Listing::default(), body.split(|byte| *byte == 0));
+    while let (Some(name), Some(what)) = (fields.next(), fields.next()) {
+        let path = Path::new(OsStr::from_bytes(name));
+        misfit(name).map_or(Ok(()), |why| Err(refused(path, why)))?;
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        if parent.is_some_and(|parent| !matches!(listing.get(parent), Some(Item::Folder(_)))) {
+            return Err(refused(path, "it lies in a link, or in no folder"));
+        }
+        let item = Item::decode(what).filter(|_| listing.get(path).is_none());
+        item.and_then(|item| listing.insert(path, item).ok()).ok_or_else(garbled)?;
+    }
+    if listing.hash() != hash {
+        return Err(ShareError::Unsound("its listing does not add up to its digest".into()));
+    }
+    Ok((hash, listing))
+}
+
+fn misfit(path: &[u8]) -> Option<&'static str> {
+    let names = || path.split(|byte| *byte == b'/');
+    if names().any(|name| matches!(name, b"" | b"." | b"..")) {
+        return Some("the path leaves the tree");
+    }
+    (path.len() > LONGEST_PATH || names().count() > DEEPEST).then_some("the path is too long")
+}
+
+/// An absolute target starts at the closure's root, as it does in a cell.
+fn escape(path: &Path, item: &Item) -> Option<&'static str> {
+    let Item::Link(target) = item else { return None };
+    if !(1..LONGEST_PATH).contains(&target.as_os_str().len()) {
+        return Some("the link's target is empty or too long");
+    }
+    let from_root =
+        target.strip_prefix("/").map_or_else(|_| path.with_file_name(target), Path::to_path_buf);
+    let first = tidy(&from_root).components().next().map(|first| first == Component::ParentDir);
+    (first == Some(true)).then_some("the link leaves the tree")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_may_reach_the_root_and_no_further() {
+        let leaves = |target: &str| escape("a/b".as_ref(), &Item::Link(target.into())).is_some();
+        assert!(["c", "..", "../c", "/", "/etc/x", "c/../../d"].iter().all(|it| !leaves(it)));
+        assert!(["../..", "/..", "c/../../../d", ""].into_iter().all(leaves));
+    }
+}

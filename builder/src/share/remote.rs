@@ -1,0 +1,138 @@
+//! The places that closures are pushed to and pulled from.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use url::{Host, Url};
+
+use super::ShareError;
+use crate::hash::Digest;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Remote {
+    Folder(PathBuf),
+    Registry(Repository),
+}
+
+/// `HOST[:PORT]/NAME[:TAG][@DIGEST]`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Repository {
+    /// With its port.
+    pub(super) host: String,
+    /// The server's root, under HTTPS unless the user wrote otherwise.
+    pub(super) url: Url,
+    /// Whether plain HTTP is tried first.
+    pub(super) may_be_plain: bool,
+    pub(super) name: String,
+    pub(super) tag: Option<String>,
+    pub(super) digest: Option<Digest>,
+}
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+impl Repository {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let (host, rest) = rest.split_once('/').ok_or("it lacks a host or a name")?;
+        if host.contains('@') {
+            return Err("a login belongs in Docker's settings");
+        }
+        let url = Url::parse(&format!("https://{host}/")).ok();
+        let is_host = |url: &Url| {
+            (host.contains(['.', ':']) || host == "localhost")
+                && !host.contains(['?', '#', '\\'])
+                && url.has_host()
+        };
+        let url = url.filter(is_host).ok_or("it does not start with a host")?;
+        let may_be_plain = match scheme {
+            "https" => false,
+            "" => is_loopback(&url),
+            "http" if is_loopback(&url) => true,
+            "http" => return Err("plain HTTP is only for loopback"),
+            _ => return Err("its scheme is unknown"),
+        };
+        let split = |text: &str, mark| match text.split_once(mark) {
+            Some((before, after)) => (before.to_owned(), Some(after.to_owned())),
+            None => (text.to_owned(), None),
+        };
+        let (rest, digest) = split(rest, '@');
+        let digest = digest.map(|digest| digest.parse()).transpose();
+        let digest = digest.map_err(|_| "its digest is no SHA-256")?;
+        let (name, tag) = split(&rest, ':');
+        let is_word = |word: &str| {
+            word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        if !name.split('/').all(is_word) || name.contains(char::is_uppercase) {
+            return Err("a name holds lower-case letters, digits and `._-/`");
+        }
+        if tag.as_ref().is_some_and(|tag| !is_word(tag) || tag.len() > 128) {
+            return Err("a tag holds up to 128 letters, digits and `._-`");
+        }
+        Ok(Self { host: host.into(), url, may_be_plain, name, tag, digest })
+    }
+}
+
+impl FromStr for Remote {
+    type Err = ShareError;
+
+    fn from_str(text: &str) -> Result<Self, ShareError> {
+        if text.starts_with(['/', '.']) {
+            return Ok(Self::Folder(text.into()));
+        }
+        Repository::parse(text).map(Self::Registry).map_err(|why| {
+            // What comes before an `@` may be a password.
+            let shown = text.rsplit_once('@').filter(|(_, end)| !end.starts_with("sha256:"));
+            ShareError::Address { text: shown.map_or(text, |(_, end)| end).into(), why }
+        })
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(f),
+            Self::Registry(Repository { host, name, tag, digest, .. }) => {
+                write!(f, "{host}/{name}")?;
+                tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
+                digest.iter().try_for_each(|digest| write!(f, "@{digest}"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_only_for_loopback() {
+        let may_be_plain = |text| Repository::parse(text).map(|it| it.may_be_plain);
+        for text in ["localhost/a", "127.0.0.2:5000/a", "http://[::1]:5000/a/b:v1"] {
+            assert_eq!(may_be_plain(text), Ok(true), "{text}");
+        }
+        for text in ["example.com/a", "localhost.example.com/a", "https://localhost/a"] {
+            assert_eq!(may_be_plain(text), Ok(false), "{text}");
+        }
+        assert_eq!(may_be_plain("http://example.com/a"), Err("plain HTTP is only for loopback"));
+    }
+
+    #[test]
+    fn a_wrong_address_is_refused_and_its_password_not_shown() {
+        for text in ["cells", "team/cells", "example.com/A", "example.com/../a", "example.com/a:"] {
+            assert!(text.parse::<Remote>().is_err(), "{text}");
+        }
+        let error = "https://me:secret@example.com/a".parse::<Remote>().unwrap_err();
+        assert!(!error.to_string().contains("secret"));
+        let whole = format!("example.com:5000/a/b:v1@sha256:{}", "0".repeat(64));
+        assert_eq!(whole.parse::<Remote>().unwrap().to_string(), whole);
+    }
+}

@@ -1,0 +1,30 @@
+//! The part of a cell that an image can hold.
+
+use toolcell_builder::{Closure, Extra, Surroundings};
+use toolcell_executor::{Furnishing, HOME, ID, furnishings};
+
+use super::own_variables;
+use crate::failure::Failure;
+use crate::project::Project;
+
+impl Project {
+    /// The cell's user, variables and generated files. Nothing of the caller's is among them.
+    pub(crate) fn surroundings(&self, closure: &Closure) -> Result<Surroundings, Failure> {
+        let own = own_variables()
+            .into_iter()
+            .map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+        let set = self.manifest.policy().env.set.iter();
+        let set = set.map(|(name, value)| (name.as_ref().into(), value.clone()));
+        let extra = |furnishing| match furnishing {
+            Furnishing::Scratch(mode) => Extra::Folder(mode),
+            Furnishing::Text(text) => Extra::Text(text),
+            Furnishing::Link(target) => Extra::Link(target.into()),
+        };
+        Ok(Surroundings {
+            user: ID,
+            home: HOME.into(),
+            variables: own.chain(closure.environment()?).chain(set).collect(),
+            extras: furnishings().map(|(path, it)| (path.into(), extra(it))).collect(),
+        })
+    }
+}

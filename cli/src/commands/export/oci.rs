@@ -1,0 +1,14 @@
+use super::Destination;
+use crate::failure::Failure;
+use crate::output;
+use crate::project::{Locking, Project};
+
+pub(super) fn export(project: &Project, locking: Locking, to: &Destination) -> Result<(), Failure> {
+    to.refuse_terminal()?;
+    let (builder, manifest) = (project.builder()?, &project.manifest);
+    let pinned = project.lock(&builder, &locking.update())?;
+    let around = project.surroundings(&builder.build(manifest, &pinned)?)?;
+    let image = to.stream(|file| Ok(builder.export_image(manifest, &pinned, &around, file)?))?;
+    output::say([format!("wrote the image {image} to {}", to.name().display())]);
+    Ok(())
+}

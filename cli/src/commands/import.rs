@@ -1,0 +1,46 @@
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use toolcell_builder::{Admit, Pinned, parse_size};
+
+use crate::dirs::Dirs;
+use crate::failure::{Cause, Failure};
+use crate::output::Format;
+use crate::project::Choice;
+
+/// Take an exported closure into the store, and print its digest
+///
+/// Every file is checked against the digest before the store changes. No manifest is needed; with
+/// `-m`, only the closure that its lock names is taken.
+#[derive(Debug, clap::Args)]
+pub(super) struct Import {
+    /// The archive, or - for standard input
+    file: PathBuf,
+    /// Refuse a closure that unpacks to more than this; with -m, the lock sets the limit
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_size)]
+    max_size: u64,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Import {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let project = (choice.manifest.is_some() || choice.workspace.is_some())
+            .then(|| choice.open())
+            .transpose()?;
+        let pinned = project.map(|project| Pinned::check(&project.manifest)).transpose()?;
+        let admit = pinned.as_ref().map_or(Admit::UpTo(self.max_size), Admit::Locked);
+        let store = Dirs::find(choice.offline)?.store();
+        let closure = if self.file != Path::new("-") {
+            store.import(File::open(&self.file).map_err(Failure::io("read", &self.file))?, admit)
+        } else if io::stdin().is_terminal() {
+            return Err(Failure::new(Cause::Usage, "an archive cannot come from a terminal")
+                .hint("name its file, or use a pipe"));
+        } else {
+            store.import(io::stdin().lock(), admit)
+        }?;
+        self.format.report(&json!({ "closure": closure }), || [closure])
+    }
+}

@@ -1,0 +1,30 @@
+use crate::failure::Failure;
+use crate::output::Format;
+use crate::project::{Choice, Locking};
+
+/// Send the closure to an OCI registry or a shared folder
+///
+/// For a registry it prints HOST/NAME@DIGEST of the image, which is what cosign signs. Logins come
+/// from Docker's settings. Only the layers that the repository lacks are sent.
+#[derive(Debug, clap::Args)]
+pub(super) struct Push {
+    /// HOST/NAME, perhaps with :TAG, or a folder from / or . [default: the config's first cache]
+    #[arg(value_name = "REMOTE")]
+    to: Option<String>,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Push {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        let project = choice.open()?;
+        let (builder, manifest) = (project.builder()?, &project.manifest);
+        let pinned = project.lock(&builder, &self.locking.update())?;
+        let around = project.surroundings(&builder.build(manifest, &pinned)?)?;
+        let pushed = builder.push(manifest, &pinned, &around, self.to.as_deref())?;
+        super::say_moved("sent", &pushed);
+        self.format.report(&pushed, || [&pushed.reference])
+    }
+}

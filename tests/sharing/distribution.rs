@@ -1,0 +1,55 @@
+//! Debian's docker-registry on loopback.
+
+use crate::support::{Launch, Project, Running, eventually};
+
+/// A key, and a certificate for 127.0.0.1 that it has signed itself.
+const CERTIFY: &str = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -keyout key.pem \
+    -out cert.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+
+pub(super) struct Registry {
+    _process: Running,
+    pub(super) host: String,
+    pub(super) files: Project,
+}
+
+impl Registry {
+    pub(super) fn open() -> Self {
+        Self::start(Project::new(), "", "")
+    }
+
+    /// A folder for [`Self::start`] that has `key.pem` and `cert.pem`.
+    pub(super) fn certified() -> Project {
+        let files = Project::new();
+        files.program("openssl").args(CERTIFY.split_whitespace()).outcome().succeeds();
+        files
+    }
+
+    /// `http` continues that map of its settings, and `rest` adds further keys.
+    pub(super) fn start(files: Project, http: &str, rest: &str) -> Self {
+        let storage =
+            format!("storage: {{filesystem: {{rootdirectory: {:?}}}}}", files.outside("data"));
+        let http = format!("http: {{addr: '127.0.0.1:0', {http}}}");
+        files.write("config.yml", ["version: 0.1", &storage, &http, rest].join("\n"));
+        files.write("log", "");
+        let serve = "exec docker-registry serve config.yml >>log 2>&1";
+        let process = files.program("sh").args(["-c", serve]).start();
+        let host = || {
+            let log = files.read("log");
+            assert!(!log.contains("panic") && !log.contains("configuration error"), "{log}");
+            Some(log.split_once("listening on ")?.1.split_once(['"', ','])?.0.to_owned())
+        };
+        eventually("the registry listens", || host().is_some());
+        Self { _process: process, host: host().unwrap(), files }
+    }
+
+    pub(super) fn repository(&self) -> String {
+        format!("{}/team/cells", self.host)
+    }
+
+    /// Where it keeps the blob with this digest.
+    pub(super) fn blob(&self, digest: &str) -> String {
+        let hex = digest.trim_start_matches("sha256:");
+        self.files
+            .outside(&format!("data/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]))
+    }
+}
