@@ -8,6 +8,7 @@ mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
 mod elf;
+mod import;
 mod network;
 mod python;
 mod race;
@@ -28,6 +29,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
     ("workspace", workspace::run),
     ("build", build::run),
+    ("import", import::run),
     ("conda", conda::run),
     ("toolsets", toolsets::run),
     ("python", python::run),
