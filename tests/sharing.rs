@@ -2,7 +2,7 @@
 
 mod archive;
 mod cache;
-mod distribution;
+pub(crate) mod distribution;
 mod image;
 mod logins;
 mod refusals;

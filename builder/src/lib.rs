@@ -16,6 +16,7 @@ mod disk;
 mod error;
 mod grants;
 mod hash;
+mod inventory;
 mod layout;
 mod lock;
 mod manifest;
@@ -41,6 +42,7 @@ pub use depot::{Approvals, Depot};
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};
+pub use inventory::{Ingredient, Inventory, Supplier};
 pub use layout::{ClosurePath, TOOLS};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{

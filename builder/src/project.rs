@@ -11,6 +11,7 @@ use crate::disk::Draft;
 use crate::error::Result;
 use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
+use crate::inventory::Inventory;
 use crate::layout::ClosurePath;
 use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Origin, Pins};
 use crate::manifest::{Addition, Edit, Manifest, Provider, Request, Want};
@@ -243,6 +244,14 @@ impl Pinned {
     /// What the closure holds.
     pub fn contents(&self) -> Contents {
         self.pins().contents()
+    }
+
+    /// Its files and their packages. `build` is called only if it has a folder of the host's.
+    pub fn inventory<E: From<crate::Error>>(
+        &self,
+        build: impl FnOnce() -> Result<Closure, E>,
+    ) -> Result<Inventory, E> {
+        Inventory::of(self.pins(), &self.lock.base, build)
     }
 
     /// What the lock on disk pinned before, if anything.

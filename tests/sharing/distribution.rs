@@ -6,14 +6,14 @@ use crate::support::{Launch, Project, Running, eventually};
 const CERTIFY: &str = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -keyout key.pem \
     -out cert.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
 
-pub(super) struct Registry {
+pub(crate) struct Registry {
     _process: Running,
     pub(super) host: String,
     pub(super) files: Project,
 }
 
 impl Registry {
-    pub(super) fn open() -> Self {
+    pub(crate) fn open() -> Self {
         Self::start(Project::new(), "", "")
     }
 
@@ -42,7 +42,7 @@ impl Registry {
         Self { _process: process, host: host().unwrap(), files }
     }
 
-    pub(super) fn repository(&self) -> String {
+    pub(crate) fn repository(&self) -> String {
         format!("{}/team/cells", self.host)
     }
 

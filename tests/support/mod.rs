@@ -17,6 +17,7 @@ mod settings;
 mod sources;
 mod terminal;
 mod user;
+mod yaml;
 
 pub(crate) use conda_forge::from_conda_forge;
 pub(crate) use outcome::Outcome;

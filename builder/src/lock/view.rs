@@ -111,7 +111,7 @@ pub struct Explanation {
 }
 
 impl Part {
-    fn of(entry: &Entry) -> Option<Self> {
+    pub(crate) fn of(entry: &Entry) -> Option<Self> {
         let (kind, sha256, size, target) = match &entry.content {
             Content::File(file) => {
                 let kind = match entry.role() {

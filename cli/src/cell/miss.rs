@@ -11,7 +11,7 @@ use crate::failure::{Cause, Failure};
 use crate::project::{Project, quoted};
 
 impl Project {
-    pub(super) fn not_in_toolset(&self, command: &Path) -> Failure {
+    pub(crate) fn not_in_toolset(&self, command: &Path) -> Failure {
         let name = command.file_name().unwrap_or_default().to_string_lossy();
         let grant = format!("to grant it, run {}", self.command(&format!("add {}", quoted(&name))));
         let hint = match nearest(&name, self.manifest.tools()) {

@@ -1,7 +1,9 @@
 //! A module per format.
 
 mod archive;
+mod cyclonedx;
 mod destination;
+mod kubernetes;
 mod oci;
 
 use std::path::PathBuf;
@@ -21,6 +23,8 @@ pub(super) struct Export {
     output: Option<PathBuf>,
     #[command(flatten)]
     locking: Locking,
+    #[command(flatten)]
+    job: kubernetes::Options,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -30,14 +34,23 @@ enum Form {
     Archive,
     /// A container image: an OCI layout in a tar
     Oci,
+    /// A bill of materials, with package URLs and hashes
+    Cyclonedx,
+    /// A Job that runs CMD in the pushed image, with no network
+    Kubernetes,
 }
 
 impl Export {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        if self.format != Form::Kubernetes {
+            self.job.refuse_any()?;
+        }
         let (project, destination) = (choice.open()?, Destination::new(self.output));
         match self.format {
             Form::Oci => oci::export(&project, self.locking, &destination),
             Form::Archive => archive::export(&project, self.locking, &destination),
+            Form::Cyclonedx => cyclonedx::export(&project, self.locking, &destination),
+            Form::Kubernetes => kubernetes::export(&project, self.locking, &self.job, &destination),
         }
     }
 }

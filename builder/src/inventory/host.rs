@@ -1,0 +1,168 @@
+//! What the host's package manager says it has installed. Its database is read as files.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use md5::{Digest as _, Md5};
+use walkdir::WalkDir;
+
+use super::purl::Distribution;
+use super::{Supplier, dpkg, pacman};
+use crate::error::{IoContext, Result};
+use crate::hash::Hash;
+use crate::layout::MERGED_INTO_USR;
+
+/// The hash that a package manager keeps of a file.
+#[derive(Debug)]
+pub(super) enum Sum {
+    Md5([u8; 16]),
+    Sha256(Hash),
+}
+
+/// One package, and its files by their absolute paths.
+pub(super) type Installed = (Supplier, Vec<(PathBuf, Sum)>);
+
+#[derive(Debug, Default)]
+pub(super) struct Host {
+    packages: Vec<Supplier>,
+    /// A diversion gives one path to several packages.
+    files: HashMap<PathBuf, Vec<(usize, Sum)>>,
+}
+
+/// Packages list `/bin/ls` for what lies in `/usr/bin`.
+fn merged(path: &Path) -> PathBuf {
+    let inner = path.strip_prefix("/").unwrap_or(path);
+    let is_merged = MERGED_INTO_USR.iter().any(|name| inner.starts_with(name));
+    Path::new(if is_merged { "/usr" } else { "/" }).join(inner)
+}
+
+fn distribution(root: &Path) -> Option<Distribution> {
+    let files = ["etc/os-release", "usr/lib/os-release"];
+    let text = files.iter().find_map(|file| fs::read_to_string(root.join(file)).ok())?;
+    let value = |key: &str| {
+        let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(value.trim_matches(['"', '\'']).to_owned())
+    };
+    let vendor = value("ID=")?;
+    let release = value("VERSION_ID=").map(|version| format!("{vendor}-{version}"));
+    Some(Distribution { release: release.or_else(|| value("VERSION_CODENAME=")), vendor })
+}
+
+/// Both hashes from one reading, so that they are of the same bytes.
+fn hashes(path: &Path) -> Option<(Hash, [u8; 16])> {
+    struct Tee(File, Md5);
+    impl Read for Tee {
+        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+            self.0.read(buffer).inspect(|count| self.1.update(&buffer[..*count]))
+        }
+    }
+    let mut tee = Tee(path.is_file().then(|| File::open(path))?.ok()?, Md5::new());
+    let (hash, _) = Hash::of_stream(&mut tee).ok()?;
+    Some((hash, tee.1.finalize().into()))
+}
+
+impl Host {
+    /// A database that is missing or unreadable knows nothing.
+    pub(super) fn at(root: &Path) -> Self {
+        let mut host = Self::default();
+        let Some(distribution) = distribution(root) else { return host };
+        let all = [dpkg::installed, pacman::installed].map(|read| read(root, &distribution));
+        for (number, (package, files)) in all.into_iter().flatten().enumerate() {
+            host.packages.push(package);
+            for (path, sum) in files {
+                host.files.entry(merged(&path)).or_default().push((number, sum));
+            }
+        }
+        host
+    }
+
+    /// The package of the file at `path`, if that is still the pinned file and the package's own.
+    pub(super) fn owner(&self, path: &Path, pinned: Hash) -> Option<&Supplier> {
+        let candidates = self.files.get(&merged(path))?;
+        let (sha256, md5) = hashes(path).filter(|(sha256, _)| *sha256 == pinned)?;
+        let (number, _) = candidates.iter().find(|(_, sum)| match sum {
+            Sum::Md5(sum) => *sum == md5,
+            Sum::Sha256(sum) => *sum == sha256,
+        })?;
+        Some(&self.packages[*number])
+    }
+
+    /// The same for every file in `pinned`, which was copied from the host's `folder`.
+    pub(super) fn owners_in(&self, folder: &Path, pinned: &Path) -> Result<Vec<Supplier>> {
+        let mut owners = BTreeMap::new();
+        for entry in WalkDir::new(pinned) {
+            let entry = entry.doing("list", pinned)?;
+            let (copy, original) = (entry.path(), folder.join(entry.relative_path()));
+            if entry.file_type().is_file() && self.files.contains_key(&merged(&original)) {
+                let (hash, _) = File::open(copy).and_then(Hash::of_stream).doing("read", copy)?;
+                owners.extend(self.owner(&original, hash).map(|owner| (&owner.purl, owner)));
+            }
+        }
+        Ok(owners.into_values().cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn write(root: &Path, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
+        fs::write(root.join(name), contents).unwrap();
+    }
+
+    #[test]
+    fn a_file_is_dpkgs_only_while_it_is_both_the_pinned_and_the_packaged_one() {
+        let top = tempfile::tempdir().unwrap();
+        let (root, sum) = (top.path(), hex::encode(Md5::digest("old")));
+        let (tool, settings) = (root.join("a tool"), root.join("settings"));
+        write(root, "etc/os-release", "ID=debian\nVERSION_ID=\"12\"\n");
+        let status = format!(
+            "Package: gone\nStatus: deinstall ok config-files\nVersion: 1\nArchitecture: all\n\
+             Conffiles:\n {0} {sum}\n\n\
+             Package: g++\nStatus: hold ok installed\nVersion: 4:1.0+b1\nArchitecture: amd64\n\
+             Source: gcc (1.0)\nConffiles:\n {0} {sum} obsolete\n",
+            settings.display()
+        );
+        write(root, "var/lib/dpkg/status", status);
+        let line = format!("{sum}  {}\n", tool.strip_prefix("/").unwrap().display());
+        write(root, "var/lib/dpkg/info/g++:amd64.md5sums", line);
+        let host = Host::at(root);
+        for file in [tool, settings] {
+            let owner = |pinned| host.owner(&file, Hash::of(pinned)).map(|it| it.purl.as_str());
+            assert_eq!(owner("old"), None);
+            fs::write(&file, "old").unwrap();
+            let purl =
+                "pkg:deb/debian/g%2B%2B@4:1.0%2Bb1?arch=amd64&distro=debian-12&upstream=gcc%401.0";
+            assert_eq!(owner("old"), Some(purl));
+            assert_eq!(owner("older"), None, "the host has upgraded");
+            fs::write(&file, "edited").unwrap();
+            assert_eq!(owner("edited"), None, "it is not what the package has");
+        }
+    }
+
+    #[test]
+    fn pacmans_database_is_read_too() {
+        let top = tempfile::tempdir().unwrap();
+        let (root, hash) = (top.path(), Hash::of("text"));
+        write(root, "a tool", "text");
+        write(root, "usr/lib/os-release", "ID=arch\n");
+        let folder = "var/lib/pacman/local/jq-1.8-1";
+        write(
+            root,
+            &format!("{folder}/desc"),
+            "%NAME%\njq\n\n%VERSION%\n1.8-1\n\n%ARCH%\nx86_64\n",
+        );
+        let mut mtree = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        writeln!(mtree, "#mtree\n.{}/a\\040tool size=4 sha256digest={hash}", root.display())
+            .unwrap();
+        write(root, &format!("{folder}/mtree"), mtree.finish().unwrap());
+        let host = Host::at(root);
+        let owner = host.owner(&root.join("a tool"), hash).unwrap();
+        assert_eq!(owner.purl, "pkg:alpm/arch/jq@1.8-1?arch=x86_64");
+    }
+}

@@ -1,0 +1,116 @@
+//! A bill of materials in `CycloneDX` 1.6. It holds no time and nothing random.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use toolcell_builder::{Hash, Ingredient, Inventory, PartKind, Supplier};
+
+use super::Destination;
+use crate::failure::Failure;
+use crate::output;
+use crate::project::{Locking, Project};
+
+pub(super) fn export(
+    project: &Project,
+    locking: Locking,
+    destination: &Destination,
+) -> Result<(), Failure> {
+    let pinned = project.pinned(locking)?;
+    let inventory = pinned
+        .inventory(|| Ok::<_, Failure>(project.builder()?.build(&project.manifest, &pinned)?))?;
+    let closure = pinned.digest().to_string();
+    let name = project.manifest.path().file_stem().unwrap_or_default().to_string_lossy();
+    let packages = inventory.suppliers.values().map(|supplier| package(supplier, &inventory));
+    let mut document = json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {
+            "tools": { "components": [
+                { "type": "application", "name": "toolcell", "version": env!("CARGO_PKG_VERSION") },
+            ] },
+            "component": { "type": "container", "bom-ref": closure, "name": name, "version": closure },
+        },
+        "components": packages.chain(inventory.ingredients.iter().map(file)).collect::<Vec<_>>(),
+        "dependencies": dependencies(&closure, &inventory),
+    });
+    if let Some(description) = project.manifest.description() {
+        document["metadata"]["component"]["description"] = description.into();
+    }
+    document["serialNumber"] = serial_number(Hash::of(document.to_string())).into();
+    destination.write(output::json(&document).as_bytes())
+}
+
+/// A UUID of version 8, which is the one for other hashes than MD5 and SHA-1.
+fn serial_number(hash: Hash) -> String {
+    let hex = hash.to_string();
+    let groups = [("", 0..8), ("", 8..12), ("8", 12..15), ("8", 15..18), ("", 18..30)];
+    format!("urn:uuid:{}", groups.map(|(mark, range)| [mark, &hex[range]].concat()).join("-"))
+}
+
+fn package(supplier: &Supplier, inventory: &Inventory) -> Value {
+    let own = inventory.ingredients.iter().filter(|it| it.suppliers.contains(&supplier.purl));
+    let paths: BTreeSet<_> = own.map(|it| &it.part.path).collect();
+    let mut component = json!({
+        "type": "library",
+        "bom-ref": supplier.purl,
+        "name": supplier.name,
+        "purl": supplier.purl,
+        "evidence": {
+            "occurrences": paths.iter().map(|path| json!({ "location": path })).collect::<Vec<_>>(),
+        },
+    });
+    if let Some(version) = &supplier.version {
+        component["version"] = version.as_str().into();
+    }
+    if let Some((kind, hex)) = supplier.hash.as_ref().and_then(|hash| hash.split_once(':')) {
+        component["hashes"] = json!([{ "alg": kind.replace("sha", "SHA-"), "content": hex }]);
+    }
+    component
+}
+
+/// Trees can share a path, so theirs is not enough.
+fn reference(Ingredient { part, .. }: &Ingredient) -> String {
+    match part.sha256 {
+        Some(hash) if part.kind == PartKind::Tree => format!("tree:{}#{hash}", part.path),
+        _ => format!("file:{}", part.path),
+    }
+}
+
+fn file(ingredient: &Ingredient) -> Value {
+    let part = &ingredient.part;
+    // A tree's hash is of toolcell's own making: no checker could match it to a file.
+    let (tree_hash, file_hash) =
+        if part.kind == PartKind::Tree { (part.sha256, None) } else { (None, part.sha256) };
+    let properties = [("kind", part.kind.to_string()), ("size", part.size.to_string())]
+        .into_iter()
+        .chain(part.origin.clone().map(|origin| ("origin", origin)))
+        .chain(tree_hash.map(|hash| ("tree", hash.to_string())))
+        .chain(ingredient.suppliers.iter().map(|purl| ("package", purl.clone())))
+        .chain(part.marks.iter().map(|mark| ("mark", mark.to_string())))
+        .chain(part.reasons.iter().map(|reason| ("reason", reason.clone())))
+        .map(|(name, value)| json!({ "name": format!("toolcell:{name}"), "value": value }));
+    json!({
+        "type": "file",
+        "bom-ref": reference(ingredient),
+        "name": part.path,
+        "hashes": Vec::from_iter(file_hash.map(|hash| json!({ "alg": "SHA-256", "content": hash }))),
+        "properties": properties.collect::<Vec<_>>(),
+    })
+}
+
+/// The closure needs what the manifest asks for; a file needs other files, and its packages.
+fn dependencies(closure: &str, inventory: &Inventory) -> Vec<Value> {
+    let all = &inventory.ingredients;
+    let direct: BTreeSet<_> = all.iter().filter(|it| it.is_direct).map(reference).collect();
+    let of_file = |ingredient: &Ingredient| {
+        let needed = all.iter().filter(|it| it.needed_by.contains(&ingredient.part.path));
+        let needed: BTreeSet<_> =
+            needed.map(reference).chain(ingredient.suppliers.clone()).collect();
+        json!({ "ref": reference(ingredient), "dependsOn": needed })
+    };
+    [json!({ "ref": closure, "dependsOn": direct })]
+        .into_iter()
+        .chain(all.iter().map(of_file))
+        .collect()
+}
