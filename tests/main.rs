@@ -7,6 +7,7 @@
 mod support;
 
 mod apt;
+mod ci;
 mod conda;
 mod dev_env;
 mod diff;
@@ -33,6 +34,7 @@ mod promises;
 mod pypi;
 mod real_tools;
 mod recipes;
+mod release;
 mod review;
 mod sbom;
 mod sharing;

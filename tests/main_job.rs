@@ -2,17 +2,19 @@
 
 use crate::support::{Launch, Project, as_each_user};
 
+#[track_caller]
+pub(crate) fn main_job(project: &Project) {
+    project.toolcell("init bash ls cat jq").succeeds();
+    let bash = |script| project.command("run -- bash -c").arg(script).outcome();
+
+    bash("ls /usr/bin; curl --version").exits(127).prints("bash\ncat\njq\nls\n").says("curl");
+    bash("ls $PATH").succeeds().prints("bash\ncat\njq\nls\n");
+    bash("echo '{\"n\": 20}' > in.json; cat in.json | jq '.n + 1'").succeeds().prints("21\n");
+}
+
 #[test]
 fn four_declared_programs_exist_and_curl_does_not() {
-    as_each_user(|user| {
-        let project = Project::owned_by(user);
-        project.toolcell("init bash ls cat jq").succeeds();
-        let bash = |script| project.command("run -- bash -c").arg(script).outcome();
-
-        bash("ls /usr/bin; curl --version").exits(127).prints("bash\ncat\njq\nls\n").says("curl");
-        bash("ls $PATH").succeeds().prints("bash\ncat\njq\nls\n");
-        bash("echo '{\"n\": 20}' > in.json; cat in.json | jq '.n + 1'").succeeds().prints("21\n");
-    });
+    as_each_user(|user| main_job(&Project::owned_by(user)));
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub(crate) fn manifest(tools: &str, rest: &str) -> String {
 pub(crate) struct Project {
     top: TempDir,
     user: User,
+    /// Another toolcell than the one that cargo has built.
+    installed: Option<PathBuf>,
     pub(crate) workspace: PathBuf,
     /// Further variables for every command.
     pub(super) variables: Vec<(&'static str, OsString)>,
@@ -47,6 +49,12 @@ impl Project {
         project
     }
 
+    pub(crate) fn using(binary: impl Into<PathBuf>) -> Self {
+        let mut project = Self::new();
+        project.installed = Some(binary.into());
+        project
+    }
+
     pub(crate) fn owned_by(user: User) -> Self {
         // Not /tmp: a cell has its own, which would hide the project's surroundings by accident.
         Self::placed(user, "/var/tmp", "workspace")
@@ -56,7 +64,7 @@ impl Project {
     pub(crate) fn placed(user: User, parent: &str, name: impl AsRef<Path>) -> Self {
         let top = tempfile::Builder::new().prefix("e2e-").tempdir_in(parent).unwrap();
         let workspace = top.path().canonicalize().unwrap().join(name);
-        let project = Self { top, user, workspace, variables: Vec::new() };
+        let project = Self { top, user, installed: None, workspace, variables: Vec::new() };
         fs::create_dir(&project.workspace).unwrap();
         fs::create_dir(project.outside("user")).unwrap();
         if user == User::Ordinary {
@@ -149,7 +157,7 @@ impl Project {
 impl Project {
     pub(crate) fn binary(&self) -> PathBuf {
         match self.user {
-            User::Current => BINARY.into(),
+            User::Current => self.installed.clone().unwrap_or(BINARY.into()),
             User::Ordinary => self.outside("launcher").into(),
         }
     }
