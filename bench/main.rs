@@ -8,6 +8,7 @@ mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
 mod elf;
+mod import;
 mod mcp;
 mod network;
 mod python;
@@ -30,6 +31,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("mcp", mcp::run),
     ("workspace", workspace::run),
     ("build", build::run),
+    ("import", import::run),
     ("conda", conda::run),
     ("toolsets", toolsets::run),
     ("python", python::run),

@@ -16,6 +16,7 @@ mod disk;
 mod error;
 mod grants;
 mod hash;
+mod inventory;
 mod layout;
 mod lock;
 mod manifest;
@@ -29,6 +30,7 @@ mod registry;
 mod resolve;
 mod sandbox;
 mod selection;
+mod share;
 mod smoke;
 mod source;
 mod store;
@@ -40,16 +42,18 @@ pub use depot::{Approvals, Depot};
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};
+pub use inventory::{Ingredient, Inventory, Supplier};
 pub use layout::{ClosurePath, TOOLS};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
     Action, Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network,
     Place, Policy, Reach, Request, Requests, Resource, Rule, Secret, SecretSource, Tripwire,
-    VariableName, VariablePattern, Watch, Workspace, WorkspaceMode,
+    VariableName, VariablePattern, Watch, Workspace, WorkspaceMode, parse_size,
 };
 pub use pin::Update;
 pub use project::{Builder, Pinned};
 pub use resolve::Miss;
 pub use sandbox::{Job, JobOutput, Sandbox};
+pub use share::{Admit, Extra, Surroundings, Transfer};
 pub use store::{Closure, Collection, Damage, Fault, Kept, KeptBecause, Store, Verification};
 pub use suggest::nearest;

@@ -11,6 +11,7 @@ use crate::disk::Draft;
 use crate::error::Result;
 use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
+use crate::inventory::Inventory;
 use crate::layout::ClosurePath;
 use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Origin, Pins};
 use crate::manifest::{Addition, Edit, Manifest, Provider, Request, Want};
@@ -22,8 +23,8 @@ use crate::store::{Closure, Record, Session, Sharing, Store};
 
 /// The turn to work on one manifest and its lock. Other processes wait for theirs.
 pub struct Builder {
-    session: Session,
-    host_path: Vec<PathBuf>,
+    pub(crate) session: Session,
+    pub(crate) host_path: Vec<PathBuf>,
     _turn: File,
 }
 
@@ -201,8 +202,8 @@ impl Builder {
 
     fn closure(&self, manifest: &Manifest, pinned: &Pinned) -> Result<Closure> {
         let supply = Supply::of_manifest(manifest, &self.session.store);
-        let anchors = supply.anchors.iter().map(Into::into).collect();
-        let record = Record { lock: pinned.lock.to_text(), anchors };
+        let record = pinned.record(manifest);
+        self.try_caches(pinned.pins(), &record)?;
         supply.build(&self.session, pinned.pins(), &record, &pinned.files.own.path)
     }
 }
@@ -215,7 +216,13 @@ impl Pinned {
         Ok(Self { previous: Some(lock.clone()), lock, fresh: Entries::default(), files })
     }
 
-    fn pins(&self) -> &Pins {
+    pub(crate) fn record(&self, manifest: &Manifest) -> Record {
+        let anchors: BTreeSet<_> = manifest.project_paths().map(|path| &path.anchor).collect();
+        let anchors = anchors.into_iter().map(Into::into).collect();
+        Record { lock: self.lock.to_text(), anchors, imported: None }
+    }
+
+    pub(crate) fn pins(&self) -> &Pins {
         &self.lock.platforms[&Platform::CURRENT]
     }
 
@@ -237,6 +244,14 @@ impl Pinned {
     /// What the closure holds.
     pub fn contents(&self) -> Contents {
         self.pins().contents()
+    }
+
+    /// Its files and their packages. `build` is called only if it has a folder of the host's.
+    pub fn inventory<E: From<crate::Error>>(
+        &self,
+        build: impl FnOnce() -> Result<Closure, E>,
+    ) -> Result<Inventory, E> {
+        Inventory::of(self.pins(), &self.lock.base, build)
     }
 
     /// What the lock on disk pinned before, if anything.

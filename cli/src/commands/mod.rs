@@ -7,7 +7,9 @@ mod completions;
 mod diff;
 mod doctor;
 mod env;
+mod export;
 mod gc;
+mod import;
 mod init;
 mod integrate;
 mod learn;
@@ -16,6 +18,8 @@ mod log;
 mod ls;
 mod man;
 mod mcp;
+mod pull;
+mod push;
 mod remove;
 mod review;
 mod run;
@@ -27,7 +31,7 @@ mod why;
 
 use clap::{Parser, Subcommand};
 use serde_json::json;
-use toolcell_builder::{PartKind, Pinned};
+use toolcell_builder::{PartKind, Pinned, Transfer};
 
 use crate::failure::{Exit, Failure, near};
 use crate::output::{self, Format, count};
@@ -67,6 +71,10 @@ enum Command {
     Diff(diff::Diff),
     Learn(learn::Learn),
     Integrate(integrate::Integrate),
+    Export(export::Export),
+    Import(import::Import),
+    Push(push::Push),
+    Pull(pull::Pull),
     Trust(trust::Trust),
     Verify(verify::Verify),
     Gc(gc::Gc),
@@ -114,6 +122,10 @@ impl Cli {
             Command::Why(why) => why.execute(choice),
             Command::Learn(learn) => learn.execute(choice),
             Command::Integrate(integrate) => integrate.execute(choice),
+            Command::Export(export) => export.execute(choice),
+            Command::Import(import) => import.execute(choice),
+            Command::Push(push) => push.execute(choice),
+            Command::Pull(pull) => pull.execute(choice),
             Command::Trust(trust) => trust.execute(choice),
             Command::Verify(verify) => verify.execute(choice),
             Command::Gc(gc) => gc.execute(choice),
@@ -143,6 +155,13 @@ pub(crate) fn wrong_usage(error: &clap::Error) -> Exit {
     } else {
         Exit::WRONG_USAGE
     }
+}
+
+/// Tells how much a push or a pull has moved.
+fn say_moved(verb: &str, transfer: &Transfer) {
+    let unit = if transfer.image.is_some() { "layer" } else { "archive" };
+    let (parts, size) = (count(transfer.parts, unit), output::size(transfer.bytes));
+    output::say([format!("{verb} {} of {parts}, {size}", transfer.moved)]);
 }
 
 /// Tells what a command that locks has come to.

@@ -1,0 +1,56 @@
+//! A module per format.
+
+mod archive;
+mod cyclonedx;
+mod destination;
+mod kubernetes;
+mod oci;
+
+use std::path::PathBuf;
+
+use self::destination::Destination;
+use crate::failure::Failure;
+use crate::project::{Choice, Locking};
+
+/// Write the closure in a form that another machine can use
+#[derive(Debug, clap::Args)]
+pub(super) struct Export {
+    /// What to write
+    #[arg(long, value_enum, default_value_t)]
+    format: Form,
+    /// The file to write, which appears whole or not at all [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
+    job: kubernetes::Options,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    /// A tar compressed with zstd, for `toolcell import`
+    #[default]
+    Archive,
+    /// A container image: an OCI layout in a tar
+    Oci,
+    /// A bill of materials, with package URLs and hashes
+    Cyclonedx,
+    /// A Job that runs CMD in the pushed image, with no network
+    Kubernetes,
+}
+
+impl Export {
+    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+        if self.format != Form::Kubernetes {
+            self.job.refuse_any()?;
+        }
+        let (project, destination) = (choice.open()?, Destination::new(self.output));
+        match self.format {
+            Form::Oci => oci::export(&project, self.locking, &destination),
+            Form::Archive => archive::export(&project, self.locking, &destination),
+            Form::Cyclonedx => cyclonedx::export(&project, self.locking, &destination),
+            Form::Kubernetes => kubernetes::export(&project, self.locking, &self.job, &destination),
+        }
+    }
+}
