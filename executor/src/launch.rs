@@ -159,7 +159,7 @@ impl<'a> Running<'a> {
 /// The cell's PID 1. The kernel lets it be reaped only after all the others.
 #[derive(Debug)]
 pub(crate) struct Child {
-    pid: Pid,
+    pub(crate) pid: Pid,
     /// Once it is reaped, its number may be another process's.
     ended: Option<(i32, Usage)>,
 }

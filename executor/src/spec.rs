@@ -43,9 +43,9 @@ pub struct Spec {
     pub cgroup: Option<PathBuf>,
     /// What the cell can reach.
     pub network: Network,
-    /// The certificate authorities that the cell and its proxy trust, as PEM. A cell with a network
+    /// PEM files of the authorities that the cell and its proxy trust. A cell with a network
     /// has them at [`CERTIFICATES`](crate::CERTIFICATES).
-    pub certificates: String,
+    pub certificates: Vec<PathBuf>,
     /// Whether the cell reports its calls, to [`Launch::on_call`](crate::Launch::on_call).
     pub is_traced: bool,
     /// Files of the root, by their real paths in the cell, that it does not get. Running one calls
@@ -74,7 +74,7 @@ impl Spec {
             limits: Limits::default(),
             cgroup: None,
             network: Network::None,
-            certificates: String::new(),
+            certificates: Vec::new(),
             is_traced: false,
             stand_ins: BTreeMap::new(),
             is_spawner: false,

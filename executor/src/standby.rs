@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::{Pid, getegid, geteuid};
 
 use crate::launch::{Child, Running};
@@ -29,6 +29,8 @@ pub struct Standby {
     channel: UnixStream,
     applied: Vec<Step>,
     started: Instant,
+    /// The processors that the caller may use.
+    processors: CpuSet,
 }
 
 impl Standby {
@@ -39,13 +41,17 @@ impl Standby {
         let mut applied = opening(geteuid().as_raw(), getegid().as_raw()).ok()?;
         applied.extend([Early::NewNetwork, Early::DropPrivileges].map(Step::Early));
         let (channel, theirs) = UnixStream::pair().ok()?;
+        let processors = sched_getaffinity(Pid::from_raw(0)).ok()?;
         let pid = sys::clone_init(None, |init| {
-            cell::stand_by(&init, &applied, theirs.as_fd(), || receive(&theirs));
+            cell::stand_by(&init, &applied, processors, theirs.as_fd(), || receive(&theirs));
         });
-        let pid = pid.ok()?;
-        // It only saves time.
-        let _ = move_aside(pid);
-        Some(Self { init: Child::new(pid), channel, applied, started: Instant::now() })
+        let (pid, mut others) = (pid.ok()?, processors);
+        // The kernel often queues a task behind a busy one, though another processor is idle. So
+        // PID 1 is placed by hand, here and below. That only saves time.
+        let _ = sched_getcpu()
+            .and_then(|own| others.unset(own))
+            .and_then(|()| sched_setaffinity(pid, &others));
+        Some(Self { init: Child::new(pid), channel, applied, started: Instant::now(), processors })
     }
 
     /// Keeps it, unless it would get in the way of planning `spec`: a cgroup can be divided only by
@@ -61,18 +67,16 @@ impl Standby {
         let mut message = postcard::to_extend(&(rest, &plan.exec), vec![0; LENGTH]).ok()?;
         let length = (message.len() - LENGTH).to_ne_bytes();
         message[..LENGTH].copy_from_slice(&length);
+        // This processor is about to be free, and the command's process has work on the other.
+        let (init, mut own) = (self.init.pid, CpuSet::new());
+        let _ = sched_getcpu()
+            .and_then(|cpu| own.set(cpu))
+            .and_then(|()| sched_setaffinity(init, &own));
         self.channel.write_all(&message).ok()?;
+        let _ = sched_setaffinity(init, &self.processors);
         let report = File::from(OwnedFd::from(self.channel));
         Some(Running::adopt(plan, self.init, report))
     }
-}
-
-/// The kernel often queues a child behind its parent, though another processor is idle.
-fn move_aside(child: Pid) -> nix::Result<()> {
-    let allowed = sched_getaffinity(child)?;
-    let mut others = allowed;
-    others.unset(sched_getcpu()?)?;
-    sched_setaffinity(child, &others).and_then(|()| sched_setaffinity(child, &allowed))
 }
 
 const LENGTH: usize = size_of::<usize>();

@@ -211,7 +211,9 @@ impl fmt::Display for Step {
             Self::NewNamespaces => write!(f, "enter new ipc, uts and cgroup namespaces"),
             Self::NewMounts => write!(f, "enter a new mount namespace"),
             Self::Isolate => write!(f, "stop following the host's mounts"),
-            Self::JoinNetwork => write!(f, "move the cell's first process to that network too"),
+            Self::JoinNetwork => {
+                write!(f, "get the new network namespace from the command's process")
+            }
             Self::Early(Early::NewNetwork) => {
                 write!(f, "enter a new network namespace with only its loopback, up")
             }

@@ -7,12 +7,12 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, CpuSet, sched_setaffinity, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat, umask};
 use nix::unistd::{
-    chdir, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid, symlinkat, write,
+    Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid, symlinkat, write,
 };
 
 use super::{Streams, confine, mount, sockets, stand_ins};
@@ -28,6 +28,8 @@ pub(super) struct Setup<'a> {
     /// From `NewRoot` until `EnterRoot`.
     root: Option<OwnedFd>,
     callers_umask: Mode,
+    /// The caller's, where PID 1 may have had fewer.
+    pub(super) processors: Option<CpuSet>,
     /// The private terminal, from `Terminal` on.
     pub(super) terminal: Option<OwnedFd>,
     /// Where the launcher asks for sockets, from `LendSockets` on.
@@ -40,8 +42,17 @@ impl<'a> Setup<'a> {
         streams: Option<Streams<'a>>,
         launcher: BorrowedFd<'a>,
     ) -> Self {
-        let (root, terminal, line) = Default::default();
-        Self { init, streams, launcher, root, callers_umask: Mode::empty(), terminal, line }
+        let (root, processors, terminal, line) = Default::default();
+        Self {
+            init,
+            streams,
+            launcher,
+            root,
+            callers_umask: Mode::empty(),
+            processors,
+            terminal,
+            line,
+        }
     }
 
     pub(super) fn apply(&mut self, step: &Step) -> Result<()> {
@@ -114,6 +125,7 @@ impl<'a> Setup<'a> {
             }
             Step::BecomeCommand => {
                 umask(self.callers_umask);
+                self.processors.map_or(Ok(()), |all| sched_setaffinity(Pid::from_raw(0), &all))?;
                 confine::become_job(self.terminal.as_ref())
             }
             Step::LimitProcesses(most) => confine::limit_processes(*most),

@@ -19,6 +19,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
+use nix::sched::CpuSet;
 use nix::unistd::write;
 
 use self::apply::{Setup, apply_early};
@@ -45,13 +46,16 @@ pub(crate) fn main(
 }
 
 /// The same for a PID 1 that knows only the `opening` steps, and gets the others from `receive`.
+/// The launcher moves it about, and the command gets all `processors` back.
 pub(crate) fn stand_by(
     init: &Init,
     opening: &[Step],
+    processors: CpuSet,
     launcher: BorrowedFd,
     receive: impl FnOnce() -> nix::Result<(Vec<Step>, Exec)>,
 ) {
     let mut life = Life { setup: Setup::new(init, None, launcher), process: None, launcher };
+    life.setup.processors = Some(processors);
     // The command's process may use this at any time, so this frame never returns.
     let early = || each(opening, early_steps(opening), apply_early);
     let early: Early = &early;

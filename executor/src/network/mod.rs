@@ -12,6 +12,7 @@
 //! So a client needs no proxy setting, and the name that it asked for is always known.
 
 mod address;
+mod bundle;
 mod connection;
 mod decision;
 mod dial;
@@ -41,7 +42,7 @@ pub use self::policy::{Allow, AllowList, Reach, Requests};
 pub(crate) use self::proxy::{Proxy, Published};
 pub use self::secret::Secret;
 use self::tls::Authority;
-use crate::{Error, HOSTNAME, Spec};
+use crate::{Access, Error, HOSTNAME, Mount, Spec};
 
 /// Where a cell with a network has the certificates to trust.
 pub const CERTIFICATES: &str = "/etc/toolcell-ca.pem";
@@ -68,7 +69,7 @@ pub(crate) struct Gateway {
 impl Gateway {
     /// Adds the network's files to `spec`, and makes the run's authority if it needs one.
     pub(crate) fn prepare(spec: &mut Spec) -> Result<Option<Arc<Self>>, Error> {
-        let mut certificates = std::mem::take(&mut spec.certificates);
+        let mut certificates = None;
         let mut add = |name: &str, text: String| spec.etc.push((name.into(), text));
         let gateway = match &spec.network {
             Network::None => return Ok(None),
@@ -81,13 +82,26 @@ impl Gateway {
             }
             Network::Filtered(list) => {
                 add("resolv.conf", format!("nameserver {}\n", dns::SERVER.ip()));
-                let authority =
-                    list.ends_tls().then(|| Authority::new(&certificates)).transpose()?;
-                certificates.extend(authority.iter().map(Authority::pem));
+                let trusted = list.ends_tls().then(|| bundle::joined(&spec.certificates));
+                let authority = trusted.as_deref().map(Authority::new).transpose()?;
+                certificates = trusted.zip(authority.as_ref()).map(|(all, own)| all + &own.pem());
                 Some(Arc::new(Self { list: list.clone(), authority }))
             }
         };
-        add(CERTIFICATES.trim_start_matches("/etc/"), certificates);
+        if let Some(source) =
+            bundle::ready_made(&spec.certificates).filter(|_| certificates.is_none())
+        {
+            spec.mounts.push(Mount {
+                source,
+                target: CERTIFICATES.into(),
+                access: Access::Read,
+                exec: false,
+            });
+            spec.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        } else {
+            let text = certificates.unwrap_or_else(|| bundle::joined(&spec.certificates));
+            add(CERTIFICATES.trim_start_matches("/etc/"), text);
+        }
         add("nsswitch.conf", crate::plan::nsswitch("files dns"));
         Ok(gateway)
     }

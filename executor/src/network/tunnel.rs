@@ -2,42 +2,56 @@
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::net::Shutdown;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::gate::lock;
 
 /// Held while some of what the cell has written may not have gone out yet.
 pub(super) type Unsent = mpsc::Sender<()>;
 
-const PIPE_SIZE: u32 = 256 << 10;
-const MOST_SPARE_PIPES: usize = 8;
+const LARGE_PIPE: u32 = 1 << 20;
+/// All of a user's pipes together have only so much room.
+const MOST_LARGE_PIPES: usize = 8;
+
+/// The permit is for a large one.
+type Pipe = (PipeReader, PipeWriter, Option<OwnedSemaphorePermit>);
 
 /// Empty pipes. A connection holds one only while bytes are on their way.
-#[derive(Default)]
-pub(super) struct Pipes(Mutex<Vec<(PipeReader, PipeWriter)>>);
+pub(super) struct Pipes {
+    spare: Mutex<Vec<Pipe>>,
+    large: Arc<Semaphore>,
+}
+
+impl Default for Pipes {
+    fn default() -> Self {
+        Self { spare: Mutex::default(), large: Arc::new(Semaphore::new(MOST_LARGE_PIPES)) }
+    }
+}
 
 impl Pipes {
-    fn take(&self) -> io::Result<(PipeReader, PipeWriter)> {
-        let grow = |(reader, _): &(PipeReader, _)| {
-            // A user has only so much room in pipes, and a small one works too.
-            let _ = fcntl(reader, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE.cast_signed()));
-        };
-        lock(&self.0).pop().map_or_else(|| io::pipe().inspect(grow), Ok)
+    fn take(&self) -> io::Result<Pipe> {
+        if let Some(pipe) = lock(&self.spare).pop() {
+            return Ok(pipe);
+        }
+        let ((reader, writer), permit) =
+            (io::pipe()?, Arc::clone(&self.large).try_acquire_owned().ok());
+        if permit.is_some() {
+            // A small one works too.
+            let _ = fcntl(&reader, FcntlArg::F_SETPIPE_SZ(LARGE_PIPE.cast_signed()));
+        }
+        Ok((reader, writer, permit))
     }
 
-    fn give_back(&self, pipe: (PipeReader, PipeWriter)) {
-        let mut spare = lock(&self.0);
-        if spare.len() < MOST_SPARE_PIPES {
-            spare.push(pipe);
-        }
+    fn give_back(&self, pipe: Pipe) {
+        lock(&self.spare).extend(pipe.2.is_some().then_some(pipe));
     }
 }
 
@@ -107,7 +121,7 @@ async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()>
         tokio::task::coop::consume_budget().await;
         from.readable().await?;
         let pipe = pipes.take()?;
-        let fill = || Ok(splice(from, None, &pipe.1, None, PIPE_SIZE as usize, FLAGS)?);
+        let fill = || Ok(splice(from, None, &pipe.1, None, LARGE_PIPE as usize, FLAGS)?);
         let mut left = match from.try_io(Interest::READABLE, fill) {
             Ok(0) if source.has_failed.load(Relaxed) => {
                 return Err(ErrorKind::ConnectionReset.into());
