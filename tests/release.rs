@@ -24,6 +24,9 @@ fn assert_works(binary: &Path) {
 
 fn release(project: &Project, umask: &str, words: &str) -> Outcome {
     let mut shell = project.program("sh");
+    // The licences come from the caller's toolchain and registry.
+    let callers = ["PATH", "HOME", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
+    shell.envs(callers.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     shell.args(["-c", &format!("umask {umask} && exec \"$0\" {words}")]);
     shell.arg(format!("{CHECKOUT}/packaging/release")).outcome()
 }
@@ -53,6 +56,12 @@ fn assert_complete(project: &Project, prefix: &str, zsh: &str, installed_as: &st
     man.outcome().succeeds().shows("--dry-run");
     assert!(project.read(share("toolcell/apparmor")).contains(&format!("\"{installed_as}\"")));
     assert!(project.read(share("doc/toolcell/copyright")).contains("Apache"));
+    let notices = project.program("zcat").arg(share("doc/toolcell/third-party.gz")).outcome();
+    let notices = notices.succeeds().text();
+    for part in ["== ring ", "== zstd-sys ", "Meta Platforms", "GNU LESSER GENERAL PUBLIC"] {
+        assert!(notices.contains(part), "{part}");
+    }
+    assert!(!notices.contains("== proptest "), "only the tests have it");
     project.program(project.path(prefix).join("bin/toolcell-ci")).arg("?").outcome().exits(2);
     assert_works(&project.path(prefix).join("bin/toolcell"));
 }
@@ -109,7 +118,7 @@ fn only_a_self_contained_toolcell_is_released() {
 
 #[test]
 fn the_scripts_pass_shellcheck() {
-    let scripts = ["release", "toolcell-ci", "deb/postinst", "deb/prerm"];
+    let scripts = ["release", "notices", "toolcell-ci", "deb/postinst", "deb/prerm"];
     let scripts = scripts.map(|name| format!("{CHECKOUT}/packaging/{name}"));
     Project::new().program("shellcheck").args(scripts).outcome().succeeds();
 }
