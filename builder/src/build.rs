@@ -22,6 +22,16 @@ use crate::resolve::{self, Kind, tree};
 use crate::source::{self, Found, Node, Source};
 use crate::store::{Closure, Intake, Opened, Record, Session, Store, StoreError};
 
+/// Pins for whose origins there is only the lock's word.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Unconfirmed {
+    /// Those that are not what this machine has at their origins.
+    pub differing: Vec<ClosurePath>,
+    /// How many are said to come from packages that cannot be had offline.
+    pub unchecked: usize,
+}
+
 /// Where a lock's origins are to be had on this machine.
 pub(crate) struct Supply<'a> {
     host: Source,
@@ -108,8 +118,8 @@ impl<'a> Supply<'a> {
         pins.entries.iter().all(|entry| !entry.packages().is_empty() || self.look_up(entry).is_ok())
     }
 
-    /// The entries whose origins hold something else.
-    pub(crate) fn unconfirmed<'e>(&self, entries: Vec<&'e Entry>) -> Result<Vec<&'e Entry>> {
+    /// The entries whose origins hold something else, or cannot be reached.
+    pub(crate) fn unconfirmed(&self, entries: Vec<&Entry>) -> Result<Unconfirmed> {
         let packages: Vec<_> = entries.iter().flat_map(|entry| entry.packages()).cloned().collect();
         // Offline, with only the closure at hand, packages cannot be looked into.
         let has_packages = self
@@ -117,10 +127,13 @@ impl<'a> Supply<'a> {
             .unpacked(&packages)
             .map(|_| true)
             .or_else(|error| if self.depot.is_offline() { Ok(false) } else { Err(error) })?;
-        let differs = |entry: &&Entry| {
-            (has_packages || entry.packages().is_empty()) && self.look_up(entry).is_err()
-        };
-        Ok(entries.into_par_iter().filter(differs).collect())
+        let (at_hand, away): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|entry| has_packages || entry.packages().is_empty());
+        let differing = at_hand.into_par_iter().filter(|entry| self.look_up(entry).is_err());
+        Ok(Unconfirmed {
+            differing: differing.map(|entry| entry.path.clone()).collect(),
+            unchecked: away.len(),
+        })
     }
 
     /// Downloads, all at once, the packages of the entries that the store lacks.

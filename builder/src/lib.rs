@@ -38,6 +38,7 @@ mod suggest;
 mod wildcard;
 mod workers;
 
+pub use build::Unconfirmed;
 pub use depot::{Approvals, Depot};
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};

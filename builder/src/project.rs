@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::build::Supply;
+use crate::build::{Supply, Unconfirmed};
 use crate::depot::Location;
 use crate::disk::Draft;
 use crate::error::Result;
@@ -301,11 +301,10 @@ impl Pinned {
         manifest: &Manifest,
         store: &Store,
         asked: impl Fn(&ClosurePath) -> bool,
-    ) -> Result<Vec<ClosurePath>> {
+    ) -> Result<Unconfirmed> {
         // Keeps `gc` away from the downloads.
         let _session = store.session(Sharing::WithOtherWriters)?;
         let entries = self.pins().entries.iter().filter(|entry| asked(&entry.path));
-        let differing = Supply::of_manifest(manifest, store).unconfirmed(entries.collect())?;
-        Ok(differing.into_iter().map(|entry| entry.path.clone()).collect())
+        Supply::of_manifest(manifest, store).unconfirmed(entries.collect())
     }
 }

@@ -1,6 +1,7 @@
 //! `export` and `import`.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 use walkdir::WalkDir;
@@ -52,6 +53,7 @@ fn conda_python_runs_from_an_archive_with_no_download() {
     second.toolcell(run).exits(125).says("--offline");
     second.toolcell(&format!("import {archive}")).succeeds();
     second.toolcell(run).succeeds().prints("42\n");
+    second.toolcell("trust --offline").exits(1).says("only the lock says which package");
     // This machine has never reached the registry, so it is not taken to be able to.
     second.remove("toolcell.lock");
     second.toolcell("gc").succeeds().shows("cannot be rebuilt");
@@ -180,5 +182,21 @@ fn with_a_manifest_only_its_locks_closure_is_taken() {
     let (first, other) = (original(), Project::with_tools("cat"));
     let (archive, second) = (export(&first), elsewhere(&first));
     refused(&second, &format!("import -m toolcell.toml {}", export(&other))).says("lock names");
-    second.toolcell(&format!("import -m toolcell.toml {archive}")).succeeds();
+    let import = format!("import -m toolcell.toml {archive}");
+    refused(&second, &format!("{import} --max-size 1KiB")).says("the limit is 1024");
+    second.toolcell(&import).succeeds();
+}
+
+#[test]
+fn an_export_keeps_a_private_file_private_and_spares_its_own_inputs() {
+    let project = original();
+    project.write("out", "old");
+    project.chmod("out", 0o600);
+    project.toolcell("export -o out").succeeds();
+    assert_eq!(fs::metadata(project.path("out")).unwrap().permissions().mode() & 0o777, 0o600);
+    for input in ["toolcell.toml", "notes/../toolcell.lock", "notes/first"] {
+        let before = project.read(input);
+        project.toolcell(&format!("export -o {input}")).exits(2).says("is made from");
+        assert_eq!(project.read(input), before);
+    }
 }

@@ -18,6 +18,8 @@ pub(crate) enum ShareError {
     OtherClosure { found: Digest, wanted: Digest },
     #[error("cannot export /{}: {why}", path.display())]
     Unfit { path: PathBuf, why: &'static str },
+    #[error("cannot export the closure: it has more files than an index can list")]
+    TooMany,
     #[error("the store's copy of {0} is damaged")]
     Damaged(String),
     #[error("`{text}` is neither a folder nor a repository: {why}")]
@@ -53,7 +55,7 @@ impl ShareError {
             }
             Self::Newer(_) => "upgrade toolcell".into(),
             Self::TooLarge { .. } => {
-                "the limit follows from the lock; without one, `toolcell import --max-size` raises it".into()
+                "`toolcell import --max-size` sets the limit, and a lock's own sizes lower it".into()
             }
             Self::OtherClosure { .. } => {
                 "check out the revision that it was built from, or export or push this one's".into()
@@ -61,6 +63,7 @@ impl ShareError {
             Self::Unfit { .. } => {
                 "`toolcell why PATH` names the entry that brings it; mend the file, then run `toolcell lock --update`".into()
             }
+            Self::TooMany => "move its largest folders from [files] to [mounts]".into(),
             Self::Damaged(_) => "run `toolcell verify --repair`".into(),
             Self::Address { .. } => {
                 "write it like registry.example.com/team/cells, /mnt/cells or ./cells".into()

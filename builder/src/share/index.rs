@@ -16,6 +16,8 @@ use crate::store::Store;
 
 const MAGIC: &str = "toolcell index ";
 pub(super) const LARGEST_INDEX: usize = 128 << 20;
+/// A folder takes a few bytes in an index, and up to a kilobyte in memory.
+const MOST_ITEMS: usize = 1 << 20;
 /// Listings are walked by recursion.
 const DEEPEST: usize = 200;
 /// Room for the files that no entry of a lock has: the loader's cache, and variables.
@@ -60,7 +62,11 @@ impl Index {
         for (_, tree) in pins.entries.trees() {
             trees.insert(tree.hash, store.tree(tree.hash)?.ok_or_else(damaged)?);
         }
-        Ok(Self { closure: pins.closure, listing, trees })
+        let index = Self { closure: pins.closure, listing, trees };
+        if is_oversized(&index.encode()) {
+            return Err(ShareError::TooMany.into());
+        }
+        Ok(index)
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -82,6 +88,9 @@ impl Index {
             0 => return Err(garbled()),
             1 => {}
             newer => return Err(ShareError::Newer(newer)),
+        }
+        if is_oversized(bytes) {
+            return Err(ShareError::Unsound(format!("it lists more than {MOST_ITEMS} items")));
         }
         let (hash, listing) = section(&mut bytes, "closure")?;
         let found = Digest(hash);
@@ -107,6 +116,11 @@ impl Index {
         }
         Ok(Self { closure: found, listing, trees })
     }
+}
+
+/// An item is two NUL-ended fields.
+fn is_oversized(index: &[u8]) -> bool {
+    index.len() > LARGEST_INDEX || memchr::memchr_iter(0, index).count() > 2 * MOST_ITEMS
 }
 
 fn garbled() -> ShareError {
@@ -168,6 +182,14 @@ fn escape(path: &Path, item: &Item) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_flood_of_items_is_refused_before_it_is_parsed() {
+        let body = "a\0d\0".repeat(MOST_ITEMS + 1);
+        let index = format!("{MAGIC}1\nclosure {} {}\n{body}", Hash::of(""), body.len());
+        let error = Index::decode(index.as_bytes(), Wanted { closure: None, most_bytes: 0 });
+        assert!(error.unwrap_err().to_string().contains("more than 1048576 items"));
+    }
 
     #[test]
     fn a_link_may_reach_the_root_and_no_further() {

@@ -53,20 +53,19 @@ pub struct Transfer {
 
 /// Which closure an import may bring.
 #[derive(Debug, Clone, Copy)]
-pub enum Admit<'a> {
-    /// Any whose files have at most this many bytes.
-    UpTo(u64),
+pub struct Admit<'a> {
+    /// The most that its files may have.
+    pub most_bytes: u64,
     /// Only this lock's.
-    Locked(&'a Pinned),
+    pub locked: Option<&'a Pinned>,
 }
 
 impl Store {
     /// Takes in an archive: all of it, checked against its digest, or nothing.
     pub fn import(&self, archive: impl Read, admit: Admit<'_>) -> Result<Digest> {
-        let wanted = match admit {
-            Admit::UpTo(most_bytes) => Wanted { closure: None, most_bytes },
-            Admit::Locked(pinned) => Wanted::by(pinned.pins()),
-        };
+        let any = Wanted { closure: None, most_bytes: admit.most_bytes };
+        let mut wanted = admit.locked.map_or(any, |pinned| Wanted::by(pinned.pins()));
+        wanted.most_bytes = wanted.most_bytes.min(admit.most_bytes);
         let record = |index: &Index| Record::of_import(index.trees.keys().copied().collect());
         archive::read(&self.session(Sharing::WithOtherWriters)?, archive, wanted, record)
     }

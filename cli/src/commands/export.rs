@@ -46,6 +46,7 @@ impl Export {
             self.job.refuse_any()?;
         }
         let (project, destination) = (choice.open()?, Destination::new(self.output));
+        destination.refuse_among(&project.manifest.inputs())?;
         match self.format {
             Form::Oci => oci::export(&project, self.locking, &destination),
             Form::Archive => archive::export(&project, self.locking, &destination),

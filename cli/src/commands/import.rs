@@ -18,7 +18,7 @@ use crate::project::Choice;
 pub(super) struct Import {
     /// The archive, or - for standard input
     file: PathBuf,
-    /// Refuse a closure that unpacks to more than this; with -m, the lock sets the limit
+    /// Refuse a closure that unpacks to more than this
     #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = parse_size)]
     max_size: u64,
     #[command(flatten)]
@@ -31,7 +31,7 @@ impl Import {
             .then(|| choice.open())
             .transpose()?;
         let pinned = project.map(|project| Pinned::check(&project.manifest)).transpose()?;
-        let admit = pinned.as_ref().map_or(Admit::UpTo(self.max_size), Admit::Locked);
+        let admit = Admit { most_bytes: self.max_size, locked: pinned.as_ref() };
         let store = Dirs::find(choice.offline)?.store();
         let closure = if self.file != Path::new("-") {
             store.import(File::open(&self.file).map_err(Failure::io("read", &self.file))?, admit)

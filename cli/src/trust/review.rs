@@ -3,7 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use toolcell_builder::{ClosurePath, Contents, Grant, Part, PartKind, Pinned, Widening};
+use toolcell_builder::{
+    ClosurePath, Contents, Grant, Part, PartKind, Pinned, Unconfirmed, Widening,
+};
 
 use crate::changes::rules::{self, Line};
 use crate::failure::{Cause, Failure};
@@ -27,8 +29,8 @@ fn rule_lines(old: Option<&Grant>, new: Option<&Grant>) -> impl Iterator<Item = 
 pub(crate) struct Review<'a> {
     project: &'a Project,
     contents: Option<Contents>,
-    /// New pins that are not what this machine has at their origins.
-    unconfirmed: Vec<ClosurePath>,
+    /// Of the new pins.
+    unconfirmed: Unconfirmed,
     is_first: bool,
     pub(crate) widening: Widening,
 }
@@ -118,11 +120,18 @@ impl<'a> Review<'a> {
                 _ => lines.push(format!("  - {grant} (no longer)")),
             }
         }
-        let unconfirmed = self.unconfirmed.iter();
+        let unconfirmed = self.unconfirmed.differing.iter();
         lines.extend(
             unconfirmed
                 .map(|path| format!("  ! {path} is not what this machine has at its origin")),
         );
+        // An imported closure can hold anything under a package's name.
+        if self.unconfirmed.unchecked > 0 {
+            lines.push(format!(
+                "  ! offline, only the lock says which package is the origin of {}",
+                count(self.unconfirmed.unchecked, "pin")
+            ));
+        }
         lines
     }
 

@@ -30,6 +30,18 @@ impl Destination {
         Ok(())
     }
 
+    /// `-o` is easily typed for `-m`. `inputs` are files and folders.
+    pub(super) fn refuse_among(&self, inputs: &[PathBuf]) -> Result<(), Failure> {
+        let Some(real) = self.0.as_ref().and_then(|path| path.canonicalize().ok()) else {
+            return Ok(());
+        };
+        if inputs.iter().flat_map(fs::canonicalize).any(|input| real.starts_with(input)) {
+            let why = format!("the closure is made from {}", self.name().display());
+            return Err(Failure::new(Cause::Usage, why).hint("name another file with `-o`"));
+        }
+        Ok(())
+    }
+
     pub(super) fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         self.stream(|mut file| file.write_all(bytes).map_err(Failure::io("write", self.name())))
     }
@@ -52,6 +64,11 @@ impl Destination {
         let mut builder = tempfile::Builder::new();
         builder.prefix(".toolcell-draft-").permissions(Permissions::from_mode(0o666));
         let draft = builder.tempfile_in(path.parent().unwrap_or(path)).map_err(failed())?;
+        if let Some(old) = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file) {
+            let mode = Permissions::from_mode(old.permissions().mode() & 0o777);
+            // Some file systems have no modes to keep.
+            let _ = draft.as_file().set_permissions(mode);
+        }
         let filled = fill(draft.as_file())?;
         draft.as_file().sync_data().and_then(|()| Ok(draft.persist(path)?)).map_err(failed())?;
         Ok(filled)
