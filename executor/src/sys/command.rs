@@ -128,8 +128,8 @@ pub(super) fn futex(word: &AtomicU32, operation: c_int, value: usize) {
 }
 
 extern "C" fn main(early: *mut c_void) -> c_int {
-    // SAFETY: these are the `Early`s that `start` and `add` were given.
     let apply = |early: *mut c_void| {
+        // SAFETY: these are the `Early`s that `start` and `add` were given.
         unsafe { early.cast::<Early<'_>>().as_ref() }.map_or(Ok(()), |it| it())
     };
     let prepared = apply(early);
