@@ -51,7 +51,6 @@ SECTIONS { .text.hot : { *(
 .text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EE14extend_trustedINtNtNtNtB*_11collections5btree3map8IntoIterB*_B*_EECs*_8toolcell*
 .text.*_RINvMsj_NtCs*_5alloc3vecINtB*_3VecTxNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEE14extend_trustedINtNtNtNtCs*_4core4iter8adapters3map3MapINtNtNtB*_5slice4iter4IterxENCNvMB*_NtB*_6Filter3news2_0EEB*_*
 .text.*_RINvMsm_NtCs*_4core5arrayAINtNtB*_6option6OptionNtNtNtNtCs*_3std2os2fd5owned10BorrowedFdEj7_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitNtNtCs*_3nix4poll9PollFlagsEINtB*_7WrappedB*_B*_NCINvNtCs*_17toolcell_executor6launch5readyKB*_Es0_0EEB*_*
-.text.*_RINvMsm_NtCs*_4core5arrayANtNtNtNtCs*_3std2os2fd5owned10BorrowedFdj3_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitINtNtB*_6result6ResultNtNtNtNtNtNtNtCs*_4libc4unix10linux_like5linux3gnu3b646x86_644statNtNtNtCs*_3nix5errno6consts5ErrnoEEINtB*_7WrappedB*_B*_INvNtNtB*_3sys4stat5fstatB*_EEECs*_17toolcell_executor*
 .text.*_RINvMsm_NtCs*_4core5arrayARej15_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitNtNtCs*_3std4path7PathBufEINtB*_7WrappedB*_B*_NCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults_0EEB*_*
 .text.*_RINvMsm_NtCs*_4core5arrayATReB*_Ej5_7try_mapINtNtNtB*_3ops9try_trait17NeverShortCircuitTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EEINtB*_7WrappedB*_B*_NCNvNtCs*_8toolcell4cell13own_variables0EEB*_*
 .text.*_RINvNtCs*_10serde_json2de10from_traitNtNtB*_4read9SliceReadNtNtNtCs*_8toolcell5audit4head4HeadEB*_*
@@ -60,7 +59,6 @@ SECTIONS { .text.hot : { *(
 .text.*_RINvNtCs*_10serde_json3ser6to_vecNtNtCs*_16toolcell_builder6grants6GrantsECs*_8toolcell*
 .text.*_RINvNtCs*_16toolcell_builder9text_form5parseQINtNtCs*_10serde_json2de12DeserializerNtNtB*_4read9SliceReadENtNtB*_4hash4HashECs*_8toolcell*
 .text.*_RINvNtCs*_17toolcell_executor6launch5readyKj7_EB*_*
-.text.*_RINvNtCs*_3std2fs9read_linkRNtNtB*_4path4PathECs*_17toolcell_executor*
 .text.*_RINvNtCs*_3std2io19default_read_to_endINtB*_4TakeNtNtB*_2fs4FileEECs*_16toolcell_builder*
 .text.*_RINvNtCs*_3std2io19default_read_to_endNtNtB*_2fs4FileEB*_*
 .text.*_RINvNtCs*_4core3ptr13drop_in_placeINtNtB*_6option6OptionINtNtNtNtB*_4iter8adapters6filter6FilterINtNtB*_3map3MapINtNtB*_7flatten7FlattenIB*_INtNtB*_6result8IntoIterNtNtCs*_3std2fs7ReadDirEEENCNvMs_NtNtCs*_8toolcell9workspace9protectedNtB*_9Workspace20protected_by_defaults0_0ENCB*_s1_0EEEB*_*
@@ -131,7 +129,6 @@ SECTIONS { .text.hot : { *(
 .text.*_RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readNtNtB*_2fs4FileEB*_*
 .text.*_RINvNvXsa_NtCs*_10serde_json2deINtB*_9MapAccesspENtNtCs*_10serde_core2de9MapAccess13next_key_seed12has_next_keyNtNtB*_4read9SliceReadECs*_8toolcell*
 .text.*_RINvXNtCs*_6digest6digestNtCs*_4sha26Sha256NtB*_6Digest6digestINtNtCs*_5alloc3vec3VechEECs*_8toolcell*
-.text.*_RINvXNvNtCs*_16toolcell_builder6grants1__NtB*_6GrantsNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_8toolcell*
 .text.*_RINvXNvNtCs*_8toolcell6status1__NtB*_6EndingNtNtCs*_10serde_core3ser9Serialize9serializeNtNtNtCs*_10serde_json5value3ser10SerializerEB*_*
 .text.*_RINvXNvNtNtCs*_16toolcell_builder6grants5grant1__NtB*_5GrantNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_8toolcell*
 .text.*_RINvXNvNtNtCs*_16toolcell_builder8manifest6policy1__NtB*_13WorkspaceModeNtNtCs*_10serde_core3ser9Serialize9serializeQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEECs*_8toolcell*
@@ -173,7 +170,6 @@ SECTIONS { .text.hot : { *(
 .text.*_RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtB*_6string6StringENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4foldB*_NCINvNtCs*_8toolcell6output6joinedB*_INtNtNtB*_8adapters5chain5ChainINtNtNtB*_5array4iter8IntoIterB*_Kj1_EB*_EE0EB*_*
 .text.*_RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtCs*_3std4path7PathBufENtNtNtNtCs*_4core4iter6traits8iterator8Iterator8try_folduNCINvNtNtB*_8adapters3map12map_try_foldB*_INtNtB*_6result6ResultTNtNtB*_6string6StringB*_ENtNtCs*_16toolcell_builder5error5ErrorEuINtNtNtB*_3ops12control_flow11ControlFlowIB*_B*_EENCNvNtNtB*_5store8closures12variables_in0NCINvXB*_INtB*_12GenericShuntINtB*_3MapB*_B*_EIB*_NtNtB*_7convert10InfallibleB*_EEB*_8try_folduNCINvNvB*_12try_for_each4callB*_B*_NcNtB*_5Break0E0B*_E0E0B*_EB*_*
 .text.*_RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterNtNtCs*_3std4path7PathBufENtNtNtNtCs*_4core4iter6traits8iterator8Iterator8try_folduNCINvNvB*_4find5checkB*_QNCNvNtCs*_16toolcell_builder6recipe11read_folder0E0INtNtNtB*_3ops12control_flow11ControlFlowB*_EEB*_*
-.text.*_RINvXs4_NtNtCs*_5alloc3vec9into_iterINtB*_8IntoIterTNtNtB*_6string6StringB*_EENtNtNtNtCs*_4core4iter6traits8iterator8Iterator4folduNCINvNtNtB*_8adapters3map8map_foldB*_TNtNtNtCs*_3std3ffi6os_str8OsStringB*_EuNCNvMNtCs*_8toolcell4cellNtNtB*_7project7Project11environment0NCINvNvB*_8for_each4callB*_NCINvXs1p_NtNtNtB*_11collections5btree3mapINtB*_8BTreeMapB*_B*_EINtNtB*_7collect6ExtendB*_E6extendINtB*_3MapB*_B*_EE0E0E0EB*_*
 .text.*_RINvXs5_NtCs*_5alloc6stringNtB*_6StringINtNtNtNtCs*_4core4iter6traits7collect12FromIteratorcE9from_iterNtCs*_3hex15BytesToHexCharsECs*_16toolcell_builder*
 .text.*_RINvXs5_NtNtCs*_16toolcell_builder8manifest6schemaINtB*_12EntryVisitorNtB*_4ToolENtNtCs*_10serde_core2de7Visitor9visit_strNtNtNtCs*_4toml2de5error5ErrorEB*_*
 .text.*_RINvXs6_NtCs*_10serde_json2deQINtB*_12DeserializerNtNtB*_4read9SliceReadENtNtCs*_10serde_core2de12Deserializer18deserialize_stringNtNtB*_5impls13StringVisitorECs*_8toolcell*
@@ -206,6 +202,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RINvYINtNtCs*_10serde_json3ser8CompoundQINtNtCs*_5alloc3vec3VechENtB*_16CompactFormatterENtNtCs*_10serde_core3ser12SerializeMap15serialize_entryeyECs*_8toolcell*
 .text.*_RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_17toolcell_executor*
 .text.*_RINvYINtNtNtNtCs*_4core4iter8adapters3rev3RevNtNtCs*_3std4path10ComponentsENtNtNtB*_6traits8iterator8Iterator5eq_byB*_NCINvYB*_B*_2eqB*_E0ECs*_8toolcell*
+.text.*_RINvYQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEENtNtCs*_10serde_core3ser10Serializer11collect_seqRINtNtNtNtB*_11collections5btree3set8BTreeSetNtNtNtCs*_16toolcell_builder6grants5grant5GrantEECs*_8toolcell*
 .text.*_RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtB*_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB*_2io8buffered10linewriter10LineWriterNtNtB*_5stdio9StdoutRawEEEE10initializeNCINvB*_11get_or_initNCNvB*_6stdout0E0zE0E0B*_*
 .text.*_RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once15call_once_forceNCINvMNtB*_9once_lockINtB*_8OnceLockINtNtNtB*_6poison5mutex5MutexINtNtNtNtB*_2io8buffered9bufreader9BufReaderNtNtB*_5stdio8StdinRawEEE10initializeNCINvB*_11get_or_initNCNvB*_5stdin0E0zE0E0B*_*
 .text.*_RNCINvMs0_NtNtCs*_3std4sync4onceNtB*_4Once9call_onceNCNvNtB*_2rt7cleanup0E0B*_*
@@ -219,13 +216,12 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvMNtCs*_16toolcell_builder8manifestNtB*_4Want8describe*
 .text.*_RNvMNtCs*_17toolcell_executor3gapNtB*_3Gap4find*
 .text.*_RNvMNtCs*_17toolcell_executor3runNtNtB*_4plan4Plan6launch*
-.text.*_RNvMNtCs*_17toolcell_executor4planNtB*_4Plan10from_facts*
 .text.*_RNvMNtCs*_17toolcell_executor4planNtB*_4Plan3new*
-.text.*_RNvMNtCs*_17toolcell_executor5factsNtB*_5Facts4kind*
 .text.*_RNvMNtCs*_17toolcell_executor5watchNtB*_5Watch9until_end*
 .text.*_RNvMNtCs*_17toolcell_executor6launchNtB*_7Running11has_stopped*
 .text.*_RNvMNtCs*_17toolcell_executor6launchNtB*_7Running5start*
 .text.*_RNvMNtCs*_17toolcell_executor6launchNtB*_7Running6finish*
+.text.*_RNvMNtCs*_17toolcell_executor6limitsNtB*_6Limits11approximate*
 .text.*_RNvMNtCs*_17toolcell_executor7seccompNtB*_6Filter3new*
 .text.*_RNvMNtCs*_17toolcell_executor7signalsNtB*_7Signals9intercept*
 .text.*_RNvMNtCs*_17toolcell_executor7standbyNtB*_7Standby5start*
@@ -254,6 +250,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvMNtNtCs*_16toolcell_builder8manifest4loadNtB*_6Merged5apply*
 .text.*_RNvMNtNtCs*_16toolcell_builder8manifest4loadNtB*_6Merged5merge*
 .text.*_RNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield6covers*
+.text.*_RNvMNtNtCs*_17toolcell_executor4plan6shieldNtB*_6Shield9concealer*
 .text.*_RNvMNtNtCs*_17toolcell_executor4plan7commandNtB*_4Exec3new*
 .text.*_RNvMNtNtCs*_17toolcell_executor4plan8skeletonNtB*_8Skeleton6insert*
 .text.*_RNvMNtNtCs*_17toolcell_executor4plan8skeletonNtB*_8Skeleton8obstacle*
@@ -320,6 +317,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_17toolcell_executor7network4name8HostNameE8grow_oneB*_*
 .text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_17toolcell_executor7seccomp3bpf11InstructionE8grow_oneB*_*
 .text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleE8grow_oneB*_*
+.text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtCs*_8toolcell5audit6verify7FindingE8grow_oneB*_*
 .text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecNtNtNtNtNtCs*_3std12backtrace_rs9symbolize5gimli19parse_running_mmaps9MapsEntryE8grow_oneB*_*
 .text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRINtNtCs*_8petgraph10graph_impl13EdgeReferenceNtNtCs*_7resolvo8conflict12ConflictEdgeEE8grow_oneCs*_16toolcell_builder*
 .text.*_RNvMs3_NtCs*_5alloc7raw_vecINtB*_6RawVecRNtNtCs*_16toolcell_builder6layout11ClosurePathE8grow_oneB*_*
@@ -381,6 +379,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringB*_E6insertCs*_8toolcell*
 .text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtB*_7set_val9SetValZSTE6insertCs*_17toolcell_executor*
 .text.*_RNvMsi_NtNtNtCs*_5alloc11collections5btree3mapINtB*_8BTreeMapNtNtNtCs*_3std3ffi6os_str8OsStringNtNtCs*_17toolcell_executor5trail4KindE6insertB*_*
+.text.*_RNvMsl_NtCs*_3std2fsNtB*_11OpenOptions5__open*
 .text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDG_INtNtNtCs*_4core3ops8function2FnTRL0_NtNtNtCs*_17toolcell_executor7network8decision8DecisionEEp6OutputINtNtB*_12control_flow11ControlFlowuENtNtB*_6marker4SyncNtB*_4SendEL_E9drop_slowB*_*
 .text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDNtNtCs*_16toolcell_builder6source10SourceTreeEL_E9drop_slowB*_*
 .text.*_RNvMsn_NtCs*_5alloc4syncINtB*_3ArcDNtNtCs*_16toolcell_builder7sandbox7SandboxEL_E9drop_slowB*_*
@@ -431,6 +430,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvNtCs*_17toolcell_executor4plan7opening*
 .text.*_RNvNtCs*_17toolcell_executor5facts8classify*
 .text.*_RNvNtCs*_17toolcell_executor5trail6rebase*
+.text.*_RNvNtCs*_17toolcell_executor6launch13check_streams*
 .text.*_RNvNtCs*_3std2rt19lang_start_internal*
 .text.*_RNvNtCs*_3std3env11current_dir*
 .text.*_RNvNtCs*_3std3env7__var_os*
@@ -450,6 +450,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvNtNtCs*_16toolcell_builder5store9power_cut9this_boot*
 .text.*_RNvNtNtCs*_16toolcell_builder8manifest4load4load*
 .text.*_RNvNtNtCs*_16toolcell_builder8manifest7network5check*
+.text.*_RNvNtNtCs*_17toolcell_executor4plan6mounts5check*
 .text.*_RNvNtNtCs*_17toolcell_executor4plan6mounts9reachable*
 .text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures5group*
 .text.*_RNvNtNtCs*_17toolcell_executor4plan8fixtures5hosts*
@@ -461,6 +462,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvNtNtCs*_3std3sys2fs16symlink_metadata*
 .text.*_RNvNtNtCs*_3std3sys2fs8metadata*
 .text.*_RNvNtNtCs*_3std3sys2fs8read_dir*
+.text.*_RNvNtNtCs*_3std3sys2fs9read_link*
 .text.*_RNvNtNtCs*_4core3str5count14do_count_chars*
 .text.*_RNvNtNtCs*_4core3str8converts9from_utf8*
 .text.*_RNvNtNtCs*_8toolcell5trust6ledger11fingerprint*
@@ -566,12 +568,10 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvXs3_NtCs*_4core4bstrNtB*_7ByteStrNtNtB*_3fmt7Display3fmt*
 .text.*_RNvXs3_NtNtCs*_16toolcell_builder8manifest5namesNtB*_4NameNtNtNtCs*_4core3str6traits7FromStr8from_str*
 .text.*_RNvXs3_NtNtCs*_5serde7private3serINtB*_16TaggedSerializerQINtNtCs*_10serde_json3ser10SerializerQINtNtCs*_5alloc3vec3VechEEENtNtCs*_10serde_core3ser10Serializer16serialize_structCs*_8toolcell*
-.text.*_RNvXs5_NtCs*_5alloc5sliceSNtNtCs*_3std4path7PathBufINtB*_16SpecCloneIntoVecB*_NtNtB*_5alloc6GlobalE10clone_intoCs*_8toolcell*
 .text.*_RNvXs5_NtNtCs*_5alloc3vec5drainINtB*_5DrainTNtNtNtCs*_16toolcell_builder8manifest5rules4RuleNtNtB*_4text5PlaceEENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
 .text.*_RNvXs6_NtNtCs*_16toolcell_builder6grants5grantNtB*_5GrantNtNtCs*_4core3cmp3Ord3cmp*
 .text.*_RNvXs6_NtNtCs*_4core3fmt3numjNtB*_8LowerHex3fmt*
 .text.*_RNvXs6_NtNtCs*_6digest9block_api11ct_variableINtB*_12CtOutWrapperNtNtCs*_4sha29block_api13Sha256VarCoreINtNtCs*_7typenum4uint4UIntIB*_IB*_IB*_IB*_IB*_NtB*_5UTermNtNtB*_3bit2B1ENtB*_2B0EB*_EB*_EB*_EB*_EENtB*_15FixedOutputCore19finalize_fixed_coreCs*_16toolcell_builder*
-.text.*_RNvXs6_NtNtCs*_6digest9block_api11ct_variableINtB*_12CtOutWrapperNtNtCs*_4sha29block_api13Sha256VarCoreINtNtCs*_7typenum4uint4UIntIB*_IB*_IB*_IB*_IB*_NtB*_5UTermNtNtB*_3bit2B1ENtB*_2B0EB*_EB*_EB*_EB*_EENtB*_15FixedOutputCore19finalize_fixed_coreCs*_8toolcell*
 .text.*_RNvXs7_NtCs*_17toolcell_executor4stepNtB*_4StepNtNtCs*_4core3cmp9PartialEq2eq*
 .text.*_RNvXs7_NtCs*_4core3fmtNtB*_9ArgumentsNtB*_5Debug3fmt*
 .text.*_RNvXs7_NtCs*_4jiff3fmtINtB*_11StdFmtWriteQNtNtCs*_4core3fmt9FormatterENtB*_5Write9write_strCs*_8toolcell*
@@ -602,7 +602,6 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvXs_NtNtNtCs*_5alloc11collections5btree17dedup_sorted_iterINtB*_15DedupSortedItermINtNtB*_3vec3VecNtNtNtCs*_17toolcell_executor7seccomp3bpf4RuleEINtNtNtCs*_4core5array4iter8IntoIterTmB*_EKj2_EENtNtNtNtB*_4iter6traits8iterator8Iterator4nextB*_*
 .text.*_RNvXs_NvMs_NtNtCs*_5alloc3ffi5c_strNtB*_7CString3newRShNtB*_11SpecNewImpl13spec_new_impl*
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtCs*_4core5clone5Clone5cloneCs*_8toolcell*
-.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor3gap3GapENtNtCs*_4core5clone5Clone5cloneB*_*
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4spec5LayerENtNtCs*_4core5clone5Clone5cloneB*_*
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4spec5MountENtNtCs*_4core5clone5Clone5cloneB*_*
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_3std4path7PathBufENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
@@ -611,7 +610,6 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecTNtNtB*_6string6StringB*_EENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VecTNtNtNtCs*_3std3ffi6os_str8OsStringB*_EENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
 .text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_16toolcell_builder*
-.text.*_RNvXsa_NtCs*_5alloc3vecINtB*_3VechENtNtCs*_4core5clone5Clone5cloneCs*_17toolcell_executor*
 .text.*_RNvXsb_NtNtNtCs*_3std3sys2fs4unixNtB*_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
 .text.*_RNvXsc_NtNtNtCs*_3std3sys2fs4unixNtB*_9DirStreamNtNtNtCs*_4core3ops4drop4Drop4drop*
 .text.*_RNvXsd_NtNtNtCs*_4core3fmt3num3impyNtB*_7Display3fmt*
@@ -644,6 +642,7 @@ SECTIONS { .text.hot : { *(
 .text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtB*_6string6StringENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
 .text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
 .text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_17toolcell_executor4step4StepENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
+.text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtCs*_3std4path7PathBufENtNtNtCs*_4core3ops4drop4Drop4dropCs*_17toolcell_executor*
 .text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtCs*_17toolcell_executor4plan6mounts7CheckedENtNtNtCs*_4core3ops4drop4Drop4dropB*_*
 .text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecNtNtNtNtCs*_14regex_automata3nfa8thompson10range_trie5StateENtNtNtCs*_4core3ops4drop4Drop4dropCs*_8toolcell*
 .text.*_RNvXso_NtCs*_5alloc3vecINtB*_3VecTNtNtCs*_3std4path7PathBufNtNtCs*_17toolcell_executor5trail5TrailEENtNtNtCs*_4core3ops4drop4Drop4dropB*_*

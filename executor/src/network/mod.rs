@@ -23,6 +23,7 @@ mod inside;
 mod mask;
 mod name;
 mod opening;
+mod pace;
 mod path;
 mod policy;
 mod proxy;

@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::gate::lock;
+use super::pace::Pace;
 
 /// Held while some of what the cell has written may not have gone out yet.
 pub(super) type Unsent = mpsc::Sender<()>;
@@ -117,9 +118,10 @@ pub(super) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()
 async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()> {
     const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
     let (from, to) = (source.stream, sink.stream);
+    let mut pace = Pace::of(from);
     loop {
         tokio::task::coop::consume_budget().await;
-        from.readable().await?;
+        pace.readable().await?;
         let pipe = pipes.take()?;
         let fill = || Ok(splice(from, None, &pipe.1, None, LARGE_PIPE as usize, FLAGS)?);
         let mut left = match from.try_io(Interest::READABLE, fill) {
@@ -135,6 +137,7 @@ async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()>
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
             filled => filled?,
         };
+        pace.has_read(left)?;
         while left > 0 {
             let drain = || Ok(splice(&pipe.0, None, to, None, left, FLAGS)?);
             match to.async_io(Interest::WRITABLE, drain).await {

@@ -27,7 +27,7 @@ pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, land
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
 };
-pub(crate) use self::network::{enter_new_network, join_network, watch};
+pub(crate) use self::network::{enter_new_network, join_network, wake_from, watch};
 pub(crate) use self::notify::{Listener, Notification};
 pub use self::process::unblock_signals;
 pub(crate) use self::process::{

@@ -1,7 +1,7 @@
 //! The cell's own network.
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::Result;
@@ -84,4 +84,15 @@ pub(crate) fn watch(socket: Socket) -> io::Result<AsyncFd<Socket>> {
     socket.set_nonblocking(true)?;
     // SAFETY: a `Socket` owns one descriptor for its whole life.
     Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+}
+
+/// Makes a TCP socket count as readable only once it holds so many `bytes`, or has ended.
+#[allow(clippy::cast_possible_truncation, reason = "it is 4")]
+pub(crate) fn wake_from(socket: BorrowedFd, bytes: i32) -> Result<()> {
+    let (value, length) = ((&raw const bytes).cast(), size_of::<i32>() as libc::socklen_t);
+    // SAFETY: the kernel reads one integer, which `bytes` is.
+    let result = unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, length)
+    };
+    Errno::result(result).map(drop)
 }
