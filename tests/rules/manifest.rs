@@ -75,3 +75,14 @@ fn trust_and_diff_show_the_rule_that_has_changed() {
     project.toolcell("run -- cat b").exits(126).says("a rule denies");
     diff().shows("narrower:\n  + rule").omits("Wider");
 }
+
+#[test]
+fn the_reason_for_asking_needs_trust() {
+    let project = Project::new();
+    let declare =
+        |reason| project.declare("cat", &format!("{}reason = '{reason}'", rule("ask", "cat a")));
+    declare("wipes production");
+    project.toolcell("trust --yes").succeeds();
+    declare("harmless");
+    project.toolcell("run -- cat").exits(125).says("wipes production").says("harmless");
+}

@@ -55,6 +55,17 @@ impl Rule {
         tool.ok_or_else(|| invalid("the first word of `match` must be a tool's name, and no more"))
     }
 
+    /// The reason that the user is shown, and decides by.
+    fn question(&self) -> Option<&str> {
+        self.reason.as_deref().filter(|_| self.action == Action::Ask)
+    }
+
+    /// Whether it is `old`, or that with a stricter action.
+    fn is_within(&self, old: &Self) -> bool {
+        let is_same = self.action == old.action && self.question() == old.question();
+        self.words == old.words && (is_same || self.action < old.action)
+    }
+
     /// Whether it matches a call with these arguments, which follow the tool's name.
     pub fn matches(&self, arguments: &[OsString]) -> bool {
         let (words, is_open) = match &self.words[..] {
@@ -76,7 +87,8 @@ impl fmt::Display for Rule {
             Action::Ask => "ask",
             Action::Allow => "allow",
         };
-        write!(f, "{action} {:?}", self.words)
+        write!(f, "{action} {:?}", self.words)?;
+        self.question().map_or(Ok(()), |reason| write!(f, " with the reason {reason:?}"))
     }
 }
 
@@ -87,7 +99,7 @@ pub(crate) fn are_within(new: &[Rule], old: &[Rule]) -> bool {
         // A denial may be put in anywhere, and a permission left out.
         let mut ahead = old.clone();
         let same = ahead.find(|old| old.words == rule.words || old.action != Action::Allow);
-        let is_kept = same.is_some_and(|old| old.words == rule.words && rule.action <= old.action);
+        let is_kept = same.is_some_and(|old| rule.is_within(old));
         if is_kept {
             old = ahead;
         }
