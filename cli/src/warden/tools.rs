@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use toolcell_builder::{Closure, Name, Pinned, Rule, TOOLS};
 use toolcell_executor::{Access, HOME, Network, Request, Spec, View};
@@ -14,8 +14,8 @@ pub(super) struct Tools {
     all: Vec<Tool>,
     /// Every file that is one of them.
     files: Vec<PathBuf>,
-    /// The agent's cell, from which each sibling is made.
-    template: OnceLock<Spec>,
+    /// The agent's latest cell, from which each sibling is made.
+    template: Mutex<Option<Spec>>,
 }
 
 pub(super) struct Tool {
@@ -59,12 +59,16 @@ impl Tools {
         let mut files: Vec<_> = tools.iter().flat_map(|tool| tool.files.clone()).collect();
         files.sort();
         files.dedup();
-        Ok(Self { all: tools, files, template: OnceLock::new() })
+        Ok(Self { all: tools, files, template: Mutex::default() })
     }
 
     pub(super) fn equip(&self, spec: &mut Spec) {
         spec.stand_ins = self.files.iter().cloned().enumerate().collect();
-        self.template.get_or_init(|| spec.clone());
+        *self.template() = Some(spec.clone());
+    }
+
+    fn template(&self) -> MutexGuard<'_, Option<Spec>> {
+        self.template.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Where tools share a program, the name that it was called by tells them apart.
@@ -78,13 +82,14 @@ impl Tools {
     /// Whether the run's own command is `tool`, by whichever path.
     pub(super) fn is_command(&self, tool: &Tool) -> bool {
         let program = |spec: &Spec| View::of(&spec.root).ok()?.find(&spec.command.program);
-        let spec = self.template.get().filter(|spec| !spec.is_spawner);
+        let template = self.template();
+        let spec = template.as_ref().filter(|spec| !spec.is_spawner);
         spec.and_then(program).is_some_and(|found| tool.is_at(&found.path))
     }
 
     /// It has the manifest's policy, and of the agent's cell only the mounts.
     pub(super) fn sibling(&self, tool: &Tool, argv: Vec<OsString>, cwd: PathBuf) -> Option<Spec> {
-        let mut spec = self.template.get()?.clone();
+        let mut spec = self.template().clone()?;
         // The other tools keep their rules there.
         spec.stand_ins.retain(|_, file| !tool.is_at(file));
         let is_shared =
