@@ -11,6 +11,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, process};
 
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
@@ -23,12 +24,14 @@ const PREFIX: &str = "toolcell-";
 /// Where the launcher goes, since a cgroup with processes cannot hand controllers down.
 const LAUNCHER: &str = "launcher";
 
+/// Whether this process has ever gone there. Then the last of its cells to end takes it back.
+static HAS_MOVED: AtomicBool = AtomicBool::new(false);
+
 /// A cgroup in which this process may make others.
 #[derive(Debug, Clone)]
 pub(crate) struct Delegation {
     path: PathBuf,
     controllers: String,
-    holds_launcher: bool,
 }
 
 fn controller(limit: Limit) -> &'static str {
@@ -87,7 +90,7 @@ impl Delegation {
         let members = fs::read_to_string(path.join("cgroup.procs")).ok()?;
         let holds_launcher = holds_only_this_process(&members);
         let controllers = fs::read_to_string(path.join("cgroup.controllers")).ok()?;
-        (holds_launcher || members.is_empty()).then_some(Self { path, controllers, holds_launcher })
+        (holds_launcher || members.is_empty()).then_some(Self { path, controllers })
     }
 
     pub(crate) fn enforces(&self, limit: Limit) -> bool {
@@ -123,7 +126,10 @@ impl Delegation {
 
     fn make_child(&self) -> io::Result<(PathBuf, File)> {
         let _turn = self.lock()?;
-        if self.holds_launcher {
+        // Another of its cells may have moved it, either way, since this one was planned.
+        let members = fs::read_to_string(self.path.join("cgroup.procs"))?;
+        if members.lines().any(holds_only_this_process) {
+            HAS_MOVED.store(true, Ordering::Relaxed);
             fs::create_dir_all(self.path.join(LAUNCHER))?;
             fs::write(self.path.join(LAUNCHER).join("cgroup.procs"), "0")?;
         }
@@ -219,7 +225,7 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         // The next launcher sweeps up what this leaves.
         let _ = fs::remove_dir(&self.path);
-        if self.parent.holds_launcher {
+        if HAS_MOVED.load(Ordering::Relaxed) {
             let _ = self.parent.restore();
         }
     }
