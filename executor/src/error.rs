@@ -71,6 +71,8 @@ pub enum Error {
     Publish { port: u16, source: io::Error },
     #[error("the command has more than 8,000 arguments, or 160 KiB of them")]
     JobTooLong,
+    #[error("the cell has stopped taking commands")]
+    Stuck,
     #[error("cannot {action} {path:?} in the cell")]
     File { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot execute {program:?}")]

@@ -8,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socketpair, sockopt};
+use nix::sys::time::TimeVal;
 
 use crate::launch::outcome;
 use crate::report::{Report, Wire};
@@ -18,6 +19,9 @@ pub(crate) const MOST_JOBS: usize = 64;
 /// One message must fit a socket's usual buffer.
 pub(crate) const LONGEST_JOB: usize = 160 << 10;
 pub(crate) const MOST_ARGUMENTS: usize = 8192;
+
+/// How long a job waits for room on the line. A process in the cell can keep the spawner from reading.
+const PATIENCE: TimeVal = TimeVal::new(5, 0);
 
 pub(crate) const RUN: u8 = 1;
 pub(crate) const READ: u8 = 2;
@@ -50,11 +54,14 @@ impl Spawner {
     pub fn new() -> Result<(Self, OwnedFd), Error> {
         let pair =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC);
-        pair.map(|(ours, theirs)| (Self(ours), theirs)).map_err(Error::supervise("make a socket"))
+        let failed = Error::supervise("make a socket");
+        let (ours, theirs) = pair.map_err(&failed)?;
+        setsockopt(&ours, sockopt::SendTimeout, &PATIENCE).map_err(&failed)?;
+        Ok((Self(ours), theirs))
     }
 
     /// Starts `job` on `streams`. All that can be read from the result is for [`Job::outcome`].
-    /// Closing it earlier kills the job's process group.
+    /// Closing it earlier kills the job's process group. After [`Error::Stuck`], end the cell.
     pub fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<UnixStream, Error> {
         let (kind, words): (_, Vec<_>) = match job {
             Job::Run { argv, .. } if argv.is_empty() => return Err(Error::NoArguments),
@@ -77,9 +84,15 @@ impl Spawner {
         }
         let (line, theirs) = UnixStream::pair().map_err(Error::supervise("make a socket"))?;
         let [input, output, error] = streams;
-        sys::send(self.0.as_fd(), &message, &[input, output, error, theirs.as_fd()])
-            .map_err(Error::supervise("reach the cell"))?;
-        Ok(line)
+        loop {
+            match sys::send(self.0.as_fd(), &message, &[input, output, error, theirs.as_fd()]) {
+                Ok(()) => return Ok(line),
+                // A call with a time-out is never restarted.
+                Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) => return Err(Error::Stuck),
+                Err(errno) => return Err(Error::supervise("reach the cell")(errno)),
+            }
+        }
     }
 }
 
@@ -108,5 +121,19 @@ impl Job {
             (Some(Report::InitFailed(errno)), _) => Err(Error::supervise("start a process")(errno)),
             _ => Err(Error::supervise("hear from the cell")(Errno::EPIPE)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spawner_that_does_not_read_is_given_up() {
+        let (spawner, unread) = Spawner::new().unwrap();
+        let (job, stream) = (Job::Read("x".repeat(LONGEST_JOB / 2).into()), io::stdin());
+        let error = (0..1000).find_map(|_| spawner.start(&job, [stream.as_fd(); 3]).err());
+        assert!(matches!(error, Some(Error::Stuck)), "{error:?}");
+        drop(unread);
     }
 }
