@@ -58,7 +58,7 @@ pub use network::{
 };
 pub use plan::{Furnishing, Plan, fixture_paths, furnishings};
 pub use relay::Filter;
-pub use run::Launch;
+pub use run::{Launch, Reservation};
 pub use spawner::{Job, Spawner};
 pub use spec::{Access, Command, Layer, Mount, Spec};
 pub use stand_in::{Caller, Request};

@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Weak};
 
 use crate::launch::{Running, check_streams};
 use crate::limits::{Cgroup, Limit, Watchdog};
@@ -15,7 +16,7 @@ use crate::terminal::Outer;
 use crate::trace::{CallObserver, Tracer};
 use crate::watch::{SignalSource, Watch};
 use crate::wiring::Wiring;
-use crate::{Caller, Console, Error, Filter, NetworkObserver, Outcome, Plan, Standby, Usage};
+use crate::{Caller, Console, Error, Filter, NetworkObserver, Outcome, Plan, Standby, Usage, View};
 
 /// How to run a plan this once.
 #[derive(Default)]
@@ -38,11 +39,25 @@ pub struct Launch<'a> {
     /// Hears of each path that a [traced](crate::Spec::is_traced) cell names. The call waits for
     /// it, and if it breaks, the cell is ended before the call is carried out.
     pub on_call: Option<&'a mut CallObserver<'a>>,
+    /// Is sent what a traced cell sees, once it is built. That lasts as long as the cell.
+    pub view: Option<Sender<Weak<View>>>,
     /// Takes on whoever has run a [stand-in](crate::Spec::stand_ins). It must not wait.
     pub on_request: Option<&'a dyn Fn(Caller)>,
 }
 
+/// While it lasts, the launcher stays out of the cgroup that is delegated to it.
+pub struct Reservation {
+    _empty: Cgroup,
+}
+
 impl Plan {
+    /// Keeps the plan's limits exact for a launcher that also starts other processes, such as cells
+    /// without limits, which would otherwise occupy its delegated cgroup. `None` if it uses none.
+    pub fn reserve_cgroup(&self) -> Result<Option<Reservation>, Error> {
+        let empty = self.cgroup.as_ref().map(|parent| Cgroup::create(parent, &self.limits));
+        Ok(empty.transpose()?.map(|empty| Reservation { _empty: empty }))
+    }
+
     /// Runs the cell on the caller's standard streams. When this returns, the cell is gone.
     ///
     /// Meanwhile `INT`, `QUIT`, `HUP` and `WINCH` go to the command's process group, as they would
@@ -94,8 +109,13 @@ impl Plan {
             let started = Proxy::start(gateway, published, lender, launch.on_network);
             proxy = Some(started.map_err(Error::supervise("set up the cell's network"))?);
         }
+        let tracer = Tracer::attach(self, &cell, launch.on_call)?;
+        if let Some((tracer, asker)) = tracer.as_ref().zip(launch.view) {
+            // It may have lost interest.
+            let _ = asker.send(tracer.view());
+        }
         let mut watch = Watch {
-            tracer: Tracer::attach(self, &cell, launch.on_call)?,
+            tracer,
             watchdog: Watchdog::new(&self.limits, cgroup.as_ref(), &self.approximate),
             signals: &signals,
             wiring: &wiring,

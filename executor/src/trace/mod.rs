@@ -10,6 +10,7 @@ mod view;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 
 pub use self::view::{Found, View};
 use crate::launch::Running;
@@ -57,7 +58,7 @@ pub(crate) fn step() -> Step {
 /// The launcher's side of a traced cell.
 pub(crate) struct Tracer<'a> {
     listener: Listener,
-    view: View,
+    view: Arc<View>,
     /// The first call comes from PID 1's memory, which only root could read.
     first: Option<Event>,
     /// The launcher's program, whose copy a spawner is. Whoever asks for a job knows its paths.
@@ -82,9 +83,14 @@ impl<'a> Tracer<'a> {
         });
         let is_spawner = plan.steps.contains(&Step::BecomeSpawner);
         let first = (!is_spawner).then_some(Event { act: Act::Execute, path, caller: None });
-        let (listener, view) = (Listener::adopt(listener), View::from_root(root));
+        let (listener, view) = (Listener::adopt(listener), Arc::new(View::from_root(root)));
         let own = is_spawner.then(std::env::current_exe).and_then(Result::ok);
         Ok(Some(Self { listener, view, first, own, observe }))
+    }
+
+    /// It must not keep the cell's mounts once the cell has gone.
+    pub(crate) fn view(&self) -> Weak<View> {
+        Arc::downgrade(&self.view)
     }
 
     /// Takes up a call that waits, and lets it go on unless the observer breaks.

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
 
 /// A root, out of which neither a link nor `..` leads.
 #[derive(Debug)]
@@ -50,6 +50,24 @@ impl View {
         let spelled = fs::read_link(own(&handle)).ok()?;
         let path = Path::new("/").join(spelled.strip_prefix(&self.spelling).ok()?);
         Some(Found { path, metadata: handle.metadata().ok()?, handle })
+    }
+
+    /// Where `path` leads, even if nothing is there yet.
+    pub fn destination(&self, path: &Path) -> Option<PathBuf> {
+        /// As many as the kernel follows.
+        const LINKS: usize = 40;
+        let mut path = path.to_owned();
+        for _ in 0..=LINKS {
+            if path.as_os_str().len() >= libc::PATH_MAX as usize {
+                break;
+            }
+            let (known, found) = path.ancestors().find_map(|it| Some((it, self.find(it)?)))?;
+            let rest = path.strip_prefix(known).ok()?;
+            let link = rest.iter().next().and_then(|name| readlinkat(&found.handle, name).ok());
+            let Some(target) = link else { return Some(found.path.iter().chain(rest).collect()) };
+            path = found.path.join(target).iter().chain(rest.iter().skip(1)).collect();
+        }
+        None
     }
 }
 
