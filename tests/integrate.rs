@@ -191,3 +191,25 @@ fn no_link_is_followed_and_no_fifo_read() {
     project.program("mkfifo").arg(".mcp.json").outcome().succeeds();
     project.toolcell("integrate claude --write").exits(3).says("not a regular file");
 }
+
+#[test]
+fn what_is_written_starts_a_server() {
+    let client = json!({ "name": "test", "version": "0" });
+    let hello =
+        json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client });
+    let request = json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello });
+    for flags in ["", "-m ops"] {
+        let project = project();
+        project.write("toolsets/ops.toml", project.read("toolcell.toml"));
+        project.toolcell(&format!("trust --yes {flags}")).succeeds();
+        project.toolcell(&format!("integrate claude --write {flags}")).succeeds();
+        let entry = &parsed(&project, ".mcp.json")["mcpServers"]["toolcell"];
+        let mut command = project.program(entry["command"].as_str().unwrap());
+        command.args(entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
+        let mut server = command.env("PATH", project.binary().parent().unwrap()).start();
+        let answer: Value =
+            serde_json::from_slice(&server.send(format!("{request}\n")).line()).unwrap();
+        assert_eq!(answer["result"]["serverInfo"]["name"], "toolcell", "{answer}");
+        server.finish().succeeds();
+    }
+}
