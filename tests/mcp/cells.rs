@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::client::Kind;
 use super::{SERVE, install, logged};
+use crate::rules::rule;
 use crate::support::{Project, as_each_user, eventually, manifest};
 
 #[test]
@@ -57,6 +58,7 @@ fn each_manifest_has_its_own_tools_and_cell() {
     client.call("run_coder", json!({ "argv": ["ls"] })).exits(127).says("add ls -m coder");
     client.close();
     assert_eq!(logged(&project, "end").len(), 2);
+    assert!(logged(&project, "lost").is_empty());
 
     project.toolcell("mcp -m coder -m coder").exits(2).says("both be the tool `run_coder`");
     project.toolcell("-m coder mcp --trust").succeeds();
@@ -98,4 +100,48 @@ fn a_connections_changes_wait_for_one_review() {
         project.toolcell("review --apply").succeeds();
         assert_eq!(project.read("note"), "draft+++");
     }
+}
+
+#[test]
+fn a_cell_that_ends_between_calls_is_logged() {
+    let project = Project::new();
+    project.declare("bash sleep tail", "[limits]\nmemory = '64MiB'");
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    client.bash("(until [ -e go ]; do sleep 0.01; done; tail /dev/zero) &").exits(0);
+    project.write("go", "");
+    eventually("the loss is logged", || !logged(&project, "lost").is_empty());
+    assert_eq!(logged(&project, "lost")[0]["limit"], "memory");
+}
+
+#[test]
+fn no_manifest_is_opened_unless_all_can_be() {
+    let project = Project::with_tools("cat");
+    project.write("other.toml", manifest("ls", ""));
+    project.toolcell("trust --yes").succeeds();
+    project.toolcell("mcp -m toolcell.toml -m other.toml").exits(1);
+    assert!(logged(&project, "start").is_empty());
+}
+
+#[test]
+fn a_sibling_hides_what_its_callers_cell_does() {
+    let project = Project::new();
+    project.declare("cat", &format!("[workspace]\nhide = ['*.key']\n{}", rule("allow", "cat **")));
+    let mut client = Kind::ANY.connect(&project, "mcp --trust --fresh");
+    client.call("run", json!({ "argv": ["cat"] })).exits(0);
+    project.write("late.key", "private");
+    project.write("late.txt", "public");
+    client.call("run", json!({ "argv": ["cat", "late.key", "late.txt"] })).prints("public");
+}
+
+#[test]
+fn new_sensitive_names_are_told_once_and_after_each_call() {
+    let project = Project::with_tools("bash");
+    project.git_init();
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    for _ in 0..2 {
+        client.bash(">.envrc; >.git/commondir").exits(0);
+        assert!(!project.has(".git/commondir"));
+    }
+    let told = client.close().stderr;
+    assert_eq!(String::from_utf8_lossy(&told).matches(".envrc appeared").count(), 1);
 }

@@ -75,3 +75,45 @@ fn the_agent_is_told_what_the_network_denies() {
         .says("denied denied.test:443");
     client.bash(":").omits("denied.test");
 }
+
+#[test]
+fn a_tripwire_sees_where_a_calls_path_leads() {
+    for (wire, tool, arguments) in [
+        ("exec:cat", "run", json!({ "argv": ["./program"] })),
+        ("exec:/usr/bin/cat", "run", json!({ "argv": ["cat"] })),
+        ("open:*/keys/*", "read_file", json!({ "path": "file" })),
+        ("open:*/keys/*", "write_file", json!({ "path": "dangling", "content": "" })),
+        ("open:*/keys/*", "write_file", json!({ "path": "folder/new/file", "content": "" })),
+    ] {
+        let project = Project::new();
+        project.declare("cat", &format!("[watch]\nkill = ['{wire}']"));
+        project.write("keys/old", "");
+        project.link("program", "/opt/toolcell/bin/cat");
+        project.link("file", "keys/old");
+        project.link("dangling", "keys/new");
+        project.link("folder", "keys");
+        Kind::ANY.connect(&project, SERVE).call(tool, arguments).fails().says(wire);
+        assert!(!project.has("keys/new"));
+    }
+}
+
+#[test]
+fn a_missing_program_is_a_miss_and_no_record_holds_a_secret() {
+    let project = Project::new();
+    let secret = project.outside("token");
+    project.write(&secret, "hunter2-hunter2");
+    let network = "[network]\nallow = ['allowed.test']";
+    let secret = format!("[secrets.TOKEN]\nfrom = 'file:{secret}'\nhosts = ['allowed.test']");
+    project.declare(
+        "cat",
+        &format!("[watch]\ntrace = true\nkill = ['open:/x/*']\n{network}\n{secret}"),
+    );
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    client.call("run", json!({ "argv": ["/usr/bin/hunter2-hunter2"] })).fails();
+    client.call("request_tool", json!({ "tool": "jq", "reason": "hunter2-hunter2" })).succeeds();
+    client.read("/x/hunter2-hunter2").fails();
+    client.close().omits("hunter2");
+    assert_eq!(logged(&project, "miss")[0]["name"], "/usr/bin/[redacted]");
+    assert!(logged(&project, "exec").is_empty());
+    assert!(!project.toolcell("log --json").text().contains("hunter2"));
+}

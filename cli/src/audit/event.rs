@@ -52,6 +52,8 @@ pub(crate) enum Event {
         #[serde(flatten)]
         ending: Ending,
     },
+    /// One of an MCP connection's cells has ended before its time, in a call or between two.
+    Lost(Ending),
     /// `watch.trace`: a program was started.
     Exec { path: String },
     /// `watch.trace`: a program was sought that the cell does not have.
@@ -62,6 +64,28 @@ pub(crate) enum Event {
     Refuse { pattern: String },
     /// MCP's `request_tool`. It grants nothing.
     Wish { tool: String, reason: String },
+}
+
+impl Event {
+    /// The texts in which a caller or a cell has a say.
+    pub(crate) fn free_texts(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Start { argv, .. } | Self::Rule { argv, .. } | Self::Call { argv, .. } => {
+                argv.iter_mut().collect()
+            }
+            Self::End(ending) | Self::Lost(ending) | Self::Return { ending, .. } => {
+                ending.message.iter_mut().collect()
+            }
+            Self::Network { host, method, path, reason, .. } => {
+                [method, path, reason].into_iter().flatten().chain([host]).collect()
+            }
+            Self::Exec { path: text }
+            | Self::Miss { name: text }
+            | Self::Kill { subject: text, .. } => vec![text],
+            Self::Wish { tool, reason } => vec![tool, reason],
+            Self::Approval { .. } | Self::Refuse { .. } => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,7 +40,7 @@ fn summary(event: &Event) -> String {
             let inner = manifest.strip_prefix(workspace).and_then(|rest| rest.strip_prefix('/'));
             format!("{}  ({} in {workspace})", command.trim_end(), inner.unwrap_or(manifest))
         }
-        Event::End(ending) => ended(ending),
+        Event::End(ending) | Event::Lost(ending) => ended(ending),
         Event::Network { decision, host, port, method, path, secrets, reason } => {
             let method = method.as_ref().map(|it| format!("{it} ")).unwrap_or_default();
             let path = path.as_deref().unwrap_or_default();

@@ -34,11 +34,15 @@ impl Project {
 
     /// Says once what a cell that is about to start will not do as its manifest suggests.
     pub(crate) fn warn_of(&self, plan: &Plan, spec: &Spec) {
+        self.warn_of_gaps(plan);
+        self.warn_of_hooks();
+        self.warn_of_tracked(&spec.hidden);
+    }
+
+    pub(crate) fn warn_of_gaps(&self, plan: &Plan) {
         for gap in plan.gaps() {
             self.site.dirs.warn_once(&gap.to_string());
         }
-        self.warn_of_hooks();
-        self.warn_of_tracked(&spec.hidden);
     }
 
     /// git keeps its own copy of a tracked file, and takes the hidden one for changed.

@@ -8,7 +8,7 @@ pub(crate) mod limits;
 mod miss;
 mod network;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
@@ -80,7 +80,7 @@ impl Project {
     pub(crate) fn conclude(&self, recording: Option<Recording>, shielded: &Shielded) {
         match recording {
             Some(recording) => recording.finish(self),
-            None => shielded.report_new(),
+            None => shielded.report_new(&mut BTreeSet::new()),
         }
     }
 

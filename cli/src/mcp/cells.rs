@@ -85,7 +85,7 @@ impl Life {
         if let Self::Running(cell) = self
             && cell.has_ended()
         {
-            let unknown = || Failure::new(Cause::Fault, "the cell's main process was killed");
+            let unknown = || Failure::new(Cause::Fault, "the cell has ended");
             *self = Self::Ended(cell.finish().unwrap_or_else(unknown));
         }
         match self {

@@ -20,9 +20,8 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub(super) fn open(warden: &'a Warden, verb: Verb, argv: &[String]) -> Result<Self, Failure> {
-        let argv = warden.words(&argv.iter().map(Into::into).collect::<Vec<_>>());
         let call = warden.next_call();
-        warden.record(&Event::Call { call, tool: verb.name().into(), argv })?;
+        warden.record(&Event::Call { call, tool: verb.name().into(), argv: argv.into() })?;
         Ok(Self { warden, call, start: Instant::now(), ending: None })
     }
 

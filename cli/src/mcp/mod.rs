@@ -25,6 +25,7 @@ use self::toolset::Toolset;
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
 use crate::trust::Check;
+use crate::warden::Prepared;
 
 pub(crate) struct Options {
     pub(crate) update: Update,
@@ -37,10 +38,16 @@ pub(crate) struct Options {
 pub(crate) fn serve(projects: Vec<Project>, options: &Options) -> Result<(), Failure> {
     let stop = Stop::watch().map_err(Failure::io("watch for", "signals"))?;
     let suffixes = catalog::suffixes(&projects)?;
-    let toolsets = projects
+    // Any of them may start this command anew, so none is opened before all are prepared.
+    let prepare = |project| Prepared::new(project, &options.update, options.check);
+    let prepared = projects.into_iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
+    // They outlast all cells.
+    let _reservations =
+        prepared.iter().map(Prepared::reserve_cgroup).collect::<Result<Vec<_>, _>>()?;
+    let toolsets = prepared
         .into_iter()
         .zip(suffixes)
-        .map(|(project, suffix)| Toolset::open(project, suffix, options).map(Arc::new))
+        .map(|(prepared, suffix)| Toolset::open(prepared, suffix, options).map(Arc::new))
         .collect::<Result<Vec<_>, _>>()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Failure::io("start", "the MCP server"))?;

@@ -20,7 +20,7 @@ use crate::failure::{Cause, Failure};
 use crate::output;
 use crate::project::{Project, quoted};
 use crate::status::Status;
-use crate::warden::{Job, Service};
+use crate::warden::{Job, Prepared, Service};
 
 pub(super) struct Toolset {
     service: Service,
@@ -43,12 +43,12 @@ struct Order<'a> {
 
 impl Toolset {
     pub(super) fn open(
-        project: Project,
+        prepared: Prepared,
         suffix: String,
         options: &Options,
     ) -> Result<Self, Failure> {
         let (approvals, elicit) = Approvals::new();
-        let service = Service::open(project, &options.update, options.check, Some(elicit))?;
+        let service = Service::open(prepared, Some(elicit))?;
         Ok(Self { cells: Cells::new(&service, options.fresh), service, approvals, suffix })
     }
 
@@ -138,9 +138,8 @@ impl Toolset {
             return Ok(reply::plain(format!("`{tool}` is in the toolset already")));
         }
         let add = project.command(&format!("add {}", quoted(&tool)));
-        let sayable = |text: String| self.service.warden().words(&[text.into()]).concat();
-        let (tool, reason) = (sayable(tool), sayable(reason));
-        let notice = format!("the agent asks for `{tool}`: {reason}");
+        let notice =
+            self.service.warden().sayable(&format!("the agent asks for `{tool}`: {reason}"));
         self.service.warden().record(&Event::Wish { tool, reason })?;
         output::say([notice]);
         Ok(reply::plain(self.masked(format!(

@@ -28,7 +28,7 @@ pub(crate) use self::desk::{Desk, Waiting};
 pub(crate) use self::notices::Audience;
 use self::notices::Notices;
 use self::rules::Rules;
-pub(crate) use self::service::{Call, Cell, Job, Service};
+pub(crate) use self::service::{Call, Cell, Job, Prepared, Service};
 use crate::audit::{Decision, Event, Log};
 use crate::cell::Secrets;
 use crate::failure::{Cause, Failure};
@@ -72,6 +72,11 @@ impl Filter for Redactor {
     }
 }
 
+/// Arguments, as the log holds them.
+fn words(argv: &[OsString]) -> Vec<String> {
+    argv.iter().map(|word| word.to_string_lossy().into()).collect()
+}
+
 impl Warden {
     /// Records the run's start. Nothing may run if this fails.
     pub(crate) fn open(
@@ -87,6 +92,9 @@ impl Warden {
             Redaction::new(known, watch.redacts_secrets, &patterns)
         });
         let refused = watch.refuse.iter().map(|pattern| Regex::new(pattern));
+        // Records hold text, so a value that is not UTF-8 is sought as it would appear there.
+        let values: Vec<_> =
+            values.iter().map(|it| String::from_utf8_lossy(it).into_owned().into_bytes()).collect();
         let warden = Self {
             log: Log::open(&project.site.dirs)?,
             started: Instant::now(),
@@ -113,7 +121,7 @@ impl Warden {
             closure: closure.digest().to_string(),
             policy_digest: Digest::from(Hash::of(policy)).to_string(),
             workspace: project.site.workspace.root.display().to_string(),
-            argv: warden.words(occasion.argv),
+            argv: words(occasion.argv),
         })?;
         Ok(Arc::new(warden))
     }
@@ -121,9 +129,7 @@ impl Warden {
     /// Records the run's end, once its cells have gone.
     pub(crate) fn close(&self, status: &Status, usage: Option<Usage>) {
         self.rules.iter().for_each(Rules::await_calls);
-        let mut ending = status.ending(self.started.elapsed(), usage);
-        // A denial repeats the command.
-        ending.message = ending.message.map(|text| self.words(&[text.into()]).concat());
+        let ending = status.ending(self.started.elapsed(), usage);
         if let Err(failure) = self.record(&Event::End(ending)) {
             tracing::warn!("{}", failure.message);
         }
@@ -131,16 +137,23 @@ impl Warden {
 
     /// What cannot be recorded must not happen, so a failure ends the run.
     pub(crate) fn record(&self, event: &Event) -> Result<(), Failure> {
-        self.log.record(event).inspect_err(|failure| self.trip(failure.clone()))
+        let masked = self.unsayable.is_some().then(|| {
+            let mut event = event.clone();
+            for text in event.free_texts() {
+                *text = self.sayable(text);
+            }
+            event
+        });
+        let recorded = self.log.record(masked.as_ref().unwrap_or(event));
+        recorded.inspect_err(|failure| self.trip(failure.clone()))
     }
 
-    /// Arguments, as the log holds them.
-    pub(crate) fn words(&self, argv: &[OsString]) -> Vec<String> {
-        let word = |word: &OsString| match &self.unsayable {
-            Some(secrets) => String::from_utf8_lossy(&secrets.all(word.as_encoded_bytes())).into(),
-            None => word.to_string_lossy().into(),
-        };
-        argv.iter().map(word).collect()
+    /// `text` without the secrets' values.
+    pub(crate) fn sayable(&self, text: &str) -> String {
+        match &self.unsayable {
+            Some(secrets) => String::from_utf8_lossy(&secrets.all(text.as_bytes())).into(),
+            None => text.into(),
+        }
     }
 
     pub(crate) fn next_call(&self) -> u64 {
@@ -204,8 +217,8 @@ impl Warden {
         given: Launch,
     ) -> Result<(Outcome, Usage), Error> {
         let mut launch = Launch::default();
-        (launch.standby, launch.streams, launch.remote) =
-            (given.standby, given.streams, given.remote);
+        (launch.standby, launch.streams, launch.remote, launch.view) =
+            (given.standby, given.streams, given.remote, given.view);
         let (mut theirs, mut last_miss) = (given.on_call, None);
         let mut on_call = |event: &_, view: &_| {
             theirs.as_mut().map_or(ControlFlow::Continue(()), |observe| observe(event, view))?;

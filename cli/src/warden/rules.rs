@@ -161,7 +161,7 @@ impl Warden {
             (rule.map(|it| it.words.clone()), rule.and_then(|it| it.reason.clone()));
         let event = Event::Rule {
             call,
-            argv: self.words(argv),
+            argv: super::words(argv),
             decision,
             rule: words,
             reason: reason.clone(),

@@ -1,5 +1,7 @@
 //! Cells that live on, and start a fresh process for each call.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -7,18 +9,35 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use toolcell_builder::{Closure, TOOLS, Update};
-use toolcell_executor::{self as executor, Launch, Outcome, Plan, Spawner, Spec, Usage};
+use toolcell_executor::{
+    self as executor, Launch, Outcome, Plan, Reservation, Spawner, Spec, Usage, View,
+};
 
 use super::{Audience, Elicit, Occasion, Warden};
+use crate::audit::Event;
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
 use crate::review::Recording;
 use crate::status::Status;
 use crate::trust::Check;
+use crate::workspace::Shielded;
+
+/// How long a job waits for a traced cell to be built.
+const BUILDING: Duration = Duration::from_secs(10);
+
+/// A manifest that can be served, and has left no trace yet.
+pub(crate) struct Prepared {
+    project: Project,
+    closure: Closure,
+    spec: Spec,
+    plan: Plan,
+}
 
 /// One manifest, for as long as one agent is connected.
 pub(crate) struct Service(Arc<Shared>);
@@ -32,6 +51,8 @@ struct Shared {
     layers: Vec<executor::Layer>,
     writer: Mutex<()>,
     usage: Mutex<Usage>,
+    /// The new sensitive names that the user has been told of.
+    told: Mutex<BTreeSet<PathBuf>>,
 }
 
 /// What a fresh process is to do. A relative path starts at the cell's first folder.
@@ -43,40 +64,65 @@ pub(crate) enum Job {
 
 /// Dropping it ends it.
 pub(crate) struct Cell {
-    shared: Arc<Shared>,
-    spec: Arc<Spec>,
+    life: Arc<Life>,
     spawner: Spawner,
     remote: UnixStream,
+    /// What a traced cell sees, and where that comes from.
+    view: (OnceCell<Weak<View>>, Receiver<Weak<View>>),
     thread: Option<JoinHandle<Option<Failure>>>,
+}
+
+/// What a cell, its thread and its calls have in common.
+struct Life {
+    shared: Arc<Shared>,
+    spec: Spec,
+    shielded: Shielded,
+    /// Set once it is told to end: with the reason, unless it is just no longer needed.
+    dismissal: OnceLock<Option<Failure>>,
 }
 
 /// A job under way. Its process group is killed once this and its stream are dropped.
 pub(crate) struct Call {
-    shared: Arc<Shared>,
-    spec: Arc<Spec>,
+    life: Arc<Life>,
     job: executor::Job,
     line: UnixStream,
 }
 
-impl Service {
-    pub(crate) fn open(
-        project: Project,
-        update: &Update,
-        check: Check,
-        elicit: Option<Elicit>,
-    ) -> Result<Self, Failure> {
+impl Prepared {
+    /// This may start the whole command anew, in a scope of its own.
+    pub(crate) fn new(project: Project, update: &Update, check: Check) -> Result<Self, Failure> {
         project.refuse_wide_workspace()?;
         let closure = project.trusted_closure(update, check)?;
-        let (mut spec, _) = project.spec(&closure, vec![TOOLS.into()])?;
+        let (spec, _) = project.spec(&closure, vec![TOOLS.into()])?;
         project.enter_scope_for(&spec);
         // A manifest that cannot run is the user's to hear of, and now.
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
+        Ok(Self { project, closure, spec, plan })
+    }
+
+    pub(crate) fn reserve_cgroup(&self) -> Result<Option<Reservation>, Failure> {
+        self.plan.reserve_cgroup().map_err(|error| self.project.explain(error, &self.spec))
+    }
+}
+
+impl Service {
+    pub(crate) fn open(prepared: Prepared, elicit: Option<Elicit>) -> Result<Self, Failure> {
+        let Prepared { project, closure, mut spec, plan } = prepared;
         project.warn_of(&plan, &spec);
         let recording = Mutex::new(project.record_if_reviewed(&mut spec)?);
         let occasion = Occasion { command: "mcp", argv: &[], audience: Audience::Agent(elicit) };
         let warden = Warden::open(&project, &closure, occasion)?;
-        let ((writer, usage), layers) = (Default::default(), spec.layers);
-        Ok(Self(Arc::new(Shared { project, closure, warden, recording, layers, writer, usage })))
+        let ((writer, usage, told), layers) = (Default::default(), spec.layers);
+        Ok(Self(Arc::new(Shared {
+            project,
+            closure,
+            warden,
+            recording,
+            layers,
+            writer,
+            usage,
+            told,
+        })))
     }
 
     pub(crate) fn project(&self) -> &Project {
@@ -107,40 +153,60 @@ impl Service {
         spec.layers.clone_from(layers);
         warden.equip(&mut spec);
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
-        let (spec, (spawner, jobs)) = (Arc::new(spec), Spawner::new()?);
+        project.warn_of_gaps(&plan);
+        let ((spawner, jobs), (shows, sees)) = (Spawner::new()?, mpsc::channel());
         let (remote, signals) = UnixStream::pair().map_err(Failure::io("make", "a socket"))?;
         let null = File::create("/dev/null").map_err(Failure::io("open", "/dev/null"))?;
-        let (own, own_spec) = (Arc::clone(&shared), Arc::clone(&spec));
+        let life = Arc::new(Life { shared, spec, shielded, dismissal: OnceLock::new() });
+        let own = Arc::clone(&life);
         let live = move || {
-            let _turn = (!own.layers.is_empty()).then(|| own.writer.lock());
-            let mut launch = Launch::default();
+            let Shared { warden, layers, writer, .. } = &*own.shared;
+            let _turn = (!layers.is_empty()).then(|| writer.lock());
+            let (mut launch, started) = (Launch::default(), Instant::now());
             launch.streams = Some([jobs.as_fd(), null.as_fd(), null.as_fd()]);
-            launch.remote = Some(signals.as_fd());
-            let ended = own.warden.launch(&plan, false, launch);
-            if own.layers.is_empty() {
-                shielded.report_new();
-            }
-            own.conclude(ended, &own_spec)
+            (launch.remote, launch.view) = (Some(signals.as_fd()), Some(shows));
+            own.conclude(warden.launch(&plan, false, launch), started)
         };
         let thread =
             thread::Builder::new().spawn(live).map_err(Failure::io("start", "a thread"))?;
-        Ok(Cell { shared, spec, spawner, remote, thread: Some(thread) })
+        Ok(Cell { life, spawner, remote, view: (OnceCell::new(), sees), thread: Some(thread) })
     }
 }
 
-impl Shared {
+impl Life {
+    /// Nothing reaches a `review` workspace yet.
+    fn report_new(&self) {
+        let Shared { layers, told, .. } = &*self.shared;
+        if layers.is_empty() {
+            self.shielded.report_new(&mut told.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+
+    /// Tells and records why the cell has ended, unless it was no longer needed.
     fn conclude(
         &self,
         ended: Result<(Outcome, Usage), executor::Error>,
-        spec: &Spec,
+        started: Instant,
     ) -> Option<Failure> {
-        let (outcome, usage) = match ended {
-            Ok(ended) => ended,
-            Err(error) => return Some(self.project.explain(error, spec)),
+        let Shared { project, warden, usage: total, .. } = &*self.shared;
+        self.report_new();
+        let usage = ended.as_ref().ok().map(|(_, usage)| *usage);
+        if let Some(usage) = usage {
+            let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
+            (total.cpu, total.memory) = (total.cpu + usage.cpu, total.memory.max(usage.memory));
+        }
+        let killed = || Some(Failure::new(Cause::Fault, "the cell's main process was killed"));
+        let failure = match ended {
+            Err(error) => project.explain(error, &self.spec),
+            // The run's own end records this.
+            Ok(_) if let Some(objection) = warden.objection() => return Some(objection),
+            Ok((outcome, _)) => (project.explain_limit(outcome))
+                .or_else(|| self.dismissal.get().map_or_else(killed, Clone::clone))?,
         };
-        let mut total = self.usage.lock().unwrap_or_else(PoisonError::into_inner);
-        (total.cpu, total.memory) = (total.cpu + usage.cpu, total.memory.max(usage.memory));
-        self.warden.objection().or_else(|| self.project.explain_limit(outcome))
+        let ending = Status::new(&Err(failure.clone()), None).ending(started.elapsed(), usage);
+        // A failure trips the warden.
+        let _ = warden.record(&Event::Lost(ending));
+        Some(failure)
     }
 }
 
@@ -151,33 +217,62 @@ impl Cell {
 
     /// Ends it, and tells why it had ended by itself, if it had.
     pub(crate) fn finish(&mut self) -> Option<Failure> {
-        // A cell that another thread is starting may hold a copy of the socket.
-        let _ = self.remote.shutdown(Shutdown::Both);
+        self.dismiss(None);
         self.thread.take()?.join().ok()?
     }
 
+    fn dismiss(&self, reason: Option<Failure>) {
+        self.life.dismissal.get_or_init(|| reason);
+        // A cell that another thread is starting may hold a copy of the socket.
+        let _ = self.remote.shutdown(Shutdown::Both);
+    }
+
+    /// Ends a cell that keeps the server waiting.
+    fn give_up(&self) -> Failure {
+        let failure = Failure::from(executor::Error::Stuck);
+        self.dismiss(Some(failure.clone()));
+        failure
+    }
+
+    /// Waits until the cell, which must be traced, is built.
+    fn view(&self) -> Result<Arc<View>, Failure> {
+        let (known, coming) = &self.view;
+        let view = known.get_or_init(|| {
+            let view = coming.recv_timeout(BUILDING);
+            if matches!(view, Err(RecvTimeoutError::Timeout)) {
+                self.give_up();
+            }
+            view.unwrap_or_default()
+        });
+        view.upgrade().ok_or_else(|| Failure::new(Cause::Fault, "the cell has ended"))
+    }
+
     pub(crate) fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<Call, Failure> {
-        let (Shared { project, warden, .. }, start) = (&*self.shared, &self.spec.command.cwd);
-        // The tracer cannot look into a process before it has become the job's program.
-        let opened = |path| {
-            Some(start.join(path)).inspect(|path| warden.note_open(path)).unwrap_or_default()
-        };
+        let Life { shared, spec, .. } = &*self.life;
+        let (Shared { project, warden, .. }, start) = (&**shared, &spec.command.cwd);
         let job = match job {
-            Job::Read(path) => Ok(executor::Job::Read(opened(path))),
-            Job::Write(path) => Ok(executor::Job::Write(opened(path))),
+            Job::Read(path) => Ok(executor::Job::Read(start.join(path))),
+            Job::Write(path) => Ok(executor::Job::Write(start.join(path))),
             Job::Run { argv, cwd } => {
                 let cwd = cwd.as_ref().map_or(start.clone(), |cwd| start.join(cwd));
                 let word =
                     argv.first().ok_or_else(|| Failure::new(Cause::Usage, "`argv` is empty"))?;
-                (project.program(word, &self.spec, &cwd))
-                    .inspect(|program| warden.note_exec(&cwd.join(program), &cwd.join(program)))
+                (project.program(word, spec, &cwd))
                     .inspect_err(|_| warden.note_miss(&Path::new(TOOLS).join(word)))
                     .map(|program| executor::Job::Run { program, argv: argv.clone(), cwd })
             }
         };
+        if let Ok(job) = &job
+            && spec.is_traced
+        {
+            warden.note_job(job, &*self.view()?);
+        }
         let job = warden.objection().map_or(job, Err)?;
-        let line = self.spawner.start(&job, streams)?;
-        Ok(Call { shared: Arc::clone(&self.shared), spec: Arc::clone(&self.spec), job, line })
+        let line = self.spawner.start(&job, streams).map_err(|error| match error {
+            executor::Error::Stuck => self.give_up(),
+            error => error.into(),
+        })?;
+        Ok(Call { life: Arc::clone(&self.life), job, line })
     }
 }
 
@@ -195,9 +290,16 @@ impl Call {
 
     /// By all that was read from its stream.
     pub(crate) fn outcome(&self, read: &[u8]) -> Result<Outcome, Failure> {
-        let Shared { project, warden, .. } = &*self.shared;
+        let Shared { project, warden, .. } = &*self.life.shared;
         let explain =
-            |error| warden.objection().unwrap_or_else(|| project.explain(error, &self.spec));
+            |error| warden.objection().unwrap_or_else(|| project.explain(error, &self.life.spec));
         self.job.outcome(read).map_err(explain)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        // The cell may live on for hours.
+        self.life.report_new();
     }
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use toolcell_builder::{TOOLS, Tripwire, Watch};
-use toolcell_executor::{self as executor, Act, View};
+use toolcell_executor::{self as executor, Act, Job, View};
 
 use super::Warden;
 use crate::audit::Event;
@@ -51,10 +51,7 @@ impl Warden {
         };
         let real = || view.find(path).map(|found| found.path);
         match event.act {
-            Act::Read | Act::Write if !self.watch.kill.is_empty() => {
-                self.note_open(path);
-                real().inspect(|real| self.note_open(real));
-            }
+            Act::Read | Act::Write => self.note_open(path, view),
             Act::Execute if let Some(real) = real() => {
                 *last_miss = None;
                 self.note_exec(path, &real);
@@ -72,11 +69,29 @@ impl Warden {
         self.flow()
     }
 
-    pub(super) fn note_open(&self, path: &Path) {
-        self.check(|wire| wire.trips_on_open(path), || path.display().to_string());
+    pub(super) fn note_open(&self, path: &Path, view: &View) {
+        if self.watch.kill.iter().any(|wire| matches!(wire, Tripwire::Open(_))) {
+            for path in [path].into_iter().chain(view.destination(path).as_deref()) {
+                self.check(|wire| wire.trips_on_open(path), || path.display().to_string());
+            }
+        }
     }
 
-    pub(super) fn note_exec(&self, path: &Path, real: &Path) {
+    /// The tracer cannot look into a process before it has become the job's program.
+    pub(super) fn note_job(&self, job: &Job, view: &View) {
+        match job {
+            Job::Read(path) | Job::Write(path) => self.note_open(path, view),
+            Job::Run { program, cwd, .. } => {
+                let path = cwd.join(program);
+                match view.find(&path) {
+                    Some(real) => self.note_exec(&path, &real.path),
+                    None => self.note_miss(&path),
+                }
+            }
+        }
+    }
+
+    fn note_exec(&self, path: &Path, real: &Path) {
         self.trace(&Event::Exec { path: path.display().to_string() });
         self.check(
             |wire| wire.trips_on_exec(path) || wire.trips_on_exec(real),

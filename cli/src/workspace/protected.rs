@@ -1,5 +1,6 @@
 //! The paths that are read-only or hidden in a cell.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -49,12 +50,12 @@ pub(crate) struct Shielded {
 }
 
 impl Shielded {
-    /// Tells of the sensitive names that have appeared since the start.
-    pub(crate) fn report_new(&self) {
+    /// Tells of the sensitive names that have appeared since the start, unless they are in `told`.
+    pub(crate) fn report_new(&self, told: &mut BTreeSet<PathBuf>) {
         for path in self.absent.iter().filter(|path| path.symlink_metadata().is_ok()) {
             if path.ends_with("commondir") {
-                move_aside(path);
-            } else {
+                move_aside(path, told);
+            } else if told.insert(path.clone()) {
                 tracing::warn!(
                     "{} appeared during the run. The host may run what it says, so read it first",
                     near(path)
@@ -65,7 +66,7 @@ impl Shielded {
 }
 
 /// With this file, the host's git would take its config and hooks from wherever the agent says.
-fn move_aside(commondir: &Path) {
+fn move_aside(commondir: &Path, told: &mut BTreeSet<PathBuf>) {
     let free = (1..u32::MAX)
         .map(|number| commondir.with_extension(format!("moved-{number}")))
         .find(|aside| aside.symlink_metadata().is_err());
@@ -76,6 +77,7 @@ fn move_aside(commondir: &Path) {
             near(commondir),
             near(&aside)
         ),
+        Err(_) if !told.insert(commondir.into()) => {}
         Err(error) => tracing::warn!(
             "delete {} before you run git here: it points git at another config ({error})",
             near(commondir)
@@ -107,7 +109,7 @@ impl Workspace {
                 Err(error) if error.kind() == ErrorKind::NotFound => shielded.absent.push(path),
                 // A repository's own folder has none, so a run that was killed has left this one.
                 Ok(_) if path.ends_with(".git/commondir") => {
-                    move_aside(&path);
+                    move_aside(&path, &mut BTreeSet::new());
                     shielded.absent.push(path);
                 }
                 _ => shielded.protected.push(path),
