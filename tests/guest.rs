@@ -36,6 +36,13 @@ fn delegation(record: &Record) {
         record.expect(case, 125, "`strict` is set");
     }
     record.expect("approximate", 137, "approximate");
+    for case in ["served", "served-fresh"] {
+        let answers = record.text(case);
+        assert_eq!(answers.matches(r#""isError":false"#).count(), 4, "{answers}");
+    }
+    record.expect("sibling-within", 0, "done");
+    record.expect("sibling-beyond", 137, "memory");
+    record.expect("sibling-denied", 126, "no rule allows");
     record.expect("killed-leaves", 0, "toolcell-");
     record.expect("next-sweeps", 0, "done");
     assert_eq!(record.text("swept"), "");

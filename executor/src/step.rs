@@ -217,7 +217,7 @@ impl fmt::Display for Step {
             Self::Early(Early::NewNetwork) => {
                 write!(f, "enter a new network namespace with only its loopback, up")
             }
-            Self::NewRoot => write!(f, "mount a tmpfs as the new root"),
+            Self::NewRoot => write!(f, "mount a tmpfs of size 25% as the new root"),
             Self::ResizeRoot { options } => {
                 write!(f, "limit the root and its scratch space ({})", options.to_string_lossy())
             }

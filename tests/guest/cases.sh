@@ -91,6 +91,30 @@ record next-sweeps named $run load hold 0 0
 record swept find $groups/user/cells -mindepth 1 -type d
 record cpus throttled TERM
 
+# talk TOOL…: an MCP client that has each tool in turn run `load`, and waits for the answers.
+talk() {
+    echo '{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"sh","version":"1"}}}'
+    echo '{"jsonrpc":"2.0","method":"notifications/initialized"}'
+    id=0
+    for tool; do
+        id=$((id + 1))
+        printf '{"jsonrpc":"2.0","id":%s,"method":"tools/call","params":{"name":"%s","arguments":{"argv":["load","hold","0","0"]}}}\n' $id "$tool"
+        for _ in $(seq 300); do grep -q "\"id\":$id," /tmp/output && break || sleep 0.1; done
+    done
+}
+serve() { talk run_free run_bound run_free run_bound | own mcp --trust -m free.toml -m bound.toml "$@"; }
+manifest
+$user cp toolcell.toml free.toml
+manifest 'strict = true' 'memory = "32MiB"'
+$user cp toolcell.toml bound.toml
+record served serve
+record served-fresh serve --fresh
+manifest 'strict = true' 'memory = "32MiB"' '[[rules]]' 'match = ["load", "hold", "**"]' 'action = "allow"'
+record sibling-within own $run load hold 4 2
+record sibling-beyond own $run load hold 4 12
+record sibling-denied own $run load spin
+
+manifest
 record doctor plain doctor --json
 record doctor-delegated own doctor --json
 record cgroups-after cgroups

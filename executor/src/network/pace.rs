@@ -67,6 +67,7 @@ mod tests {
         let (stream, _) = listener.accept().await.unwrap();
         let mut pace = Pace::of(&stream);
         pace.has_read(LONG_BURST).unwrap();
+        stream.try_read(&mut [0]).unwrap_err();
         sender.write_all(b"x").await.unwrap();
         timeout(Duration::from_mins(1), pace.readable()).await.unwrap().unwrap();
         assert_eq!((stream.try_read(&mut [0]).unwrap(), pace.burst), (1, 0));
