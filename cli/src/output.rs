@@ -44,10 +44,15 @@ pub(crate) fn print(lines: impl IntoIterator<Item = impl Display>) -> Result<(),
 
 pub(crate) fn print_bytes(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout();
-    match progress::cleared(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
+    progress::cleared(|| stdout.write_all(bytes).and_then(|()| stdout.flush())).or_else(unwritten)
+}
+
+/// What a failed write to standard output means for the command.
+pub(crate) fn unwritten(error: io::Error) -> Result<(), Failure> {
+    match error.kind() {
         // `head` has seen enough.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.map_err(Failure::io("write to", "standard output")),
+        io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(Failure::io("write to", "standard output")(error)),
     }
 }
 

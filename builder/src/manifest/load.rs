@@ -247,7 +247,7 @@ fn want(from: WrittenProvider, place: &Place) -> Result<Want, ManifestError> {
     })
 }
 
-fn folder_of(place: &Place) -> &Path {
+pub(super) fn folder_of(place: &Place) -> &Path {
     place.file().parent().unwrap_or(Path::new("/"))
 }
 

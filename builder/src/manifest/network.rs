@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -12,7 +12,7 @@ use serde::de::{self, MapAccess};
 use toml::Spanned;
 
 use super::host::{Allow, Hosts, Reach};
-use super::load::Tables;
+use super::load::{Tables, folder_of};
 use super::provider::expand;
 use super::schema::{Entry, Table, Value};
 use super::{ManifestError, Name, Place, Policy, Text, Tripwire, VariableName};
@@ -184,7 +184,7 @@ impl WrittenSecret {
         let from = match self.from.split_once(':') {
             Some(("env", variable)) => variable.parse().ok().map(SecretSource::Variable),
             Some(("file", path)) if !path.is_empty() => {
-                let path = expand(path, place.file().parent().unwrap_or(Path::new("/")))?;
+                let path = expand(path, folder_of(place))?;
                 // Links are followed before trust is checked.
                 Some(SecretSource::File(path.canonicalize().unwrap_or(path)))
             }

@@ -35,9 +35,8 @@ pub(crate) struct Log {
 
 impl Log {
     /// Picks the run's id, and writes nothing.
-    #[expect(clippy::unnecessary_wraps, reason = "callers must be ready for a log that fails")]
-    pub(crate) fn open(dirs: &Dirs) -> Result<Self, Failure> {
-        Ok(Self::within(Folder::of(dirs)))
+    pub(crate) fn open(dirs: &Dirs) -> Self {
+        Self::within(Folder::of(dirs))
     }
 
     fn within(folder: Folder) -> Self {

@@ -55,6 +55,12 @@ pub(crate) fn reached_in(outcome: Outcome) -> Option<Resource> {
     })
 }
 
+/// Says that the manifest's limit on `resource` has ended something.
+pub(crate) fn failure(resource: Resource, message: String) -> Failure {
+    Failure::new(Cause::Limit(resource), message)
+        .hint(format!("to allow more, raise `{resource}` in [limits]"))
+}
+
 impl Project {
     pub(super) fn limits(&self) -> Limits {
         let policy = &self.manifest.policy().limits;
@@ -98,10 +104,6 @@ impl Project {
             Some(amount) => format!("its limit `{}`", resource.line(*amount)),
             None => format!("the default limit on `{resource}`"),
         };
-        let failure = Failure::new(
-            Cause::Limit(resource),
-            format!("the cell reached {limit}, and was ended"),
-        );
-        Some(failure.hint(format!("to allow more, raise `{resource}` in [limits]")))
+        Some(failure(resource, format!("the cell reached {limit}, and was ended")))
     }
 }

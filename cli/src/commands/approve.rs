@@ -1,9 +1,7 @@
-use std::io::{self, Write};
-
 use crate::dirs::Dirs;
 use crate::failure::{Cause, Failure};
 use crate::output::{self, Format, count};
-use crate::trust::can_ask;
+use crate::trust::{agrees, can_ask};
 use crate::warden::{Desk, Waiting};
 
 /// Let a call run that a rule has made wait
@@ -50,12 +48,7 @@ impl Approve {
                 return Err(failure.details(request.lines()).hint(hint));
             }
             output::say(request.lines());
-            let mut answer = String::new();
-            let asked = io::stderr()
-                .write_all(b"Run it? [y/N] ")
-                .and_then(|()| io::stdin().read_line(&mut answer));
-            asked.map_err(Failure::io("read from", "the terminal"))?;
-            Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes").then_some(true))
+            Ok(agrees("Run it?")?.then_some(true))
         })
     }
 }

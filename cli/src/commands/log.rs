@@ -1,4 +1,4 @@
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
@@ -90,7 +90,7 @@ impl Log {
                     describe(&keys, line.bytes, &zone)
                 };
                 if let Err(error) = writeln!(stdout, "{text}") {
-                    return unwritten(error);
+                    return output::unwritten(error);
                 }
             }
         }
@@ -101,7 +101,7 @@ impl Log {
                 "no record matches"
             }]);
         }
-        stdout.flush().or_else(unwritten)
+        stdout.flush().or_else(output::unwritten)
     }
 
     /// For `--last`: the files to read, and how many of their matches to skip. Counting first keeps
@@ -126,14 +126,6 @@ impl Log {
 
 fn keys(line: &[u8]) -> Option<Keys<'_>> {
     serde_json::from_slice(line.strip_suffix(b"\n")?).ok()
-}
-
-fn unwritten(error: io::Error) -> Result<(), Failure> {
-    match error.kind() {
-        // `head` has seen enough.
-        ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(Failure::io("write to", "standard output")(error)),
-    }
 }
 
 /// The log outlasts projects, so the path need not exist.

@@ -104,9 +104,8 @@ impl Run {
         };
         let closure = project.trusted_closure(&self.flags.locking.update(), check)?;
         progress.closure = Some(closure.digest());
-        let shell = project.shell().unwrap_or("bash");
         let (command, argv) = match self.argv {
-            none if none.is_empty() => ("shell", vec![shell.into()]),
+            none if none.is_empty() => ("shell", vec![project.shell().unwrap_or("bash").into()]),
             argv => ("run", argv),
         };
         let prepared = project.spec(&closure, argv.clone()).map(|(mut spec, shielded)| {

@@ -16,6 +16,7 @@ use super::excerpt::{Ends, Excerpt, PAGE, Page};
 use super::process::{self, End, Terms};
 use super::reply::{self, Ran};
 use crate::audit::Event;
+use crate::cell::limits;
 use crate::failure::{Cause, Failure};
 use crate::output;
 use crate::project::{Project, quoted};
@@ -48,7 +49,7 @@ impl Toolset {
         options: &Options,
     ) -> Result<Self, Failure> {
         let (approvals, elicit) = Approvals::new();
-        let service = Service::open(prepared, Some(elicit))?;
+        let service = Service::open(prepared, elicit)?;
         Ok(Self { cells: Cells::new(&service, options.fresh), service, approvals, suffix })
     }
 
@@ -210,8 +211,7 @@ impl Toolset {
     fn reached(&self, resource: Resource) -> Failure {
         let line = resource.line(self.limit(resource).unwrap_or_default());
         let message = format!("the call reached its limit `{line}`, and was ended");
-        Failure::new(Cause::Limit(resource), message)
-            .hint(format!("to allow more, raise `{resource}` in [limits]"))
+        limits::failure(resource, message)
     }
 
     fn masked(&self, text: String) -> String {

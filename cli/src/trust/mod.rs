@@ -6,7 +6,7 @@ mod review;
 use toolcell_builder::{Closure, LockFiles, Update};
 
 pub(crate) use ledger::Ledger;
-pub(crate) use review::{Review, can_ask};
+pub(crate) use review::{Review, agrees, can_ask};
 
 use crate::failure::Failure;
 use crate::project::Project;

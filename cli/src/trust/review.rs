@@ -16,6 +16,15 @@ pub(crate) fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
+/// Puts a question on the terminal. Anything but a yes is a no.
+pub(crate) fn agrees(question: &str) -> Result<bool, Failure> {
+    let (prompt, mut answer) = (format!("{question} [y/N] "), String::new());
+    let asked =
+        io::stderr().write_all(prompt.as_bytes()).and_then(|()| io::stdin().read_line(&mut answer));
+    asked.map_err(Failure::io("read from", "the terminal"))?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 /// With those that stay, since what a rule does depends on the ones before it.
 fn rule_lines(old: Option<&Grant>, new: Option<&Grant>) -> impl Iterator<Item = String> {
     rules::compare(old, new).into_iter().map(|line| match line {
@@ -159,12 +168,7 @@ impl<'a> Review<'a> {
             return self.refuse_if_wider();
         }
         output::say([self.heading()].into_iter().chain(self.lines()));
-        let mut answer = String::new();
-        let asked = io::stderr()
-            .write_all(b"Trust it? [y/N] ")
-            .and_then(|()| io::stdin().read_line(&mut answer));
-        asked.map_err(Failure::io("read from", "the terminal"))?;
-        if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        if agrees("Trust it?")? {
             return Ok(());
         }
         let hint = format!("to be asked again, run {}", self.project.command("trust"));

@@ -132,7 +132,7 @@ impl Approver {
         let posted = (!self.config.unattended).then(|| self.desk.post(request)).transpose()?;
         let (reply, elicited) = mpsc::channel();
         let question = match &self.audience {
-            Audience::Agent(Some(elicit)) => {
+            Audience::Agent(elicit) => {
                 elicit(Question { text: request.lines().join("\n"), reply: reply.clone() })
             }
             _ => None,

@@ -96,7 +96,7 @@ impl Warden {
         let values: Vec<_> =
             values.iter().map(|it| String::from_utf8_lossy(it).into_owned().into_bytes()).collect();
         let warden = Self {
-            log: Log::open(&project.site.dirs)?,
+            log: Log::open(&project.site.dirs),
             started: Instant::now(),
             notices: Notices::new(&occasion.audience),
             unsayable: (!values.is_empty())

@@ -18,7 +18,7 @@ pub(crate) enum Audience {
     /// A person, at a terminal that the cell has a private one for.
     Terminal,
     /// An agent, whose client may be able to ask its user.
-    Agent(Option<Elicit>),
+    Agent(Elicit),
 }
 
 pub(super) struct Notices {

@@ -197,8 +197,7 @@ impl Warden {
         let result = ended.map_err(Failure::from).and_then(|(outcome, _)| {
             let Some(resource) = limits::reached_in(outcome) else { return Ok(outcome) };
             let message = format!("the tool reached the limit on `{resource}`, and was ended");
-            let hint = format!("to allow more, raise `{resource}` in [limits]");
-            Err(Failure::new(Cause::Limit(resource), message).hint(hint))
+            Err(limits::failure(resource, message))
         });
         let ending = Status::new(&result, None).ending(started.elapsed(), usage);
         self.record(&Event::Return { call, ending }).and(result)

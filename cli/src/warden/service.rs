@@ -106,7 +106,7 @@ impl Prepared {
 }
 
 impl Service {
-    pub(crate) fn open(prepared: Prepared, elicit: Option<Elicit>) -> Result<Self, Failure> {
+    pub(crate) fn open(prepared: Prepared, elicit: Elicit) -> Result<Self, Failure> {
         let Prepared { project, closure, mut spec, plan } = prepared;
         project.warn_of(&plan, &spec);
         let recording = Mutex::new(project.record_if_reviewed(&mut spec)?);

@@ -78,9 +78,7 @@ fn launch(
     system: &System,
 ) -> Result<(Outcome, Usage), Failure> {
     let plan = Plan::new(spec).map_err(|error| project.explain(error, spec))?;
-    for gap in plan.gaps() {
-        project.site.dirs.warn_once(&gap.to_string());
-    }
+    project.warn_of_gaps(&plan);
     let (input, errors) = (io::stdin(), io::stderr());
     let mut observe = |event: &Event, view: &View| {
         record.observe(event, view, system);
