@@ -133,7 +133,8 @@ fn the_seccomp_profile_allows_every_call_of_a_start() {
         strace.outcome().succeeds();
         let text = project.read(&log);
         let calls = text.lines().filter_map(|line| line.split_whitespace().nth(1)?.split_once('('));
-        let made: BTreeSet<_> = calls.map(|(name, _)| name).collect();
+        // strace writes `???` where a process was killed before the call's number could be read.
+        let made: BTreeSet<_> = calls.map(|(name, _)| name).filter(|name| *name != "???").collect();
         assert!(made.contains("pivot_root"), "{made:?}");
         assert_eq!(made.difference(&allowed).collect::<Vec<_>>(), [&""; 0]);
     }
