@@ -16,7 +16,8 @@ fn environment(table: &str, variables: &[(&str, &str)]) -> BTreeMap<String, Stri
 
 #[test]
 fn by_default_it_has_five_variables() {
-    let found = environment("", &[("TERM", "vt100"), ("LANG", "de_DE"), ("API_TOKEN", "secret")]);
+    let caller = [("TERM", "vt100"), ("LANG", "de_DE"), ("TZ", "UTC"), ("API_TOKEN", "secret")];
+    let found = environment("", &caller);
     let expected = [
         ("HOME", "/home/cell"),
         ("LANG", "C.UTF-8"),
@@ -43,6 +44,42 @@ fn set_beats_pass_and_the_defaults() {
     let found = environment("pass = ['A']\nset = { A = 'x=$y', LANG = 'C' }", &[("A", "caller's")]);
     assert_eq!(found["A"], "x=$y");
     assert_eq!(found["LANG"], "C");
+}
+
+#[test]
+fn a_passed_utf8_locale_that_the_closure_lacks_becomes_c_utf8() {
+    let caller = [
+        ("LANG", "de_DE.utf8@euro"),
+        ("LC_ALL", "en_US.UTF-8"),
+        ("LC_CTYPE", "UTF-8"),
+        ("LC_NAME", "de_DE.ISO-8859-1"),
+        ("LC_TIME", "en_GB.UTF-8"),
+        ("OTHER", "en_US.UTF-8"),
+    ];
+    let table = "pass = ['LANG', 'LC_*', 'OTHER']\nset = { LC_TIME = 'en_GB.UTF-8' }";
+    let found = environment(table, &caller);
+    assert_eq!(
+        caller.map(|(name, _)| &found[name]),
+        ["C.UTF-8", "C.UTF-8", "C.UTF-8", "de_DE.ISO-8859-1", "en_GB.UTF-8", "en_US.UTF-8"]
+    );
+}
+
+#[test]
+fn a_passed_locale_that_the_closure_has_stays() {
+    let project = Project::new();
+    project.write("usr/lib/locale/.keep", "");
+    let compile = "localedef --no-archive -i C -f UTF-8 ./folder
+                   cp -r folder yy_YY.UTF-8; localedef --prefix . --add-to-archive yy_YY.UTF-8";
+    project.program("sh").args(["-ec", compile]).outcome().succeeds();
+    let files = "[files]\n'/usr/lib/locale/xx_XX.utf8' = 'path:folder'
+                 '/usr/lib/locale/locale-archive' = 'path:usr/lib/locale/locale-archive'";
+    project.declare("bash wc", &format!("{files}\n[env]\npass = ['LC_ALL']"));
+    for (passed, expected) in
+        [("xx_XX.UTF-8", "xx_XX.UTF-8"), ("yy_YY.UTF-8", "yy_YY.UTF-8"), ("zz_ZZ.UTF-8", "C.UTF-8")]
+    {
+        let mut bash = project.bash_command("echo $LC_ALL $(printf ü | wc -m)");
+        bash.env("LC_ALL", passed).outcome().succeeds().prints(&format!("{expected} 1\n"));
+    }
 }
 
 #[test]

@@ -50,6 +50,7 @@ mod signals;
 mod stdio;
 mod store;
 mod terminal;
+mod time_zone;
 mod toolset;
 mod trust;
 mod wall_key;

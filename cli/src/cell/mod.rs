@@ -3,11 +3,14 @@
 mod advice;
 pub(crate) mod blank;
 mod certificates;
+mod files;
 mod image;
 mod jobs;
 pub(crate) mod limits;
+mod locale;
 mod miss;
 mod network;
+mod time_zone;
 pub(crate) mod wall;
 mod wasm;
 
@@ -21,6 +24,7 @@ use std::path::{Path, PathBuf};
 use toolcell_builder::{Closure, MountMode, TOOLS, WorkspaceMode};
 use toolcell_executor::{Access, Command, HOME, Mount, Spec, USER};
 
+use self::files::CellFiles;
 pub(crate) use self::jobs::Cells;
 pub(crate) use self::network::Secrets;
 use crate::failure::Failure;
@@ -39,7 +43,8 @@ impl Project {
         let has_workspace = policy.workspace.mode != WorkspaceMode::None;
         let cwd = if has_workspace { workspace.start.clone() } else { HOME.into() };
         let identity = self.declares("git").then(|| workspace.git_identity()).flatten();
-        let (mounts, mut env) = (self.mounts(), self.environment(closure)?);
+        let mounts = self.mounts();
+        let mut env = self.environment(closure, &mounts)?;
         if identity.is_some() {
             // Where git looks for this file depends on how it was built.
             env.entry("GIT_CONFIG_SYSTEM".into()).or_insert("/etc/gitconfig".into());
@@ -132,7 +137,11 @@ impl Project {
         mounts
     }
 
-    fn environment(&self, closure: &Closure) -> Result<BTreeMap<OsString, OsString>, Failure> {
+    fn environment(
+        &self,
+        closure: &Closure,
+        mounts: &[Mount],
+    ) -> Result<BTreeMap<OsString, OsString>, Failure> {
         let policy = &self.manifest.policy().env;
         let mut variables = own_variables();
         variables.extend(
@@ -143,11 +152,30 @@ impl Project {
                 || (name == "COLORTERM" && io::stdout().is_terminal())
                 || policy.pass.iter().any(|pattern| pattern.matches(name))
         };
-        variables.extend(
-            env::vars_os().filter(|(name, _)| passes(name) && !self.is_secret_source(name)),
-        );
+        let passed: Vec<_> = env::vars_os()
+            .filter(|(name, _)| passes(name) && !self.is_secret_source(name))
+            .collect();
+        variables.extend(passed.iter().cloned());
         variables
             .extend(policy.set.iter().map(|(name, value)| (name.as_ref().into(), value.into())));
+
+        let files = CellFiles { root: closure.path(), mounts };
+        let is_set = |name: &OsStr| policy.set.keys().any(|set| set.as_ref() == name);
+        let [locpath, tzdir] =
+            ["LOCPATH", "TZDIR"].map(|it| variables.get(OsStr::new(it)).cloned());
+        for (name, value) in passed {
+            if locale::is_variable(&name)
+                && !is_set(&name)
+                && locale::is_missing_utf8(&value, files, locpath.as_deref())
+            {
+                variables.insert(name, locale::DEFAULT.into());
+            }
+        }
+        let tz = OsStr::new("TZ");
+        if !is_set(tz) && !self.is_secret_source(tz) {
+            let zone = time_zone::for_cell(files, tzdir.as_deref());
+            variables.extend(zone.map(|zone| (tz.into(), zone)));
+        }
         self.open_to_modules(&mut variables)?;
         Ok(variables)
     }
@@ -191,8 +219,13 @@ impl Project {
 
 /// The variables that every cell has.
 fn own_variables() -> BTreeMap<OsString, OsString> {
-    let own =
-        [("PATH", TOOLS), ("HOME", HOME), ("USER", USER), ("LANG", "C.UTF-8"), ("TERM", "dumb")];
+    let own = [
+        ("PATH", TOOLS),
+        ("HOME", HOME),
+        ("USER", USER),
+        ("LANG", locale::DEFAULT),
+        ("TERM", "dumb"),
+    ];
     own.map(|(name, value)| (name.into(), value.into())).into()
 }
 
