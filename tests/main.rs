@@ -36,6 +36,7 @@ mod mounts;
 mod network;
 mod npm;
 mod presentation;
+mod processors;
 mod promises;
 mod pypi;
 mod real_tools;

@@ -47,6 +47,18 @@ fn one_line_changes_the_kernel_and_keeps_the_closure_the_status_and_the_log() {
 }
 
 #[test]
+fn sys_lists_the_processors_behind_the_wall() {
+    for wall in WALLS {
+        let project = behind(wall, User::Current, "bash nproc", "");
+        let script = "cd /sys/devices/system/cpu; last=$(( $(nproc) - 1 )); all=(cpu[0-9]*)
+                      online=$(<online); echo $last ${online##*-} $(( ${#all[@]} - 1 ))";
+        let text = project.bash(script).succeeds().text();
+        let last: Vec<_> = text.split(' ').collect();
+        assert_eq!(last, [last[0]; 3], "behind {wall}");
+    }
+}
+
+#[test]
 fn what_a_wall_cannot_enforce_is_refused_with_the_reason() {
     for (walls, rest, reason) in [
         (&WALLS[..], "[watch]\ntrace = true", "cannot watch the cell's system calls"),

@@ -39,6 +39,7 @@ impl Standby {
     /// The caller must have no other thread yet, whose locks the copy could wait for forever.
     pub fn start() -> Option<Self> {
         let mut applied = opening(geteuid().as_raw(), getegid().as_raw()).ok()?;
+        applied.push(Step::Processors);
         applied.extend([Early::NewNetwork, Early::DropPrivileges].map(Step::Early));
         let (channel, theirs) = UnixStream::pair().ok()?;
         let processors = sched_getaffinity(Pid::from_raw(0)).ok()?;

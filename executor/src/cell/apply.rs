@@ -103,6 +103,7 @@ impl<'a> Setup<'a> {
             }
             Step::Scratch { path, exec } => mount::scratch(self.root()?, path, *exec),
             Step::Filesystem { kind, target } => mount::filesystem(self.root()?, *kind, target),
+            Step::Processors => mount::processors(self.root()?),
             Step::Mask { path } => mount::mask(path),
             Step::Pin { path } => mount::pin(self.root()?, path),
             Step::Protect { path } => mount::protect(self.root()?, path),

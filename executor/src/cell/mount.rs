@@ -17,7 +17,8 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::unistd::{chdir, fchdir, pivot_root};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, chdir, fchdir, pivot_root, unlinkat};
 
 use crate::step::{BLANK, CPath, Filesystem, Flags, Step};
 use crate::sys::{Depth, attach, clone_tree, is_mount_point, new_filesystem, set_attributes};
@@ -192,6 +193,22 @@ pub(super) fn mask(path: &CPath) -> Result<()> {
         Err(Errno::ENOENT) => Ok(()),
         masked => masked,
     }
+}
+
+/// Shows the processors' folder of the host's `/sys`. A cell starts without it where the host has
+/// none, or does not let it be bound.
+pub(super) fn processors(root: BorrowedFd) -> Result<()> {
+    let (source, target) = (c"/sys/devices/system/cpu", c"sys/devices/system/cpu");
+    for folder in [c"sys", c"sys/devices", c"sys/devices/system", target] {
+        mkdirat(root, folder, Mode::from_bits_truncate(0o755))?;
+    }
+    let none = None::<&CStr>;
+    if mount(Some(source), target, none, MsFlags::MS_BIND | MsFlags::MS_REC, none).is_err() {
+        // Programs that count the entries would take an empty folder for no processor at all.
+        return unlinkat(root, target, UnlinkatFlags::RemoveDir);
+    }
+    // This must not be passed over: a cell that root has started could take processors offline.
+    set_attributes(root, target, Depth::All, INERT | READ_ONLY, 0)
 }
 
 pub(super) fn filesystem(root: BorrowedFd, kind: Filesystem, target: &CPath) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{fixtures, skeleton};
+use super::{fixtures, processors, skeleton};
 use crate::facts::Facts;
 use crate::landlock::Ruleset;
 use crate::seccomp::{Filter, Policy};
@@ -40,6 +40,8 @@ pub(super) struct Frame<'a> {
     pub(super) confines_itself: bool,
     pub(super) processes: u32,
     pub(super) processors: Option<usize>,
+    /// Whether the cell gets the processors' folder of `/sys`, where its place is free.
+    pub(super) shows_processors: bool,
     pub(super) cwd: &'a Path,
     pub(super) is_spawner: bool,
 }
@@ -56,14 +58,19 @@ impl<'a> Frame<'a> {
             confines_itself: false,
             processes: spec.limits.most_processes(),
             processors: millicpus.map(|millis| millis.div_ceil(1000) as usize),
+            shows_processors: true,
             cwd: &spec.command.cwd,
             is_spawner: spec.is_spawner,
         }
     }
 
-    pub(super) fn around(self, tree: Vec<Step>) -> Result<Vec<Step>, Error> {
+    pub(super) fn around(self, mut tree: Vec<Step>) -> Result<Vec<Step>, Error> {
         let Self { spec, starter: (uid, gid), .. } = self;
         let mut steps = opening(uid, gid)?;
+        if self.shows_processors && !processors::is_displaced_by(&tree) {
+            steps.push(Step::Processors);
+            tree.retain(|step| !processors::is_repeated_by(step));
+        }
         let has_own_network = !matches!(spec.network, Network::Open);
         let has_stand_ins = !spec.stand_ins.is_empty();
         let early = [

@@ -4,6 +4,7 @@ mod command;
 mod fixtures;
 mod frame;
 mod mounts;
+mod processors;
 mod shield;
 mod skeleton;
 #[cfg(test)]

@@ -84,6 +84,8 @@ pub(super) fn plan(
 
     let mut outer = Frame::new(spec, facts, &approximate);
     (outer.cwd, outer.is_spawner) = (Path::new(SCRATCH), false);
+    // The kernel behind the wall has a `/sys` of its own.
+    outer.shows_processors = false;
     (outer.confines_itself, outer.seccomp.memory_files) = (!is_machine, true);
     // This is for a guest that has found a way to hold up its keeper.
     limits.time = spec.limits.time.map(|time| time.saturating_add(LONGEST_START));

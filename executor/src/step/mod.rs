@@ -75,6 +75,8 @@ pub(crate) enum Step {
         kind: Filesystem,
         target: CPath,
     },
+    /// Binds `/sys/devices/system/cpu` read-only, if the host has it and allows that.
+    Processors,
     /// Covers a file with `/dev/null`, if this kernel has it.
     Mask {
         path: CPath,

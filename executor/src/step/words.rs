@@ -67,6 +67,7 @@ impl fmt::Display for Step {
             Self::Ascend => write!(f, "make that tmpfs read-only, and leave it"),
             Self::Mailbox { path, .. } => write!(f, "leave the wall's orders in {path}"),
             Self::ShareMounts => write!(f, "share later mounts with the wall's file server"),
+            Self::Processors => write!(f, "show /sys/devices/system/cpu (read-only)"),
             Self::Mask { path } => write!(f, "mask {path}"),
             Self::Pin { path } => write!(f, "pin {path} in place"),
             Self::Protect { path } => write!(f, "protect {path} (read-only)"),
