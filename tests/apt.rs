@@ -3,6 +3,7 @@
 mod debian;
 #[cfg(target_arch = "x86_64")]
 mod kernel;
+mod learn;
 mod loopback;
 mod mirror;
 

@@ -1,13 +1,27 @@
 //! `learn`: from real work to the manifest lines that it needs.
 
+use std::fs::File;
 use std::net::TcpListener;
 use std::process::Command;
 
 use crate::support::{Launch, Outcome, Project, as_each_user, manifest};
 
-const RUBY: &str = r#"require "json"; require "digest"; require "zlib"; require "yaml"
-puts JSON.generate(YAML.load("a: [1]")), Digest::SHA256.hexdigest("x"), Zlib.crc32("x")
-p "ü".encode("ISO-8859-2").bytes"#;
+/// A tool of no package, which loads each argument that ends in `.so` and prints each other one.
+const READER: &str = r#"#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+int main(int count, char **paths) {
+    for (int i = 1; i < count; i++) {
+        if (strstr(paths[i], ".so")) {
+            if (!dlopen(paths[i], RTLD_NOW)) return 1;
+            continue;
+        }
+        FILE *file = fopen(paths[i], "r");
+        if (!file) return 1;
+        for (int c; (c = getc(file)) != EOF;) putchar(c);
+    }
+}"#;
+const LICENSES: &str = "/usr/share/common-licenses";
 
 fn learn(project: &Project, flags: &str, work: &[&str]) -> Outcome {
     project.command(&format!("learn {flags} --")).args(work).outcome()
@@ -21,20 +35,21 @@ fn entries(project: &Project, work: &[&str]) -> Vec<String> {
     lines.map(|line| line["entry"].as_str().unwrap().to_owned()).collect()
 }
 
-/// `work` fails with its tool alone, and under the learned manifest prints what it does outside.
+/// `reader` fails on `paths` until it has learned `entry`, and then prints what it does outside.
 #[track_caller]
-fn assert_learns(project: &Project, work: &[&str]) {
-    let outside = project.program(work[0]).args(&work[1..]).env("LANG", "C.UTF-8").outcome();
-    outside.succeeds();
-    learn(project, "--write", work).succeeds().shows(&format!("[tools]\n{} = \"*\"\n", work[0]));
+fn assert_learns(project: &Project, paths: &[&str], entry: &str) {
+    project.compile("reader", READER, &[]);
+    project.declare("", "reader = 'path:reader'");
+    let work = [&["reader"], paths].concat();
+    let outside = project.program(project.path("reader")).args(paths).outcome();
+    project.cell(&work).exits(1);
+    learn(project, "--trust --write", &work)
+        .succeeds()
+        .prints(&format!("[files]\n\"{entry}\" = \"*\"\n"));
     project.toolcell("trust --yes").succeeds();
-    let inside = project.command("run --locked --").args(work).outcome();
-    assert_eq!(inside.succeeds().stdout, outside.stdout);
-    learn(project, "", work).succeeds().prints("").says("there is nothing to add");
-
-    project.declare(work[0], "");
-    let control = project.cell(work);
-    assert!(!control.status.success() || control.stdout != outside.stdout, "{control}");
+    let inside = project.command("run --locked --").args(&work).outcome();
+    assert_eq!(inside.succeeds().stdout, outside.succeeds().stdout);
+    learn(project, "", &work).succeeds().prints("").says("there is nothing to add");
 }
 
 /// Installs a script `name` in the user's `~/tools/app/bin`, and returns a `learn` that finds it.
@@ -47,28 +62,112 @@ fn with_installed(project: &Project, name: &str, script: &str, flags: &str) -> C
 }
 
 #[test]
-fn iconv_gets_its_plug_ins() {
+fn a_tool_gets_the_folder_of_its_data() {
     as_each_user(|user| {
-        let project = Project::owned_by(user);
-        project.write("text", "日本語\n");
-        assert_learns(&project, &["iconv", "-f", "UTF-8", "-t", "EUC-JP", "text"]);
+        let files = ["GPL-2", "GPL-3"].map(|name| format!("{LICENSES}/{name}"));
+        assert_learns(&Project::owned_by(user), &[&files[0], &files[1]], LICENSES);
     });
 }
 
 #[test]
-fn ruby_gets_its_standard_library_and_extensions() {
-    assert_learns(&Project::new(), &["ruby", "-e", RUBY]);
+fn a_tool_gets_a_single_file() {
+    let file = format!("{LICENSES}/GPL-3");
+    assert_learns(&Project::new(), &[&file], &file);
 }
 
 #[test]
-fn sqlite3_gets_its_time_zone() {
+fn a_tool_gets_plug_ins_with_their_libraries() {
+    let mut project = Project::new();
+    let prefix = project.outside("user/tools/other");
+    project.write(format!("{prefix}/bin/.keep"), "");
+    project.set("PATH", format!("{prefix}/bin:/usr/bin"));
+    let plug_ins = ["a", "b"].map(|name| format!("{prefix}/lib/other/{name}.so"));
+    for file in &plug_ins {
+        let source =
+            "const char *zlibVersion(void); const char *it(void) { return zlibVersion(); }";
+        project.compile(file, source, &["-shared", "-fPIC", "-l:libz.so.1"]);
+    }
+    assert_learns(&project, &[&plug_ins[0], &plug_ins[1]], &format!("{prefix}/lib/other"));
+}
+
+#[test]
+fn only_the_run_under_the_proposal_changes_the_workspace() {
+    as_each_user(|user| {
+        let project = Project::owned_by(user);
+        project.write("old", "");
+        let script = "set -e; mkdir out; rm old; echo ran >>log";
+        let report = learn(&project, "--json", &["sh", "-c", script]).succeeds().json();
+        assert_eq!(report["complete"], true);
+        assert!(project.has("out") && !project.has("old"));
+        assert_eq!(project.read("log"), "ran\n");
+
+        learn(&project, "", &["sh", "-c", "echo again >>log; exit 4"]).exits(1).says("with 4");
+        assert_eq!(project.read("log"), "ran\n");
+        let layers = walkdir::WalkDir::new(format!("{}/state/reviews", project.home()));
+        assert_eq!(layers.min_depth(2).into_iter().count(), 0);
+    });
+}
+
+#[test]
+fn under_review_only_the_last_run_waits() {
     let project = Project::new();
-    let query = "select datetime(0, 'unixepoch', 'localtime')";
-    let work = ["env", "TZ=Asia/Tokyo", "sqlite3", ":memory:", query];
-    assert_learns(&project, &work);
-    project.declare("env sqlite3", "");
-    project.cell(work).succeeds().prints("1970-01-01 00:00:00\n");
-    assert_eq!(entries(&project, &work), ["files./usr/share/zoneinfo/Asia/Tokyo"]);
+    project.declare("", "[workspace]\nmode = 'review'");
+    learn(&project, "--trust", &["sh", "-c", "echo ran >>log"]).succeeds().says("made 1 change");
+    project.toolcell("review --apply").succeeds();
+    assert_eq!(project.read("log"), "ran\n");
+}
+
+#[test]
+fn a_proposal_under_which_the_work_fails_is_incomplete() {
+    let project = Project::new();
+    // A program that is only looked at is not proposed, and the learning cell has it.
+    let outcome = learn(&project, "--json", &["sh", "-c", "command -v jq"]);
+    let report = outcome.exits(1).says("the proposal is incomplete").json();
+    assert_eq!((&report["complete"], &report["work"]["code"]), (&false.into(), &127.into()));
+    learn(&project, "", &["sh", "-c", "command -v jq && jq -n 1"]).succeeds().omits("incomplete");
+}
+
+#[test]
+fn every_run_gets_the_same_input() {
+    let project = Project::new();
+    project.write("given", "from a file\n");
+    let learn = |script: &str| {
+        let mut command = project.command("learn -- sh -c");
+        command.arg(script);
+        command
+    };
+    let text = "through a pipe\n".repeat(20_000);
+    learn("cat >copy").start().send(&text).finish().succeeds();
+    assert!(project.read("copy") == text);
+    let from_file = learn("cat >copy").stdin(File::open(project.path("given")).unwrap()).output();
+    assert!(from_file.unwrap().status.success());
+    assert_eq!(project.read("copy"), "from a file\n");
+    // Input without an end must not be waited for.
+    let mut endless = project.program("sh");
+    endless.args(["-c", "yes | \"$0\" learn -- sh -c 'head -n 2 >copy'"]).arg(project.binary());
+    endless.outcome().succeeds();
+    assert_eq!(project.read("copy"), "y\ny\n");
+}
+
+#[test]
+fn rules_hold_under_the_proposal() {
+    let project = Project::new();
+    project.declare("uname", "[[rules]]\nmatch = ['uname', '-s']\naction = 'allow'");
+    let script = "uname -s >name; uname -r >release; cat name";
+    assert_eq!(entries(&project, &["sh", "-c", script]), ["tools.cat", "tools.sh"]);
+    assert_eq!([project.read("name"), project.read("release")], ["Linux\n", ""]);
+}
+
+#[test]
+fn the_work_does_not_run_with_a_recipe_that_is_not_trusted() {
+    let project = Project::new();
+    let secret = project.outside("user/secret");
+    project.write(&secret, "contents of the secret");
+    let recipe = format!("tools = ['cat']\ndata = [{{ path = '{secret}' }}]");
+    project.write("toolsets/recipes/cat.toml", recipe);
+    let work = ["sh", "-c", &format!("cat {secret}; true")];
+    learn(&project, "", &work).exits(1).shows("cat = ").says("not trusted").omits("contents of");
+    learn(&project, "--trust", &work).succeeds().says("contents of the secret");
 }
 
 #[test]

@@ -128,3 +128,15 @@ fn one_machine_locks_both_platforms() {
     alone.write("toolcell.toml", both.read("toolcell.toml"));
     alone.toolcell("lock --check").exits(1).says("no pins for");
 }
+
+#[test]
+fn learn_finds_a_tool_and_a_library_in_packages_of_other_names() {
+    let project = project();
+    let source = "#include <dlfcn.h>\nint main(void) { return !dlopen(\"libuv.so.1\", 2); }";
+    project.compile("late", source, &[]);
+    project.write("toolcell.toml", "base = 'conda'\n[tools]\nbash = '*'\nlate = 'path:late'");
+    let mut learn = project.command("learn --trust -- bash -c");
+    let outcome = learn.arg("echo a | wc -l >count && late").outcome();
+    outcome.succeeds().prints("[tools]\nwc = \"*\"\n\n[libraries]\n\"libuv.so.1\" = \"*\"\n");
+    assert_eq!(project.read("count"), "1\n");
+}

@@ -1,6 +1,5 @@
 //! The examples of the README and of the guides.
 
-use std::env::consts::ARCH;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -128,10 +127,9 @@ pub(super) fn ci(page: &mut Page) {
 }
 
 pub(super) fn learn(page: &mut Page) {
-    page.reading("x86_64", ARCH);
-    page.project.write("in.txt", "日本語");
+    page.project.write("in.txt", "a\nb\na\n");
     page.console("toolcell learn");
-    assert!(page.project.has("out.txt"));
+    assert_eq!(page.project.read("out.txt"), "2\n");
 }
 
 pub(super) fn review(page: &mut Page) {

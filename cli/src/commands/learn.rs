@@ -1,33 +1,41 @@
 mod candidate;
+mod evidence;
+mod host;
+mod input;
 mod layout;
 mod line;
+mod misses;
+mod obstacles;
 mod programs;
 mod record;
+mod registry;
+mod relay;
 mod search;
+mod supply;
 mod system;
+mod transcript;
 mod work;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::json;
-use toolcell_builder::{Closure, Edit, Update};
+use toolcell_builder::{Edit, Grant, Update};
 use toolcell_executor::Outcome;
 
-use self::candidate::Workshop;
-use self::search::Proposal;
-use self::work::Trace;
+use self::candidate::{Proposal, Workshop};
+use self::work::Work;
 use crate::failure::{Cause, Failure, near};
-use crate::output::{self, Format, count};
+use crate::output::{self, Format, count, quoted};
 use crate::project::{Choice, Project, Unwritten};
 use crate::status::Status;
 use crate::trust::Check;
 
 /// Trace real work, and propose the manifest lines that it needs
 ///
-/// The work runs in a cell that has the host's programs and their public files, read-only, and no
-/// network or home. Its output goes to standard error. If it fails, `learn` still proposes what it
-/// used, and exits with 1.
+/// The work runs more than once. First it is traced, and its changes to the workspace are thrown
+/// away. If it succeeds, it runs under the proposal, for real. Its output goes to standard error. If
+/// it fails, `learn` still proposes what it has found, and exits with 1.
 #[derive(Debug, clap::Args)]
 pub(super) struct Learn {
     /// Add the lines to the manifest, or to a new one, and lock it; this does not trust them
@@ -43,73 +51,108 @@ pub(super) struct Learn {
     argv: Vec<OsString>,
 }
 
+/// What the exploring runs have found.
+struct Findings {
+    proposal: Proposal,
+    /// How the last of them ended. `None` if they were given up before the work had all it sought.
+    outcome: Option<Outcome>,
+    /// What the lines leave out, and why.
+    notes: Vec<String>,
+    /// The host's files that the work sought, and the learning cell did not show.
+    withheld: Vec<PathBuf>,
+}
+
 impl Learn {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         let (mut project, unwritten) = open(choice)?;
         project.refuse_wide_workspace()?;
-        let closure = self.closure(&project, unwritten.is_some())?;
-        let new_folder = unwritten.as_ref().and_then(|manifest| manifest.new_folder.as_deref());
-        let mut absent = project.manifest.inputs();
-        absent.retain(|input| input.symlink_metadata().is_err());
-        let trace = work::trace(&project, &closure, &self.argv, new_folder)?;
-        refuse_planted(&absent)?;
-
-        let (builder, edit) = match &unwritten {
-            Some(manifest) => (project.builder()?, Edit::create(&manifest.path, "host")?),
-            None => project.edit()?,
-        };
-        let store = project.site.dirs.store();
-        let proposal =
-            search::propose(&Workshop { builder: &builder, store, edit, trace: &trace })?;
-        let writes = self.write && (unwritten.is_some() || !proposal.lines.is_empty());
-        if writes {
-            // The work chose these lines, and it may be a script that nobody has read.
-            project.save_edit(&builder, &proposal.edit, |_| false)?;
-        }
-        self.report(&project, &trace, &proposal, writes)?;
-        match trace.outcome {
-            Outcome::Exited(0) => Ok(()),
-            outcome => Err(failed(outcome, &trace)),
-        }
-    }
-
-    /// What the manifest gives so far. Its policy shapes the learning cell, so it needs trust.
-    fn closure(&self, project: &Project, is_new: bool) -> Result<Closure, Failure> {
-        if is_new {
-            let builder = project.builder()?;
-            let pinned = builder.pin(&project.manifest, &Update::Missing)?;
-            return Ok(builder.build(&project.manifest, &pinned)?);
-        }
-        project.trusted_closure(&Update::Missing, Check::unless(self.trust))
-    }
-
-    fn report(
-        &self,
-        project: &Project,
-        trace: &Trace,
-        proposal: &Proposal,
-        is_written: bool,
-    ) -> Result<(), Failure> {
-        let notes: Vec<_> = proposal.notes.iter().cloned().chain(trace.record.notes()).collect();
-        let report = json!({
-            "work": Status::new(&Ok(trace.outcome), None),
-            "lines": proposal.lines,
-            "notes": notes,
-            "written": is_written,
-        });
-        self.format.report(&report, || line::toml(&proposal.lines))?;
-        let (lines, manifest) =
-            (count(proposal.lines.len(), "line"), near(project.manifest.path()));
-        let summary = if is_written {
-            let trust = project.command("trust");
-            format!("wrote {lines} to {manifest}; to review and trust the change, run {trust}")
-        } else if proposal.lines.is_empty() {
-            format!("there is nothing to add to {manifest}")
+        let (is_new, check) = (unwritten.is_some(), Check::unless(self.trust));
+        // The manifest's policy shapes every cell in which the work runs, so it needs trust.
+        let _trusted =
+            (!is_new).then(|| project.trusted_closure(&Update::Missing, check)).transpose()?;
+        let present = Proposal::from(Workshop::open(&project)?.build([])?);
+        let new_folder = unwritten.as_ref().and_then(|manifest| manifest.new_folder.clone());
+        let mut work = Work::new(&project, choice, &self.argv, check, new_folder)?;
+        let findings = if project.grants().iter().any(is_host_base) {
+            host::learn(&project, &mut work, &present)?
         } else {
-            format!("to add {lines} to {manifest}, run this again with `--write`")
+            registry::learn(&project, &mut work, present)?
         };
-        output::say(notes.iter().map(|note| format!("note: {note}")).chain([summary]));
-        Ok(())
+        let (last_run, verdict) = confirm(&project, &mut work, &findings);
+        work.refuse_planted()?;
+
+        let writes = self.write && (is_new || !findings.proposal.lines.is_empty());
+        if writes {
+            let Workshop { builder, edit, .. } = Workshop::open(&project)?;
+            let (edit, ..) = candidate::pin(&builder, &edit, &mut findings.proposal.lines.clone())?;
+            // The work chose these lines, and it may be a script that nobody has read.
+            project.save_edit(&builder, &edit, |_| false)?;
+        }
+        let Findings { proposal: Proposal { lines, .. }, notes, .. } = &findings;
+        let report = json!({
+            "work": last_run,
+            "lines": lines,
+            "notes": notes,
+            "complete": verdict.is_ok(),
+            "written": writes,
+        });
+        self.format.report(&report, || line::toml(lines))?;
+        let notes = notes.iter().map(|note| format!("note: {note}"));
+        output::say(notes.chain([summary(&project, lines.len(), writes)]));
+        verdict
+    }
+}
+
+fn is_host_base(grant: &Grant) -> bool {
+    matches!(grant, Grant::Base { base } if base == "host")
+}
+
+/// Runs the work under the proposal, if it has succeeded while exploring. Returns how its last run
+/// ended, and a failure unless the proposal has proved complete.
+fn confirm(
+    project: &Project,
+    work: &mut Work,
+    findings: &Findings,
+) -> (Option<Status>, Result<(), Failure>) {
+    let explored = findings.outcome.map(|outcome| Status::new(&Ok(outcome), None));
+    if let Some(entry) = work.untrusted_entry(&findings.proposal) {
+        let message = format!(
+            "the proposal is untested: {entry} has a recipe of the project's, which is not trusted"
+        );
+        let add = project.command(&format!("add {}", quoted(&entry.key())));
+        let hint = format!("run {add} and {}, then learn again", project.command("trust"));
+        return (explored, Err(Failure::new(Cause::Finding, message).hint(hint)));
+    }
+    match findings.outcome {
+        Some(Outcome::Exited(0)) => {}
+        Some(outcome) => return (explored, Err(failed_exploring(outcome, &findings.withheld))),
+        None => {
+            let failure = Failure::new(Cause::Finding, "the proposal is incomplete");
+            return (None, Err(failure.hint("add these lines with `--write`, then learn again")));
+        }
+    }
+    output::say(["running the work under the proposal"]);
+    let result = work.confirm(&findings.proposal);
+    let status = Status::new(&result, None);
+    let why = match result {
+        Ok(Outcome::Exited(0)) => return (Some(status), Ok(())),
+        Ok(outcome) => format!("the work {} under it", ending(outcome)),
+        Err(failure) => failure.message,
+    };
+    let failure = Failure::new(Cause::Finding, format!("the proposal is incomplete: {why}"))
+        .hint("add by hand what its output or a note names; or the work may not bear repeating");
+    (Some(status), Err(failure))
+}
+
+fn summary(project: &Project, lines: usize, is_written: bool) -> String {
+    let (counted, manifest) = (count(lines, "line"), near(project.manifest.path()));
+    if is_written {
+        let trust = project.command("trust");
+        format!("wrote {counted} to {manifest}; to review and trust the change, run {trust}")
+    } else if lines == 0 {
+        format!("there is nothing to add to {manifest}")
+    } else {
+        format!("to add {counted} to {manifest}, run this again with `--write`")
     }
 }
 
@@ -124,31 +167,25 @@ fn open(choice: &Choice) -> Result<(Project, Option<Unwritten>), Failure> {
     Ok((choice.project(site, manifest), Some(unwritten)))
 }
 
-/// A cell protects only what exists. A recipe from the work could have any host file pinned.
-fn refuse_planted(were_absent: &[PathBuf]) -> Result<(), Failure> {
-    let Some(planted) = were_absent.iter().find(|input| input.symlink_metadata().is_ok()) else {
-        return Ok(());
-    };
-    let message =
-        format!("{} appeared during the work, and decides what cells hold", near(planted));
-    Err(Failure::new(Cause::Fault, message).hint("read or delete it, then learn again"))
-}
-
-fn failed(outcome: Outcome, trace: &Trace) -> Failure {
-    let how = match outcome {
+fn ending(outcome: Outcome) -> String {
+    match outcome {
         Outcome::Exited(code) => format!("exited with {code}"),
         Outcome::Signaled(signal) => format!("was ended by signal {signal}"),
         Outcome::Exceeded(limit) => format!("reached the limit on `{limit}`"),
         Outcome::Halted => "was ended".into(),
         Outcome::TimedOut => "ran out of time".into(),
-    };
-    let withheld = trace.record.withheld().map(|path| {
+    }
+}
+
+fn failed_exploring(outcome: Outcome, withheld: &[PathBuf]) -> Failure {
+    let withheld = withheld.iter().map(|path| {
         format!(
             "  it looked for {}, which is private or outside the system's folders",
             path.display()
         )
     });
-    Failure::new(Cause::Finding, format!("the work {how}, so the proposal may be incomplete"))
-        .details(withheld)
-        .hint("the learning cell has no network and no home; `[mounts]` and `[env]` apply to it")
+    let message = format!("the work {}, so the proposal may be incomplete", ending(outcome));
+    Failure::new(Cause::Finding, message).details(withheld).hint(
+        "the learning cell has no home, and only the manifest's network, `[mounts]` and `[env]`",
+    )
 }

@@ -9,6 +9,7 @@ mod show;
 
 use std::path::Path;
 
+use toolcell_builder::WorkspaceMode;
 use toolcell_executor::{Access, Spec};
 
 pub(crate) use self::apply::apply;
@@ -37,6 +38,17 @@ impl Recording {
         let run = Run::create(&project.site, &roots, Guard::new(project, spec))?;
         spec.layers = run.layers();
         Ok(Self(Some(run)))
+    }
+
+    /// Gives a writable workspace layers that are never offered for review, even if this process
+    /// is killed. Dropping the result removes them.
+    pub(crate) fn throwaway(project: &Project, spec: &mut Spec) -> Result<Option<Self>, Failure> {
+        if project.manifest.policy().workspace.mode < WorkspaceMode::Review {
+            return Ok(None);
+        }
+        let recording = Self::start(project, spec)?;
+        recording.0.iter().try_for_each(Run::unlist)?;
+        Ok(Some(recording))
     }
 
     /// Keeps the layers if they hold a change, and tells the user so.

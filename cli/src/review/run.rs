@@ -206,11 +206,17 @@ impl Run {
         self.folder.join("closing")
     }
 
+    /// Takes it off the list of runs that wait. Once its lock is free, it is swept away.
+    pub(super) fn unlist(&self) -> Result<(), Failure> {
+        match fs::remove_file(self.folder.join(START)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.map_err(Failure::io("remove", &self.folder)),
+        }
+    }
+
     pub(crate) fn discard(self) -> Result<(), Failure> {
-        let removed = fs::remove_file(self.folder.join(START));
-        removed
-            .and_then(|()| remove_tree(&self.folder))
-            .map_err(Failure::io("remove", &self.folder))
+        self.unlist()?;
+        remove_tree(&self.folder).map_err(Failure::io("remove", &self.folder))
     }
 }
 

@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use regex::bytes::Regex;
-use toolcell_builder::{Closure, Digest, Hash, Wall, Watch};
+use toolcell_builder::{Closure, Contents, Digest, Hash, Wall, Watch};
 use toolcell_executor::{
     self as executor, Error, Filter, Launch, Outcome, Plan, Spec, Usage, Verdict,
 };
@@ -84,6 +84,17 @@ impl Warden {
         closure: &Closure,
         occasion: Occasion,
     ) -> Result<Arc<Self>, Failure> {
+        Self::open_with(project, closure, None, occasion)
+    }
+
+    /// Records the start of a run whose closure has these `contents`, if they are given. Otherwise
+    /// they are read from the lock on disk when they are needed.
+    pub(crate) fn open_with(
+        project: &Project,
+        closure: &Closure,
+        contents: Option<&Contents>,
+        occasion: Occasion,
+    ) -> Result<Arc<Self>, Failure> {
         let (watch, secrets) = (project.manifest.policy().watch.clone(), project.secrets()?);
         let (values, patterns) =
             (secrets.spellings(), watch.redact.iter().cloned().collect::<Vec<_>>());
@@ -106,7 +117,7 @@ impl Warden {
             refused: refused
                 .collect::<Result<_, _>>()
                 .map_err(|it| Failure::new(Cause::Fault, it))?,
-            rules: Rules::new(project, closure, occasion.audience)?,
+            rules: Rules::new(project, closure, contents, occasion.audience)?,
             calls: AtomicU64::new(0),
             tripped: OnceLock::new(),
             leash: io::pipe().map_err(Failure::io("make", "a pipe"))?,
@@ -207,7 +218,7 @@ impl Warden {
         spec: &mut Spec,
     ) -> Result<(), Failure> {
         spec.is_traced = tripwires::needs_calls(&project.manifest.policy().watch);
-        Rules::new(project, closure, Audience::Streams)?.inspect(|rules| rules.equip(spec));
+        Rules::new(project, closure, None, Audience::Streams)?.inspect(|rules| rules.equip(spec));
         Ok(())
     }
 

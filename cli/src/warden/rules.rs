@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use toolcell_builder::{Action, Closure, Rule};
+use toolcell_builder::{Action, Closure, Contents, Pinned, Rule};
 use toolcell_executor::{Caller, Console, Launch, Outcome, Plan, Request, Spec};
 
 use super::approval::{Approver, exactly};
@@ -32,16 +32,22 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    /// `None` if the manifest has none.
+    /// Returns `None` if the manifest has no rules. Without `contents`, the lock on disk tells them.
     pub(super) fn new(
         project: &Project,
         closure: &Closure,
+        contents: Option<&Contents>,
         audience: Audience,
     ) -> Result<Option<Self>, Failure> {
         if project.manifest.policy().rules.is_empty() {
             return Ok(None);
         }
-        let (tools, approver) = (Tools::new(project, closure)?, Approver::new(project, audience)?);
+        let contents = match contents {
+            Some(contents) => contents,
+            None => &Pinned::check(&project.manifest)?.contents(),
+        };
+        let tools = Tools::new(project, closure, contents)?;
+        let approver = Approver::new(project, audience)?;
         Ok(Some(Self { tools, approver, calls: Mutex::default(), refusal: OnceLock::new() }))
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
-use toolcell_builder::{Closure, Name, Pinned, Rule, TOOLS};
+use toolcell_builder::{Closure, Contents, Name, Rule, TOOLS};
 use toolcell_executor::{Access, HOME, Network, Request, Spec, View};
 
 use crate::failure::{Cause, Failure};
@@ -26,9 +26,12 @@ pub(super) struct Tool {
 }
 
 impl Tools {
-    pub(super) fn new(project: &Project, closure: &Closure) -> Result<Self, Failure> {
+    pub(super) fn new(
+        project: &Project,
+        closure: &Closure,
+        contents: &Contents,
+    ) -> Result<Self, Failure> {
         let all = &project.manifest.policy().rules;
-        let contents = Pinned::check(&project.manifest)?.contents();
         if contents.closure != closure.digest() {
             return Err(Failure::new(Cause::Fault, "the lock has just changed").hint("try again"));
         }

@@ -6,33 +6,48 @@ use std::path::Path;
 use toolcell_builder::{
     Builder, Closure, Contents, Edit, Manifest, Name, Pinned, Request, Store, TOOLS, Update,
 };
-use toolcell_executor::{Act, View};
+use toolcell_executor::View;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::line::Line;
 use super::record::Need;
-use super::work::Trace;
 use crate::failure::{Cause, Failure};
+use crate::project::Project;
 
-/// What all candidates have in common.
-pub(super) struct Workshop<'a> {
-    pub(super) builder: &'a Builder,
-    pub(super) store: Store,
+/// What all candidates have in common. It holds the manifest's turn, so it must not live while the
+/// work runs.
+pub(super) struct Workshop {
+    pub(super) builder: Builder,
+    store: Store,
     /// The manifest as it is.
     pub(super) edit: Edit,
-    pub(super) trace: &'a Trace,
 }
 
 pub(super) struct Candidate<'a> {
-    workshop: &'a Workshop<'a>,
+    workshop: &'a Workshop,
     /// Sorted by entry, each entry once.
-    pub(super) lines: Vec<Line>,
-    pub(super) edit: Edit,
+    lines: Vec<Line>,
     pub(super) manifest: Manifest,
     pub(super) contents: Contents,
     pinned: Pinned,
     view: View,
-    _closure: Closure,
+    closure: Closure,
+}
+
+/// A candidate that has left its workshop, for the work to run in.
+pub(super) struct Proposal {
+    /// Sorted by entry, each entry once.
+    pub(super) lines: Vec<Line>,
+    /// The manifest with those lines.
+    pub(super) manifest: Manifest,
+    pub(super) contents: Contents,
+    pub(super) closure: Closure,
+}
+
+impl From<Candidate<'_>> for Proposal {
+    fn from(Candidate { lines, manifest, contents, closure, .. }: Candidate) -> Self {
+        Self { lines, manifest, contents, closure }
+    }
 }
 
 fn merge(lines: &mut Vec<Line>, line: Line) {
@@ -67,30 +82,34 @@ pub(super) fn pin(
     }
 }
 
-impl Workshop<'_> {
-    pub(super) fn build(&self, mut lines: Vec<Line>) -> Result<Candidate<'_>, Failure> {
-        let (edit, manifest, pinned) = pin(self.builder, &self.edit, &mut lines)?;
+impl Workshop {
+    /// Waits for the manifest's turn. A project without a manifest gets an empty one.
+    pub(super) fn open(project: &Project) -> Result<Self, Failure> {
+        let path = project.manifest.path();
+        let (builder, edit) = match path.symlink_metadata() {
+            Ok(_) => project.edit()?,
+            Err(_) => (project.builder()?, Edit::create(path, "host")?),
+        };
+        Ok(Self { builder, store: project.site.dirs.store(), edit })
+    }
+
+    pub(super) fn build(
+        &self,
+        wanted: impl IntoIterator<Item = Line>,
+    ) -> Result<Candidate<'_>, Failure> {
+        let mut lines = Vec::new();
+        wanted.into_iter().for_each(|line| merge(&mut lines, line));
+        let (_, manifest, pinned) = pin(&self.builder, &self.edit, &mut lines)?;
         let closure = self.builder.build(&manifest, &pinned)?;
         let view = View::of(closure.path()).map_err(Failure::io("open", closure.path()))?;
         let contents = pinned.contents();
-        Ok(Candidate {
-            workshop: self,
-            lines,
-            edit,
-            manifest,
-            contents,
-            pinned,
-            view,
-            _closure: closure,
-        })
+        Ok(Candidate { workshop: self, lines, manifest, contents, pinned, view, closure })
     }
 }
 
 impl Candidate<'_> {
     pub(super) fn with(&self, more: impl IntoIterator<Item = Line>) -> Result<Self, Failure> {
-        let mut lines = self.lines.clone();
-        more.into_iter().for_each(|line| merge(&mut lines, line));
-        self.workshop.build(lines)
+        self.workshop.build(self.lines.iter().cloned().chain(more))
     }
 
     pub(super) fn has(&self, path: &Path) -> bool {
@@ -103,22 +122,6 @@ impl Candidate<'_> {
             .parts
             .iter()
             .all(|part| self.has(part.path.as_path()) || !other.has(part.path.as_path()))
-    }
-
-    /// Whether a cell of this candidate has what the work used.
-    pub(super) fn meets(&self, need: &Need) -> bool {
-        let is_by_name =
-            need.act == Act::Execute && self.workshop.trace.programs.is_on_path(&need.asked);
-        if !is_by_name {
-            return self.has(&need.asked);
-        }
-        // A helper is on no `PATH`, so only its own tool finds it.
-        let is_helper = || {
-            let owners = self.owners(&need.real);
-            let is_owner = |caller: &Path| !self.owners(caller).is_disjoint(&owners);
-            need.callers.iter().all(|caller| caller.as_deref().is_some_and(is_owner))
-        };
-        self.is_tool(need) || is_helper()
     }
 
     /// Whether the name by which the work used a file means that file on the cell's `PATH`.

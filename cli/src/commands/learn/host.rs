@@ -1,97 +1,72 @@
-//! Runs the work in the learning cell.
+//! Learns on the base `host`: traces the work in a cell that sees the host's system.
 
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::io;
-use std::ops::ControlFlow;
-use std::os::fd::AsFd;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use toolcell_builder::{Closure, Contents, TOOLS, Update};
-use toolcell_executor::{Error, Event, Launch, Outcome, Plan, Spec, Usage, View};
+use toolcell_builder::{Contents, TOOLS};
+use toolcell_executor::{Outcome, Spec};
 
+use super::candidate::{Proposal, Workshop};
 use super::programs::Programs;
 use super::record::Record;
 use super::system::System;
+use super::work::{Observers, Work};
+use super::{Findings, search};
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
-use crate::status::Status;
-use crate::warden::{Audience, Occasion, Warden};
 
 /// What the work did, and where.
 pub(super) struct Trace {
-    pub(super) outcome: Outcome,
+    outcome: Outcome,
     pub(super) record: Record,
     pub(super) system: System,
     pub(super) programs: Programs,
 }
 
-/// Runs `argv` under the manifest's policy, with the host's system around `closure`.
-pub(super) fn trace(
+/// Finds the lines that the work needs on top of `present`, which is the manifest as it is.
+pub(super) fn learn(
     project: &Project,
-    closure: &Closure,
-    argv: &[OsString],
-    protected: Option<&Path>,
-) -> Result<Trace, Failure> {
-    let (mut spec, shielded) = project.idle_spec(closure)?;
-    let declared = project.program(&argv[0], &spec, &spec.command.cwd);
-    spec.protected.extend(protected.map(PathBuf::from));
-    let contents = project.builder()?.pin(&project.manifest, &Update::Missing)?.contents();
-    let mut programs = Programs::of(project, &contents, &argv[0]);
-    let system = survey(project, &spec, &contents, &programs.folders);
+    work: &mut Work,
+    present: &Proposal,
+) -> Result<Findings, Failure> {
+    let trace = trace(project, work, present)?;
+    work.refuse_planted()?;
+    let (proposal, mut notes) = search::propose(&Workshop::open(project)?, &trace)?;
+    notes.extend(trace.record.notes());
+    let withheld = trace.record.withheld().cloned().collect();
+    Ok(Findings { proposal, outcome: Some(trace.outcome), notes, withheld })
+}
+
+/// Runs the work under the manifest's policy, with the host's system around its closure.
+fn trace(project: &Project, work: &mut Work, present: &Proposal) -> Result<Trace, Failure> {
+    let (mut cell, command) = (work.cell(present)?, &work.argv[0]);
+    let declared = cell.program();
+    let spec = &mut cell.spec;
+    let mut programs = Programs::of(project, &present.contents, command);
+    let system = survey(project, spec, &present.contents, &programs.folders);
     programs.folders.retain(|folder| system.names(folder));
 
     let state = &project.site.dirs.state;
     let root = tempfile::Builder::new().prefix("learn-").tempdir_in(state);
     let root = root.map_err(Failure::io("make a folder in", state))?;
-    system.lay_out(root.path(), closure.path()).map_err(Failure::io("fill", root.path()))?;
+    system
+        .lay_out(root.path(), present.closure.path())
+        .map_err(Failure::io("fill", root.path()))?;
     spec.root = root.path().into();
 
-    let mut record = Record::new(&spec);
-    widen_path(&mut spec, &programs.folders);
+    let mut record = Record::new(spec);
+    widen_path(spec, &programs.folders);
     spec.mounts.extend(system.mounts());
-    spec.command.program = declared.or_else(|_| hosts_program(&argv[0], &programs))?;
-    spec.command.argv = argv.into();
-    spec.is_traced = true;
-    let recording = project.record_if_reviewed(&mut spec)?;
-    let occasion = Occasion { command: "learn", argv, audience: Audience::Streams };
-    let warden = Warden::open(project, closure, occasion)?;
-    warden.equip(&mut spec);
-    let launched = warden
-        .screen_command(argv)
-        .and_then(|()| launch(project, &warden, &spec, &mut record, &system));
-    project.conclude(recording, &shielded);
-    let usage = launched.as_ref().ok().map(|(_, usage)| *usage);
-    let result = warden.objection().map_or(launched.map(|(outcome, _)| outcome), Err);
-    warden.close(&Status::new(&result, None), usage);
-    record.finish();
-    Ok(Trace { outcome: result?, record, system, programs })
-}
-
-fn launch(
-    project: &Project,
-    warden: &Arc<Warden>,
-    spec: &Spec,
-    record: &mut Record,
-    system: &System,
-) -> Result<(Outcome, Usage), Failure> {
-    let plan = Plan::new(spec).map_err(|error| project.explain(error, spec))?;
-    project.warn_of_gaps(&plan);
-    let (input, errors) = (io::stdin(), io::stderr());
-    let mut observe = |event: &Event, view: &View| {
-        record.observe(event, view, system);
-        ControlFlow::Continue(())
+    spec.command.program = declared.or_else(|_| hosts_program(command, &programs))?;
+    let observers = Observers {
+        on_call: &mut |event, view| record.observe(event, view, &system),
+        transcript: None,
     };
-    let mut launch = Launch::default();
-    launch.streams = Some([input.as_fd(), errors.as_fd(), errors.as_fd()]);
-    launch.on_call = Some(&mut observe);
-    warden.launch(&plan, true, launch).map_err(|error| match error {
-        // `explain` would blame the toolset, which this cell does not depend on.
-        Error::Exec { ref source, .. } if source.kind() == io::ErrorKind::NotFound => error.into(),
-        error => project.explain(error, spec),
-    })
+    let outcome = work.explore(cell, observers)?;
+    record.finish();
+    Ok(Trace { outcome, record, system, programs })
 }
 
 fn survey(project: &Project, spec: &Spec, contents: &Contents, search_path: &[PathBuf]) -> System {

@@ -3,6 +3,12 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use toolcell_builder::TOOLS;
+
+/// The folders in which a system keeps its programs and their files.
+pub(super) const TOPS: [&str; 9] =
+    ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/sbin", "/usr"];
+
 /// What an installation prefix holds. Many packages share each of these folders.
 pub(super) const PREFIX_FOLDERS: [&str; 8] =
     ["bin", "include", "lib", "lib32", "lib64", "libexec", "sbin", "share"];
@@ -48,6 +54,26 @@ pub(super) fn is_dispensable(path: &Path) -> bool {
     INDEXES.iter().any(|index| path == Path::new(index))
         || path.parent().is_some_and(|folder| folder.ends_with("__pycache__"))
         || path.extension().is_some_and(|ending| ending == "sample")
+}
+
+/// Whether a package could have what the work missed at `path`. That rules out what describes one
+/// machine, translations and caches, and what glibc and Python seek at each start.
+pub(super) fn could_be_packaged(path: &Path, is_program: bool) -> bool {
+    let lies_in = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
+    let has_ending = |endings: &[&str]| endings.iter().any(|ending| name(path).ends_with(ending));
+    if has_ending(&["pyvenv.cfg", "pybuilddir.txt", "._pth", ".mo", ".pmc"]) {
+        return false;
+    }
+    if path.parent() == Some(TOOLS.as_ref()) {
+        return true;
+    }
+    let is_noise = lies_in(&MACHINES_OWN)
+        || lies_in(&["/opt/toolcell", "/usr/lib/locale", "/usr/local", "/usr/share/locale"])
+        || path.iter().any(|part| part == "glibc-hwcaps")
+        || name(path).starts_with('.')
+        || is_of_gconv(path)
+        || is_dispensable(path);
+    lies_in(&TOPS) && !is_noise && (is_program || !is_shared(path))
 }
 
 /// glibc reads its list of character sets in any locale but C, and rarely loads one.

@@ -9,14 +9,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use toolcell_builder::TOOLS;
-use toolcell_executor::{Act, Event, Found, Mount, Spec, View, fixture_paths};
+use toolcell_executor::{Act, Event, Found, Spec, View};
 
 use super::layout;
+use super::obstacles::Obstacles;
 use super::system::System;
 use crate::cell::mount_of;
 
 /// How many links, or scripts that interpret scripts, are followed.
-const MOST_HOPS: usize = 8;
+pub(super) const MOST_HOPS: usize = 8;
 /// How many paths are kept for a message.
 const MOST_NAMED: usize = 10;
 /// Links give one file any number of spellings.
@@ -41,13 +42,8 @@ pub(super) struct Record {
     pub(super) listed: BTreeSet<PathBuf>,
     /// The needs by path, and by whether they are starts.
     index: HashMap<(PathBuf, bool), usize>,
-    /// The manifest's own.
-    mounts: Vec<Mount>,
-    scratch_exec: bool,
-    /// The first file that was to run where the policy lets none.
-    not_run: Option<PathBuf>,
+    obstacles: Obstacles,
     withheld: BTreeSet<PathBuf>,
-    is_partial: bool,
     most_needs: usize,
     has_overflowed: bool,
 }
@@ -59,11 +55,8 @@ impl Record {
             needs: Vec::new(),
             listed: BTreeSet::new(),
             index: HashMap::new(),
-            mounts: spec.mounts.clone(),
-            scratch_exec: spec.scratch_exec,
-            not_run: None,
+            obstacles: Obstacles::new(spec),
             withheld: BTreeSet::new(),
-            is_partial: false,
             most_needs: MOST_NEEDS,
             has_overflowed: false,
         }
@@ -72,7 +65,7 @@ impl Record {
     pub(super) fn observe(&mut self, event: &Event, view: &View, system: &System) {
         match &event.path {
             Some(path) => self.note(path, event, view, system, MOST_HOPS),
-            None => self.is_partial = true,
+            None => self.obstacles.is_partial = true,
         }
     }
 
@@ -93,10 +86,7 @@ impl Record {
             self.note(&interpreter, event, view, system, hops - 1);
         }
         if !system.shows(&found.path) {
-            if act >= Act::Load && self.not_run.is_none() && self.is_inert(&found.path) {
-                self.not_run = Some(found.path);
-            }
-            return;
+            return self.obstacles.observe(act, &found.path);
         }
         // A shell looks at a program before it starts it, and `which` looks at many.
         let is_lookup = is_executable && path.parent().is_some_and(layout::is_for_programs);
@@ -141,18 +131,10 @@ impl Record {
             if system.names(&path) || path.starts_with(TOOLS) {
                 return Some(path.components().collect());
             }
-            mount_of(&path, &self.mounts).filter(|mount| mount.source == mount.target)?;
+            mount_of(&path, &self.obstacles.mounts).filter(|mount| mount.source == mount.target)?;
             path = path.parent()?.join(fs::read_link(&path).ok()?);
         }
         None
-    }
-
-    /// Whether the policy keeps the file at this real path from running.
-    fn is_inert(&self, path: &Path) -> bool {
-        match mount_of(path, &self.mounts) {
-            Some(mount) => !mount.exec,
-            None => !self.scratch_exec && fixture_paths().any(|place| path.starts_with(place)),
-        }
     }
 
     /// Most misses are searches. Those of a file that the host does have may explain a failure.
@@ -189,28 +171,18 @@ impl Record {
 
     /// What the user should know, and no line can say.
     pub(super) fn notes(&self) -> impl Iterator<Item = String> {
-        let not_run = self.not_run.as_ref().map(|file| {
-            let is_mounted = mount_of(file, &self.mounts).is_some_and(|mount| mount.source != mount.target);
-            let table = if is_mounted { "its entry of [mounts]" } else { "[workspace]" };
-            format!(
-                "the work tried to run {}; to allow that, set `exec = true` in {table} and learn again",
-                file.display()
-            )
-        });
-        let partial = "toolcell may not read all of the work's processes, so some of its needs \
-                       may be missing; see the sysctl kernel.yama.ptrace_scope";
         let overflow = self.has_overflowed.then(|| {
             format!(
                 "the work used more than {} files, and the rest is left out; learn it in parts",
                 self.most_needs
             )
         });
-        not_run.into_iter().chain(self.is_partial.then(|| partial.into())).chain(overflow)
+        self.obstacles.notes().chain(overflow)
     }
 }
 
 /// The program that a script's `#!` line names.
-fn interpreter(script: &Found) -> Option<PathBuf> {
+pub(super) fn interpreter(script: &Found) -> Option<PathBuf> {
     let mut head = Vec::new();
     script.open().ok()?.take(256).read_to_end(&mut head).ok()?;
     let line = head.strip_prefix(b"#!")?.split(|byte| b"\n\0".contains(byte)).next()?;

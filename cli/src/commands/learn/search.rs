@@ -8,24 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolcell_builder::{Edit, Name, Request};
+use toolcell_builder::{Name, Request};
 use toolcell_executor::Act;
 
-use super::candidate::{Candidate, Workshop};
+use super::candidate::{Candidate, Proposal, Workshop};
+use super::host::Trace;
 use super::layout;
 use super::line::{BASE, Line};
 use super::record::Need;
-use super::work::Trace;
 use crate::failure::Failure;
-
-pub(super) struct Proposal {
-    /// Sorted by entry.
-    pub(super) lines: Vec<Line>,
-    /// The manifest with them.
-    pub(super) edit: Edit,
-    /// What the lines leave out, and why.
-    pub(super) notes: Vec<String>,
-}
 
 struct Search<'a> {
     trace: &'a Trace,
@@ -40,16 +31,35 @@ struct Choice<'a> {
     lines: Vec<Line>,
 }
 
-pub(super) fn propose(workshop: &Workshop) -> Result<Proposal, Failure> {
+/// Returns the proposal, and notes on what its lines leave out.
+pub(super) fn propose(
+    workshop: &Workshop,
+    trace: &Trace,
+) -> Result<(Proposal, Vec<String>), Failure> {
     let best = workshop.build(Vec::new())?;
-    let mut search = Search { trace: workshop.trace, best, refusals: BTreeMap::new() };
+    let mut search = Search { trace, best, refusals: BTreeMap::new() };
     search.add_tools();
     search.add_features(|need| need.act != Act::Execute);
     search.add_folders();
     search.add_libraries();
     search.add_files();
     let notes = search.notes();
-    Ok(Proposal { lines: search.best.lines, edit: search.best.edit, notes })
+    Ok((search.best.into(), notes))
+}
+
+/// Whether a cell of `candidate` has what the work used.
+fn meets(candidate: &Candidate, need: &Need, trace: &Trace) -> bool {
+    let is_by_name = need.act == Act::Execute && trace.programs.is_on_path(&need.asked);
+    if !is_by_name {
+        return candidate.has(&need.asked);
+    }
+    // A helper is on no `PATH`, so only its own tool finds it.
+    let is_helper = || {
+        let owners = candidate.owners(&need.real);
+        let is_owner = |caller: &Path| !candidate.owners(caller).is_disjoint(&owners);
+        need.callers.iter().all(|caller| caller.as_deref().is_some_and(is_owner))
+    };
+    candidate.is_tool(need) || is_helper()
 }
 
 fn soname(need: &Need) -> Option<Name> {
@@ -62,15 +72,16 @@ impl<'a> Search<'a> {
             .record
             .needs
             .iter()
-            .filter(|need| picks(need) && !self.best.meets(need))
+            .filter(|need| picks(need) && !meets(&self.best, need, self.trace))
             .collect()
     }
 
     /// Takes the first line of each choice that meets one of its needs. That is nearly always the
     /// very first, so one build tries those together.
     fn choose(&mut self, choices: &[Choice<'a>]) {
+        let trace = self.trace;
         let helps = |candidate: &Candidate, choice: &Choice| {
-            choice.needs.iter().any(|need| candidate.meets(need))
+            choice.needs.iter().any(|need| meets(candidate, need, trace))
         };
         if choices.len() > 1 {
             let all =
@@ -109,12 +120,12 @@ impl<'a> Search<'a> {
                 ready.push(later.remove(0));
             }
             self.add_features(|need| ready.iter().any(|ready| std::ptr::eq(*ready, need)));
-            ready.retain(|need| !self.best.meets(need));
+            ready.retain(|need| !meets(&self.best, need, self.trace));
             let choices = ready
                 .iter()
                 .map(|&need| Choice { needs: vec![need], lines: self.tool_lines(need) });
             self.choose(&choices.collect::<Vec<_>>());
-            later.retain(|need| !self.best.meets(need));
+            later.retain(|need| !meets(&self.best, need, self.trace));
             waiting = later;
         }
     }
@@ -142,7 +153,7 @@ impl<'a> Search<'a> {
         }
         for (tool, mut needs) in by_tool {
             for feature in self.best.manifest.features_of(&tool) {
-                needs.retain(|need| !self.best.meets(need));
+                needs.retain(|need| !meets(&self.best, need, self.trace));
                 if needs.is_empty() {
                     break;
                 }
@@ -150,7 +161,9 @@ impl<'a> Search<'a> {
                     Line { features: [feature].into(), ..Line::new(Request::Tool(tool.clone())) };
                 // A feature that only insists on other tools is one line more than those tools.
                 let brings = |candidate: &Candidate| {
-                    needs.iter().any(|need| candidate.meets(need) && !candidate.is_tool(need))
+                    needs
+                        .iter()
+                        .any(|need| meets(candidate, need, self.trace) && !candidate.is_tool(need))
                 };
                 // The line replaces the tool's entry, which may have another source or be inherited.
                 let loses_nothing = |candidate: &Candidate| candidate.holds_all_of(&self.best);

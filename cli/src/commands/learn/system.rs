@@ -12,10 +12,7 @@ use std::path::{Path, PathBuf};
 
 use toolcell_executor::{Access, Mount, fixture_paths};
 
-use super::layout::{MACHINES_OWN, PREFIX_FOLDERS, is_for_programs};
-
-const TOPS: [&str; 9] =
-    ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/sbin", "/usr"];
+use super::layout::{MACHINES_OWN, PREFIX_FOLDERS, TOPS, is_for_programs};
 
 pub(super) struct System {
     /// The system's folders, and those of the installations on `PATH`.
