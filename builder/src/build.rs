@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::bytecode;
 use crate::closure::{Item, Listing, assemble};
 use crate::depot::Depot;
 use crate::error::{IoContext, Result};
+use crate::generated::{self, Generated};
 use crate::hash::Hash;
 use crate::layout::ClosurePath;
 use crate::lock::{
@@ -21,6 +21,7 @@ use crate::registry::nix;
 use crate::resolve::{self, Kind, tree};
 use crate::source::{self, Found, Node, Source};
 use crate::store::{Closure, Intake, Opened, Record, Session, Store, StoreError};
+use crate::{bytecode, index};
 
 /// Pins for whose origins there is only the lock's word.
 #[derive(Debug, Default)]
@@ -38,6 +39,14 @@ pub(crate) struct Supply<'a> {
     depot: &'a Depot,
     host_path: &'a [PathBuf],
     pub(crate) anchors: BTreeSet<PathBuf>,
+}
+
+fn is_as_pinned(is_same: bool, origin: &Origin) -> Result<()> {
+    if is_same {
+        Ok(())
+    } else {
+        Err(LockError::SourceChanged { origin: origin.to_string() }.into())
+    }
 }
 
 impl<'a> Supply<'a> {
@@ -74,7 +83,7 @@ impl<'a> Supply<'a> {
     ) -> Result<T> {
         let path = origin.path(at);
         let sources: Vec<_> = match origin {
-            Origin::Bytecode(_) => Vec::new(),
+            Origin::Bytecode(_) | Origin::Index(..) | Origin::Generated(_) => Vec::new(),
             Origin::Host(_) => vec![self.host.clone()],
             Origin::Project(_) => {
                 self.anchors.iter().map(|anchor| self.host.under(source::project(anchor))).collect()
@@ -120,8 +129,16 @@ impl<'a> Supply<'a> {
 
     fn look_up(&self, entry: &Entry) -> Result<()> {
         match &entry.content {
+            // A keystore is made of another pin, which is looked up by itself.
+            Content::File(file) if file.origin == Origin::Generated(Generated::JavaKeystore) => {
+                Ok(())
+            }
+            Content::File(file) if let Origin::Generated(kind) = file.origin => {
+                let contents = kind.contents(|| Ok::<_, crate::Error>(Vec::new()))?;
+                is_as_pinned(Hash::of(contents) == file.blob.hash, &file.origin)
+            }
             Content::File(file) => self.fetch_file(&entry.path, file, Intake::HashOnly),
-            Content::Tree(tree) if tree.compiler().is_none() => {
+            Content::Tree(tree) if tree.maker().is_none() => {
                 self.fetch_tree(&entry.path, tree, Intake::HashOnly).map(drop)
             }
             _ => Ok(()),
@@ -178,14 +195,27 @@ impl<'a> Supply<'a> {
         if let Some(listing) = session.store.tree(pinned.hash)?.filter(is_whole) {
             return Ok(listing);
         }
-        let listing = match pinned.compiler() {
-            Some(python) => self.compile(session, world, python, (top, pinned))?,
-            None => self.fetch_tree(top, pinned, Intake::Keep(session))?,
-        };
-        if session.put_tree(&listing)? != pinned.hash {
-            return Err(LockError::SourceChanged { origin: pinned.origin.to_string() }.into());
+        let listing = self.obtain(session, world, (top, pinned))?;
+        is_as_pinned(session.put_tree(&listing)? == pinned.hash, &pinned.origin).map(|()| listing)
+    }
+
+    /// Reads a tree at its origin, or has its maker write it.
+    fn obtain(
+        &self,
+        session: &Session,
+        world: &Entries,
+        (top, tree): (&ClosurePath, &Tree),
+    ) -> Result<Listing> {
+        match &tree.origin {
+            Origin::Bytecode(python) => self.compile(session, world, python, (top, tree)),
+            Origin::Index(kind, program) => {
+                // Building runs nothing that a project supplies, and shows a program none of it.
+                let mut seen = world.clone();
+                seen.retain(|entry| !matches!(entry.origin(), Some(Origin::Project(_))));
+                index::make(*kind, program, top, self.listing(session, &seen, false)?, session)
+            }
+            _ => self.fetch_tree(top, tree, Intake::Keep(session)),
         }
-        Ok(listing)
     }
 
     fn compile(
@@ -204,7 +234,9 @@ impl<'a> Supply<'a> {
                 .is_some_and(|tool| tool.path == *python)
         });
         let is_source = |(entry, tree): &(&Entry, &Tree)| {
-            entry.path == *top && tree.selection == bytecode.selection && tree.compiler().is_none()
+            entry.path == *top
+                && (&tree.selection, &tree.package) == (&bytecode.selection, &bytecode.package)
+                && tree.maker().is_none()
         };
         let Some((entry, tree)) = world.trees().find(is_source) else {
             return Ok(Listing::default());
@@ -214,16 +246,17 @@ impl<'a> Supply<'a> {
         bytecode::compile(&self.listing(session, &own, false)?, python, top, &sources, session)
     }
 
-    /// The closure of `entries`, with all its files in the store.
+    /// The closure of `entries`, with all its files in the store. Bytecode and indexes are in it
+    /// only if it is to be `whole`.
     pub(crate) fn listing(
         &self,
         session: &Session,
         entries: &Entries,
-        with_bytecode: bool,
+        whole: bool,
     ) -> Result<Listing> {
         self.fetch_files(session, entries)?;
-        let assembly = assemble(entries, Platform::CURRENT, |entry, tree| match tree.compiler() {
-            Some(_) if !with_bytecode => Ok(Item::Folder(Listing::default())),
+        let assembly = assemble(entries, Platform::CURRENT, |entry, tree| match tree.maker() {
+            Some(_) if !whole => Ok(Item::Folder(Listing::default())),
             _ => self.tree(session, entries, (&entry.path, tree), true).map(Item::Folder),
         })?;
         assembly.generated.iter().try_for_each(|(contents, executable)| {
@@ -232,30 +265,67 @@ impl<'a> Supply<'a> {
         Ok(assembly.listing)
     }
 
-    /// Fills in trees of bytecode, by compiling them in the closure of `world`.
-    pub(crate) fn compiled(
+    /// Fills in a tree of bytecode or an index, by making it in the closure of `world`.
+    pub(crate) fn made(
         &self,
         session: &Session,
         world: &Entries,
-        mut entries: Vec<Entry>,
-    ) -> Result<Vec<Entry>> {
-        for entry in &mut entries {
-            if let Content::Tree(tree) = &mut entry.content
-                && let Some(python) = tree.compiler()
-            {
-                let listing = self.compile(session, world, python, (&entry.path, tree))?;
-                (tree.hash, (tree.files, tree.size)) = (listing.hash(), listing.measure());
+        mut entry: Entry,
+    ) -> Result<Entry> {
+        if let Content::Tree(tree) = &mut entry.content {
+            let listing = self.obtain(session, world, (&entry.path, tree))?;
+            (tree.hash, (tree.files, tree.size)) = (listing.hash(), listing.measure());
+        }
+        Ok(entry)
+    }
+
+    /// Makes the indexes among `entries` anew, and returns them.
+    pub(crate) fn reindex(&self, session: &Session, entries: &mut Entries) -> Result<Vec<Entry>> {
+        let indexes: Vec<_> = entries.iter().filter(|entry| entry.is_index()).cloned().collect();
+        let mut made = Vec::new();
+        for entry in indexes {
+            let is_cache =
+                matches!(entry.origin(), Some(Origin::Index(kind, _)) if kind.is_cache());
+            // A cache that knew nothing of the project's own fonts would hide them.
+            let is_blind = entries.iter().any(|other| {
+                matches!(other.origin(), Some(Origin::Project(_)))
+                    && other.path.as_path().iter().any(|name| name == "fonts")
+            });
+            match (!(is_cache && is_blind)).then(|| self.made(session, entries, entry)) {
+                Some(Err(error)) if is_cache => tracing::debug!(%error, "a cache is left out"),
+                index => made.extend(index.transpose()?),
             }
         }
-        Ok(entries)
+        entries.retain(|entry| !entry.is_index());
+        for entry in &made {
+            entries.insert(entry.clone()).map_err(|rivals| resolve::clash(&rivals))?;
+        }
+        Ok(made)
     }
 
     fn fetch_files(&self, session: &Session, entries: &Entries) -> Result<()> {
-        let missing: Vec<_> =
-            entries.files().filter(|(_, file)| !session.store.has(&file.blob)).collect();
-        missing
-            .into_par_iter()
-            .try_for_each(|(entry, file)| self.fetch_file(&entry.path, file, Intake::Keep(session)))
+        let missing = entries.files().filter(|(_, file)| !session.store.has(&file.blob));
+        let (generated, others): (Vec<_>, Vec<_>) =
+            missing.partition(|(_, file)| matches!(file.origin, Origin::Generated(_)));
+        others.into_par_iter().try_for_each(|(entry, file)| {
+            self.fetch_file(&entry.path, file, Intake::Keep(session))
+        })?;
+        let bundle = || {
+            let mut files = entries.files();
+            let pinned =
+                files.find(|(entry, _)| entry.path.as_path() == Path::new(generated::BUNDLE));
+            let Some(path) = pinned.map(|(_, file)| session.store.object(&file.blob)) else {
+                return Ok(Vec::new());
+            };
+            std::fs::read(&path).doing("read", &path)
+        };
+        for (_, file) in generated {
+            if let Origin::Generated(kind) = file.origin {
+                let blob = session.put_bytes(&kind.contents(bundle)?, false)?;
+                is_as_pinned(blob == file.blob, &file.origin)?;
+            }
+        }
+        Ok(())
     }
 
     /// Completes resolved entries with their digest.

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use crate::bounded;
 use crate::depot::DepotError;
 use crate::lock::LockError;
-use crate::manifest::{ManifestError, Name, Place};
-use crate::resolve::ResolveError;
+use crate::manifest::{ManifestError, Place};
+use crate::resolve::{MissingTool, ResolveError};
 use crate::share::ShareError;
 use crate::store::StoreError;
 
@@ -86,14 +86,11 @@ impl Error {
         }
     }
 
-    /// The tool that would have to be declared for a script or a recipe to resolve.
-    pub fn undeclared_tool(&self) -> Option<&Name> {
+    /// The lines that the manifest lacks, if that is what is wrong.
+    pub fn missing_tools(&self) -> &[MissingTool] {
         match &self.0.kind {
-            Kind::Resolve(
-                ResolveError::UndeclaredInterpreter { name, .. }
-                | ResolveError::UndeclaredNeed { name, .. },
-            ) => Some(name),
-            _ => None,
+            Kind::Resolve(ResolveError::MissingTools(tools)) => tools,
+            _ => &[],
         }
     }
 

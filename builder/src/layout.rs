@@ -83,6 +83,18 @@ pub(crate) fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
+/// An absolute path with `/bin` as `/usr/bin`, and so on.
+pub(crate) fn merged(path: &Path) -> PathBuf {
+    let inner = path.strip_prefix("/").unwrap_or(path);
+    let is_merged = MERGED_INTO_USR.iter().any(|name| inner.starts_with(name));
+    Path::new(if is_merged { "/usr" } else { "/" }).join(inner)
+}
+
+/// Whether a file's name is that of a shared library, such as `libz.so` or `libz.so.1`.
+pub(crate) fn is_soname(name: &str) -> bool {
+    name.split('.').skip(1).any(|part| part == "so")
+}
+
 /// Removes `.` and `..` by the letter. Leading `..`s of a relative path stay.
 pub(crate) fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();

@@ -17,8 +17,10 @@ mod disk;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod generated;
 mod grants;
 mod hash;
+mod index;
 mod inventory;
 mod kernel;
 mod layout;
@@ -26,6 +28,7 @@ mod lock;
 mod machine;
 mod manifest;
 mod mutex;
+mod ownership;
 mod package;
 mod pin;
 mod platform;
@@ -44,6 +47,7 @@ mod suggest;
 mod wasm;
 mod wildcard;
 mod workers;
+mod wrapper;
 
 pub use build::Unconfirmed;
 pub use depot::{Approvals, Depot};
@@ -62,8 +66,8 @@ pub use manifest::{
 pub use pin::Update;
 pub use platform::ARCHITECTURE;
 pub use project::{Builder, Pinned};
-pub use resolve::Miss;
-pub use sandbox::{Job, JobOutput, Sandbox};
+pub use resolve::{Miss, MissingTool};
+pub use sandbox::{Job, JobOutput, Lookup, Sandbox};
 pub use share::{Admit, Extra, Surroundings, Transfer};
 pub use store::{Closure, Collection, Damage, Fault, Kept, KeptBecause, Store, Verification};
 pub use suggest::nearest;

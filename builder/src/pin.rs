@@ -1,5 +1,6 @@
 //! Brings a lock up to its manifest, keeping every pin that it may.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,11 +8,11 @@ use std::sync::Arc;
 use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::kernel;
-use crate::lock::{Entries, Lock, LockError, LockFiles, Pins, Rivals};
-use crate::manifest::{Manifest, ManifestError, Request, Want};
+use crate::lock::{Entries, Entry, Lock, LockError, LockFiles, Pins, Rivals, Role};
+use crate::manifest::{Manifest, ManifestError, Provider, Request, Want};
 use crate::package::{Package, Registry};
 use crate::platform::Platform;
-use crate::resolve::{self, Resolved, Setting};
+use crate::resolve::{self, ResolveError, Resolved, Setting};
 use crate::store::Session;
 
 /// Which pins may change.
@@ -148,6 +149,8 @@ fn staleness(
         let (mut theirs, mut ours) =
             (seed.entries.clone(), Seed::new(lock, platform, seed.requests.clone(), None).entries);
         // What else lies in a tree's folder is each lock's own matter.
+        theirs.retain(|entry| !entry.is_index());
+        ours.retain(|entry| !entry.is_index());
         theirs.trees_mut().chain(ours.trees_mut()).for_each(|(_, tree)| tree.merged = None);
         theirs != ours
     };
@@ -202,6 +205,7 @@ pub(crate) struct Pinner<'a> {
     pub(crate) update: &'a Update,
     pub(crate) host_path: &'a [PathBuf],
     pub(crate) session: &'a Session,
+    pub(crate) vouched: &'a BTreeSet<Request>,
 }
 
 impl Pinner<'_> {
@@ -212,12 +216,27 @@ impl Pinner<'_> {
         }
         // A platform that can have no kernel is refused before anything is downloaded for it.
         kernel::pin::is_needed(manifest)?;
-        let mut outcome = self.pin_closures()?;
+        let mut outcome = self.pin_with_extras()?;
         let Outcome { lock, previous, .. } = &mut outcome;
         let kept = previous.as_ref().and_then(Lock::kernel).filter(|_| *update != Update::All);
         let depot = &self.session.store.depot;
         outcome.has_fresh_kernel = kernel::pin::settle(manifest, files, depot, kept, lock)?;
         Ok(outcome)
+    }
+
+    /// Pins the manifest, less those of its presets' extras that the base lacks.
+    fn pin_with_extras(&self) -> Result<Outcome> {
+        let mut manifest = Cow::Borrowed(self.manifest);
+        loop {
+            let pinned = Pinner { manifest: &manifest, ..*self }.pin_closures();
+            match pinned.as_ref().map_err(Error::as_resolve_error) {
+                Err(Some(ResolveError::NoExtras(absent))) => {
+                    tracing::debug!(?absent, "the base lacks extras");
+                    manifest.to_mut().wants.retain(|request, _| !absent.contains(request));
+                }
+                _ => return pinned,
+            }
+        }
     }
 
     fn pin_closures(&self) -> Result<Outcome> {
@@ -234,6 +253,7 @@ impl Pinner<'_> {
         };
         let mut lock = Lock {
             base: manifest.base.clone(),
+            presets: manifest.presets.clone(),
             requests: manifest.requests(),
             platforms: BTreeMap::new(),
         };
@@ -275,17 +295,26 @@ impl Pinner<'_> {
         own.retain(|request| {
             !self.update.names(request) && seeds.iter().all(|seed| !seed.requests.contains(request))
         });
+        if let Some(old) = previous.and_then(|lock| lock.platforms.get(&platform)) {
+            let displaced = displaced(self.manifest, &old.entries, &own);
+            own.retain(|request| !displaced.contains(request));
+        }
         let mut dislodged = Vec::new();
         loop {
             seeds.retain(|seed| seed.parent.is_some());
             seeds.extend(previous.map(|lock| Seed::new(lock, platform, own.clone(), None)));
             let rivals = match self.combine(platform, &seeds, &dislodged)? {
-                Ok((entries, fresh)) => {
+                Ok((mut entries, mut fresh)) => {
                     let old = previous.and_then(|lock| lock.platforms.get(&platform));
                     let count = own.len();
                     own.retain(|request| {
                         old.is_none_or(|old| {
-                            keeps_interpreter(&self.manifest.wants[request], &old.entries, &entries)
+                            keeps_interpreter(
+                                request,
+                                &self.manifest.wants[request],
+                                &old.entries,
+                                &entries,
+                            )
                         })
                     });
                     if own.len() < count {
@@ -293,6 +322,10 @@ impl Pinner<'_> {
                     }
                     let supply =
                         Supply::of_manifest(self.manifest, &self.session.store, self.host_path);
+                    fresh.entries.retain(|entry| !entry.is_index());
+                    for index in supply.reindex(self.session, &mut entries)? {
+                        fresh.entries.insert(index).map_err(|rivals| resolve::clash(&rivals))?;
+                    }
                     return Ok((supply.seal(self.session, entries, platform)?, fresh));
                 }
                 Err(rivals) => rivals,
@@ -327,7 +360,7 @@ impl Pinner<'_> {
             return Ok(Err(rivals));
         }
         let is_new = |request: &Request| seeds.iter().all(|seed| !seed.requests.contains(request));
-        let Self { manifest, host_path, session, .. } = *self;
+        let Self { manifest, host_path, session, vouched, .. } = *self;
         let setting = Setting {
             manifest,
             platform,
@@ -335,15 +368,34 @@ impl Pinner<'_> {
             dislodged,
             depot: &session.store.depot,
             host_path,
+            vouched,
         };
         let fresh = resolve::resolve(setting, is_new, session)?;
         Ok(entries.extend(&fresh.entries).map(|()| (entries, fresh)))
     }
 }
 
-/// Wheels are picked and compiled for one version of Python, which its path tells. npm's packages
-/// only need some Node.
-fn keeps_interpreter(want: &Want, old: &Entries, new: &Entries) -> bool {
+/// The `kept` requests that have brought data where a new line of `[files]` puts its own.
+fn displaced(manifest: &Manifest, old: &Entries, kept: &BTreeSet<Request>) -> BTreeSet<Request> {
+    let places = manifest.wants.iter().filter_map(|(request, want)| match request {
+        Request::File(at) if want.from != Provider::Base && !kept.contains(request) => {
+            Some(at.as_path())
+        }
+        _ => None,
+    });
+    let places: Vec<_> = places.collect();
+    let is_in_the_way = |entry: &&Entry| {
+        let path = entry.path.as_path();
+        entry.role() == Role::Data
+            && places.iter().any(|at| path.starts_with(at) || at.starts_with(path))
+    };
+    let requests = old.iter().filter(is_in_the_way).flat_map(|entry| old.requests_needing(entry));
+    requests.filter(|request| !matches!(request, Request::File(_))).collect()
+}
+
+/// Modules are picked, laid out and compiled for one version of Python, which its path tells. npm's
+/// packages only need some Node.
+fn keeps_interpreter(request: &Request, want: &Want, old: &Entries, new: &Entries) -> bool {
     let path = |entries: &Entries, tool: &str| {
         let (_, entry) = entries.tools().into_iter().find(|(name, _)| name.as_ref() == tool)?;
         Some(entry.path.clone())
@@ -351,7 +403,11 @@ fn keeps_interpreter(want: &Want, old: &Entries, new: &Entries) -> bool {
     match want.from.modules() {
         Some((Registry::Pypi, _)) => path(old, "python3") == path(new, "python3"),
         Some(_) => path(new, "node").is_some(),
-        None => true,
+        None if path(old, "python3") == path(new, "python3") => true,
+        None => {
+            let needs = old.tool_needs();
+            !needs.get(request).is_some_and(|tools| tools.iter().any(|it| it.key() == "python3"))
+        }
     }
 }
 

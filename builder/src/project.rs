@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use crate::build::{Supply, Unconfirmed};
 use crate::depot::Location;
 use crate::disk::Draft;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
 use crate::inventory::Inventory;
 use crate::layout::ClosurePath;
-use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Origin, Pins};
-use crate::manifest::{Addition, Edit, Manifest, Provider, Request, Want};
+use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Pins};
+use crate::manifest::{Addition, Edit, Manifest, Provider, Request};
 use crate::pin::{self, Pinner, Update};
 use crate::platform::Platform;
-use crate::resolve::{self, Setting};
+use crate::resolve::{self, MissingTool, Resolved, Setting};
 use crate::smoke::{self, Trial};
 use crate::store::{Closure, Record, Session, Sharing, Store};
 
@@ -25,6 +25,8 @@ use crate::store::{Closure, Record, Session, Sharing, Store};
 pub struct Builder {
     pub(crate) session: Session,
     pub(crate) host_path: Vec<PathBuf>,
+    /// The entries whose own files may be run while they are pinned.
+    vouched: BTreeSet<Request>,
     _turn: File,
 }
 
@@ -35,6 +37,8 @@ pub struct Pinned {
     previous: Option<Lock>,
     fresh: Entries,
     has_fresh_kernel: bool,
+    suggested: Vec<MissingTool>,
+    withheld: BTreeSet<PathBuf>,
     files: LockFiles,
 }
 
@@ -44,7 +48,56 @@ impl Builder {
     pub fn open(store: &Store, manifest: &Path, search_path: Vec<PathBuf>) -> Result<Self> {
         let session = store.session(Sharing::WithOtherWriters)?;
         let turn = session.turn(Hash::of(manifest.as_os_str().as_bytes()))?;
-        Ok(Self { session, host_path: search_path, _turn: turn })
+        Ok(Self { session, host_path: search_path, vouched: BTreeSet::new(), _turn: turn })
+    }
+
+    /// Lets these entries be tried while they are pinned, though they be files of the project or
+    /// downloads. Call it only for entries that the user has just asked for.
+    pub fn vouch_for(&mut self, entries: impl IntoIterator<Item = Request>) {
+        self.vouched.extend(entries);
+    }
+
+    /// Like [`Self::pin`], for the manifest of `edit`, to which it first adds the tools that the
+    /// vouched entries need. Returns those too.
+    pub fn pin_with_needs(&mut self, edit: &mut Edit) -> Result<(Pinned, Vec<MissingTool>)> {
+        let mut added = Vec::new();
+        loop {
+            let manifest = edit.manifest()?;
+            let pinned = self.pin(&manifest, &Update::Missing);
+            let missing = pinned.as_ref().map_or_else(Error::missing_tools, Pinned::suggested);
+            let new = self.add_missing(edit, &manifest, missing);
+            if new.is_empty() {
+                return Ok((pinned?, added));
+            }
+            added.extend(new);
+        }
+    }
+
+    /// Declares those of `missing` that a vouched entry needs, and returns them. A recipe of the
+    /// project's asks in vain: an agent may have left it for the tool that the user would add next.
+    fn add_missing(
+        &mut self,
+        edit: &mut Edit,
+        manifest: &Manifest,
+        missing: &[MissingTool],
+    ) -> Vec<MissingTool> {
+        let is_heard =
+            |entry: &Request| self.vouched.contains(entry) && !manifest.has_own_recipe(entry);
+        let is_due = |tool: &&MissingTool| {
+            let entry = Request::Tool(tool.name.clone());
+            tool.needed_by.iter().any(is_heard)
+                && !manifest.wants.contains_key(&entry)
+                && !manifest.removes(&entry)
+        };
+        let mut new: Vec<_> = missing.iter().filter(is_due).cloned().collect();
+        if new.iter().any(|tool| tool.name.as_ref() == "bash") {
+            new.retain(|tool| tool.name.as_ref() != "sh");
+        }
+        for tool in &new {
+            edit.add_needed(&tool.name, &tool.from, &tool.users());
+            self.vouched.insert(Request::Tool(tool.name.clone()));
+        }
+        new
     }
 
     /// Works out the manifest's lock, and writes nothing outside the store.
@@ -56,6 +109,7 @@ impl Builder {
             update,
             host_path: &self.host_path,
             session: &self.session,
+            vouched: &self.vouched,
         }
         .pin()?;
         if previous.as_ref() != Some(&lock) {
@@ -63,42 +117,34 @@ impl Builder {
             // A lock that would be refused later is better never written.
             files.own.parse()?;
         }
-        let pinned = Pinned { lock, previous, fresh: fresh.entries, has_fresh_kernel, files };
-        self.try_tools(manifest, &pinned, fresh.trials)?;
+        let Resolved { entries: fresh, trials, suggested, withheld } = fresh;
+        let pinned = Pinned { lock, previous, fresh, has_fresh_kernel, suggested, withheld, files };
+        self.try_tools(manifest, &pinned, trials)?;
         Ok(pinned)
     }
 
-    /// Runs built-in smoke tests, in a root that holds nothing of the project's making.
+    /// Runs built-in smoke tests, in a root that holds nothing that waits for trust.
     fn try_tools(
         &self,
         manifest: &Manifest,
         pinned: &Pinned,
         mut trials: Vec<Trial>,
     ) -> Result<()> {
-        let (entries, of_project) = (&pinned.pins().entries, pinned.project_requests());
-        let is_plain = |request: &Request| {
-            request.as_tool().is_some()
-                && !of_project.contains(request)
-                && !manifest.has_own_recipe(request)
-        };
-        let (needs, mut tools) = (entries.tool_needs(), BTreeSet::new());
-        trials.retain(|trial| {
-            let mut needed = vec![Request::Tool(trial.tool.clone())];
-            let mut seen = BTreeSet::new();
-            while let Some(tool) = needed.pop() {
-                let theirs = needs.get(&tool).filter(|_| !seen.contains(&tool));
-                needed.extend(theirs.into_iter().flatten().cloned());
-                seen.insert(tool);
-            }
-            let is_whole = seen.iter().all(is_plain);
-            tools.extend(seen.into_iter().filter(|_| is_whole));
-            is_whole
+        let entries = &pinned.pins().entries;
+        let mut waiting = manifest.needs_trust_to_run(entries);
+        waiting.retain(|it| !self.vouched.contains(it) || manifest.has_own_recipe(it));
+        let tried: Vec<_> = trials.iter().map(|it| Request::Tool(it.tool.clone())).collect();
+        let (mut needs, mut tools) = (entries.with_needs(tried), BTreeSet::new());
+        trials.retain(|_| {
+            let needed = needs.next().filter(|needed| needed.is_disjoint(&waiting));
+            needed.map(|needed| tools.extend(needed)).is_some()
         });
         if trials.is_empty() {
             return Ok(());
         }
         // The other tools' files would make adding one cost as much as all of them.
-        let tried = entries.needed_by(|request| tools.contains(request));
+        let mut tried = entries.needed_by(|request| tools.contains(request));
+        tried.retain(|entry| !entry.is_index());
         let listing = Supply::of_manifest(manifest, &self.session.store, &self.host_path).listing(
             &self.session,
             &tried,
@@ -107,35 +153,66 @@ impl Builder {
         smoke::run(&trials, self.session.scratch_root(&listing)?.path(), &self.session)
     }
 
-    /// Runs the smoke tests of the project's own recipes. They are the project's commands, so call
-    /// this only once it is trusted.
-    pub fn try_own_recipes(&self, manifest: &Manifest, pinned: &Pinned) -> Result<()> {
-        let trial = |(request, want): (&Request, &Want)| {
-            Trial::new(request.as_tool()?, want, want.recipe.as_ref()?)
-        };
-        let trials: Vec<_> = manifest.wants.iter().filter_map(trial).collect();
-        if trials.is_empty() {
-            Ok(())
-        } else {
-            smoke::run(&trials, self.closure(manifest, pinned)?.path(), &self.session)
+    /// Runs the smoke tests of the project's own recipes, and tries its own files and its downloads.
+    /// They are the project's commands, so call this only once it is trusted.
+    pub fn try_own_tools(&self, manifest: &Manifest, pinned: &Pinned) -> Result<()> {
+        let waiting = manifest.needs_trust_to_run(&pinned.pins().entries);
+        let own = manifest.wants.iter().filter(|(request, _)| waiting.contains(request));
+        let (mut trials, mut untried) = (Vec::new(), Vec::new());
+        for (name, want) in own.filter_map(|(request, want)| Some((request.as_tool()?, want))) {
+            match want.recipe.as_ref().and_then(|known| Trial::new(name, want, known)) {
+                Some(trial) => trials.push(trial),
+                None => untried.extend((want.has_data && want.runtime.is_none()).then_some(name)),
+            }
         }
+        // A closure that has run before has nothing new to tell.
+        if self.session.store.ready(pinned.key(manifest)).is_some() {
+            untried.clear();
+        }
+        if trials.is_empty() && untried.is_empty() {
+            return Ok(());
+        }
+        let closure = self.closure(manifest, pinned)?;
+        for tool in untried {
+            let attempt = smoke::attempt(tool, closure.path(), &self.session)?;
+            let mut missed = attempt.map(|it| it.missed_tools()).unwrap_or_default();
+            missed.retain(|name| manifest.tools().all(|declared| declared != name));
+            if !missed.is_empty() {
+                let names = Vec::from_iter(missed.iter().map(AsRef::as_ref)).join(" ");
+                tracing::warn!(
+                    "`{tool}` starts tools that are not declared; to grant them, run `toolcell add {names}`"
+                );
+            }
+        }
+        smoke::run(&trials, closure.path(), &self.session)
     }
 
     /// Looks at the source of an entry that may have been pinned before, and tells whether it
     /// still holds what is pinned. If so, [`Pinned::witnessed`] counts those pins.
     pub fn confirm(&self, manifest: &Manifest, pinned: &mut Pinned, request: &Request) -> bool {
-        let entries = &pinned.pins().entries;
-        let pins = Grants::of_pins(&entries.needed_by(|other| other == request));
-        if Grants::of_pins(&pinned.fresh.needed_by(|other| other == request)) == pins {
+        if pinned
+            .fresh
+            .iter()
+            .flat_map(|it| &it.reasons)
+            .any(|it| it.declaration() == Some(request))
+        {
             return true;
         }
+        let entries = &pinned.pins().entries;
+        let own_pins = |entries: &Entries| {
+            let mut own = entries.needed_by(|other| other == request);
+            // An index tells of the whole closure, and has no source.
+            own.retain(|entry| !entry.is_index());
+            Grants::of_pins(&own)
+        };
+        let pins = own_pins(entries);
         let now = resolve::resolve(
             self.setting(manifest, entries),
             |other| other == request,
             &self.session,
         );
         now.map(|now| now.entries)
-            .is_ok_and(|now| Grants::of_pins(&now) == pins && pinned.fresh.extend(&now).is_ok())
+            .is_ok_and(|now| own_pins(&now) == pins && pinned.fresh.extend(&now).is_ok())
     }
 
     fn setting<'a>(&'a self, manifest: &'a Manifest, pinned: &'a Entries) -> Setting<'a> {
@@ -146,30 +223,41 @@ impl Builder {
             dislodged: &[],
             depot: &self.session.store.depot,
             host_path: &self.host_path,
+            vouched: &self.vouched,
         }
     }
 
     /// Applies `additions` to `edit`, like [`Edit::add`], and looks into packages and downloads for
-    /// what they leave open: the entry's table and name, and a hash. Returns the entries.
+    /// what they leave open: the entry's table and name, and a hash. It vouches for all that they
+    /// bring. Returns their own entries, and the tools that it had to declare to look.
     pub fn add(
-        &self,
+        &mut self,
         edit: &mut Edit,
         additions: &[Addition],
         typed_in: &Path,
-    ) -> Result<Vec<Request>> {
+    ) -> Result<(Vec<Request>, Vec<MissingTool>)> {
+        let (before, mut added) = (edit.manifest()?, Vec::new());
         let (open, mut settled): (Vec<_>, Vec<_>) =
             additions.iter().cloned().partition(Addition::is_open);
         for addition in &settled {
             edit.add(addition, typed_in);
         }
         for addition in open {
-            let mut trial = edit.clone();
-            trial.add(&addition, typed_in);
-            let (manifest, nothing) = (trial.manifest()?, Entries::default());
-            let programs = addition.request().map(|request| {
-                resolve::programs_of(self.setting(&manifest, &nothing), request, &self.session)
-            });
-            settled.push(addition.settled(&programs.transpose()?.unwrap_or_default()));
+            let Some(request) = addition.request() else { continue };
+            self.vouched.insert(request.clone());
+            let offer = loop {
+                let mut trial = edit.clone();
+                trial.add(&addition, typed_in);
+                let (manifest, nothing) = (trial.manifest()?, Entries::default());
+                let offer =
+                    resolve::offer_of(self.setting(&manifest, &nothing), request, &self.session);
+                let missing = offer.as_ref().map_or_else(Error::missing_tools, |_| &[]);
+                match self.add_missing(edit, &manifest, missing) {
+                    new if new.is_empty() => break offer?,
+                    new => added.extend(new),
+                }
+            };
+            settled.push(addition.settled(&offer));
             settled.last().inspect(|addition| edit.add(addition, typed_in));
         }
         let (requests, manifest): (Vec<_>, _) =
@@ -184,7 +272,9 @@ impl Builder {
                 );
             }
         }
-        Ok(requests)
+        let brought = manifest.wants.into_keys().filter(|it| !before.wants.contains_key(it));
+        self.vouched.extend(brought.chain(requests.clone()));
+        Ok((requests, added))
     }
 
     /// Writes the lock if it has changed, and the manifest if there is an `edit`.
@@ -223,6 +313,8 @@ impl Pinned {
             lock,
             fresh: Entries::default(),
             has_fresh_kernel: false,
+            suggested: Vec::new(),
+            withheld: BTreeSet::new(),
             files,
         })
     }
@@ -240,6 +332,16 @@ impl Pinned {
     /// Whether it differs from the lock that was on disk.
     pub fn is_changed(&self) -> bool {
         self.previous.as_ref() != Some(&self.lock)
+    }
+
+    /// The undeclared tools that some of the work of the newly pinned ones needs.
+    pub fn suggested(&self) -> &[MissingTool] {
+        &self.suggested
+    }
+
+    /// The host's settings that newly pinned tools do without, since they look as if they held a login.
+    pub fn withheld(&self) -> &BTreeSet<PathBuf> {
+        &self.withheld
     }
 
     /// The closure's digest for this machine.
@@ -263,7 +365,7 @@ impl Pinned {
     }
 
     /// Its files and their packages. `build` is called only if it has a folder of the host's.
-    pub fn inventory<E: From<crate::Error>>(
+    pub fn inventory<E: From<Error>>(
         &self,
         build: impl FnOnce() -> Result<Closure, E>,
     ) -> Result<Inventory, E> {
@@ -307,10 +409,7 @@ impl Pinned {
 
     /// The entries that need a file of the project.
     pub fn project_requests(&self) -> BTreeSet<Request> {
-        let entries = &self.pins().entries;
-        let of_project =
-            entries.iter().filter(|entry| matches!(entry.origin(), Some(Origin::Project(_))));
-        of_project.flat_map(|entry| entries.requests_needing(entry)).collect()
+        self.pins().entries.project_requests()
     }
 
     /// The pins at the paths that `asked` picks, and that this machine does not have at their

@@ -1,5 +1,6 @@
-//! The little that locking runs, it runs in a cell: smoke tests, and Python's compiler.
+//! The little that locking runs, it runs in a cell: the tools' trials, Python's compiler, indexes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -25,6 +26,8 @@ pub struct Job<'a> {
     pub folder: (&'a Path, PathBuf),
     /// When to give up.
     pub timeout: Duration,
+    /// Whether to report the paths that it looks up.
+    pub is_traced: bool,
 }
 
 impl<'a> Job<'a> {
@@ -40,6 +43,7 @@ impl<'a> Job<'a> {
             env,
             folder: (folder, "/opt/toolcell/job".into()),
             timeout: Duration::from_mins(3),
+            is_traced: false,
         }
     }
 }
@@ -53,6 +57,17 @@ pub struct JobOutput {
     pub stdout: String,
     /// Its standard error, or why it did not start.
     pub stderr: String,
+    /// What a traced job looked up, whether it was there or not.
+    pub lookups: BTreeSet<Lookup>,
+}
+
+/// A path that a job named.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lookup {
+    /// Absolute, with links and `..` as the process gave them.
+    pub path: PathBuf,
+    /// Whether it was to be started as a program.
+    pub is_start: bool,
 }
 
 impl JobOutput {

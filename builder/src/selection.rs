@@ -26,11 +26,18 @@ fn agrees(pattern: &str, path: &Path) -> bool {
         .all(|(pattern, name)| wildcard::matches(pattern.as_bytes(), name.as_bytes()))
 }
 
-fn covers(pattern: &str, path: &Path) -> bool {
+/// Whether the relative `path` is, or lies in, what `pattern` matches.
+pub(crate) fn covers(pattern: &str, path: &Path) -> bool {
     agrees(pattern, path) && names(pattern).count() <= path.iter().count()
 }
 
 impl Selection {
+    /// Whether the file at the relative `path` is among those that it holds.
+    pub(crate) fn holds(&self, path: &Path) -> bool {
+        let mut steps = path.ancestors().filter(|step| !step.as_os_str().is_empty());
+        steps.all(|step| self.admits(step, step != path))
+    }
+
     /// Whether a walk that has entered the parent of the relative `path` goes on to it.
     pub(crate) fn admits(&self, path: &Path, is_folder: bool) -> bool {
         let name = Path::new(path.file_name().unwrap_or_default());

@@ -1,8 +1,11 @@
 //! Runs smoke tests: a built-in recipe's when its tool is pinned, and a project's once it is trusted.
-//! The same lock gives the same bytes, so building it elsewhere need not.
+//! A tool that has none is asked for its version. The same lock gives the same bytes, so building it
+//! elsewhere need not run either.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use rayon::prelude::*;
 
@@ -12,7 +15,7 @@ use crate::manifest::{Name, Place, Want};
 use crate::progress::Progress;
 use crate::recipe::{Known, Smoke};
 use crate::resolve::ResolveError;
-use crate::sandbox::Job;
+use crate::sandbox::{Job, Lookup};
 use crate::store::{Session, variables_in};
 use crate::wildcard;
 
@@ -36,6 +39,65 @@ pub(crate) fn run(trials: &[Trial], root: &Path, session: &Session) -> Result<()
         tracing::warn!("the tools were pinned without their smoke tests, which need a cell: {why}");
     }
     Ok(())
+}
+
+/// What a tool did when it was asked for its version.
+pub(crate) struct Attempt {
+    pub(crate) succeeded: bool,
+    output: String,
+    pub(crate) lookups: BTreeSet<Lookup>,
+}
+
+impl Attempt {
+    /// Whether it has said that it cannot find the program `name`.
+    pub(crate) fn complains_of(&self, name: &str) -> bool {
+        const COMPLAINTS: [&str; 5] =
+            ["not found", "no such file", "not find", "n't find", "enoent"];
+        self.output.lines().any(|line| {
+            let mut words = line.split(|c: char| !c.is_alphanumeric() && !"+-._".contains(c));
+            let line = line.to_lowercase();
+            COMPLAINTS.iter().any(|it| line.contains(it))
+                && words.any(|it| it.trim_end_matches('.') == name)
+        })
+    }
+
+    /// The programs that it has sought on `PATH` and complained of.
+    pub(crate) fn missed_tools(&self) -> BTreeSet<Name> {
+        let sought =
+            self.lookups.iter().filter_map(|it| it.path.strip_prefix(TOOLS).ok()?.to_str());
+        sought.filter(|name| self.complains_of(name)).filter_map(|name| name.parse().ok()).collect()
+    }
+}
+
+/// Asks `tool` for its version, and if that fails for its help. `None` if no traced cell can be made.
+pub(crate) fn attempt(tool: &Name, root: &Path, session: &Session) -> Result<Option<Attempt>> {
+    /// A server that takes no such flag would run for ever.
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let program = Path::new(TOOLS).join(tool.as_ref()).display().to_string();
+    let mut attempt = Attempt { succeeded: false, output: String::new(), lookups: BTreeSet::new() };
+    for flag in ["--version", "--help"] {
+        let (folder, started) = (session.scratch_folder()?, std::time::Instant::now());
+        let job =
+            Job::new(root, folder.path(), vec![program.clone(), flag.into()], variables_in(root)?);
+        let output = match session.sandbox().run(&Job { timeout: PATIENCE, is_traced: true, ..job })
+        {
+            Ok(output) => output,
+            Err(why) => {
+                tracing::warn!(
+                    "`{tool}` was pinned without a trial, which needs a traced cell: {why}"
+                );
+                return Ok(None);
+            }
+        };
+        tracing::debug!(%tool, flag, output.succeeded, said = output.last_words(), "tried");
+        attempt.output.extend([output.stdout, "\n".into(), output.stderr]);
+        attempt.lookups.extend(output.lookups);
+        attempt.succeeded = output.succeeded;
+        if attempt.succeeded || started.elapsed() >= PATIENCE {
+            break;
+        }
+    }
+    Ok(Some(attempt))
 }
 
 impl Trial {

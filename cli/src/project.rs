@@ -7,13 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use toolcell_builder::{Builder, Edit, Grant, Grants, Hash, Manifest, Pinned, Request, Update};
+use toolcell_builder::{
+    Addition, Builder, Edit, Grant, Grants, Hash, Manifest, Pinned, Request, Update,
+};
 
 pub(crate) use self::choice::{Choice, Locking, Unwritten};
 use crate::dirs::Dirs;
 use crate::failure::{Failure, near};
 use crate::kernel::CheckedKernel;
-use crate::output::quoted;
+use crate::output::{self, quoted};
 use crate::trust::Ledger;
 use crate::workspace::Workspace;
 
@@ -120,9 +122,47 @@ impl Project {
         edit: &Edit,
         own: impl Fn(&Grant) -> bool,
     ) -> Result<Pinned, Failure> {
-        (self.manifest, self.grants_json) = (edit.manifest()?, OnceLock::new());
-        let mut pinned = builder.pin(&self.manifest, &Update::Missing)?;
+        let pinned = builder.pin(&edit.manifest()?, &Update::Missing)?;
+        self.save_pinned(builder, edit, pinned, own)
+    }
+
+    /// Declares `additions` and the tools that they need, says which those are, and saves and trusts
+    /// all of it. `is_own` picks further grants that the user has asked for.
+    pub(crate) fn declare(
+        &mut self,
+        builder: &mut Builder,
+        edit: &mut Edit,
+        additions: &[Addition],
+        is_own: impl Fn(&Grant) -> bool,
+    ) -> Result<Pinned, Failure> {
+        let root = self.site.workspace.root.clone();
+        let grants = |edit: &Edit| edit.manifest().map(|it| Grants::of_manifest(&it, &root));
+        let before = grants(edit)?;
+        let (named, mut needed) = builder.add(edit, additions, &self.site.here)?;
+        let (pinned, more) = builder.pin_with_needs(edit)?;
+        needed.extend(more);
+        let brought = grants(edit)?.without(&before);
+        let pinned = self.save_pinned(builder, edit, pinned, |grant| {
+            is_own(grant)
+                || grant.entry().is_some_and(|entry| named.contains(entry))
+                || brought.iter().any(|new| new == grant)
+        })?;
+        output::say(
+            needed.iter().map(|tool| format!("added {} # for {}", tool.line(), tool.users())),
+        );
+        Ok(pinned)
+    }
+
+    fn save_pinned(
+        &mut self,
+        builder: &Builder,
+        edit: &Edit,
+        mut pinned: Pinned,
+        own: impl Fn(&Grant) -> bool,
+    ) -> Result<Pinned, Failure> {
         builder.save(&pinned, Some(edit))?;
+        // Only now does the lock tell which of the presets' extras the manifest has.
+        (self.manifest, self.grants_json) = (edit.manifest()?, OnceLock::new());
         self.advise(&pinned);
         // An agent may have left a recipe for the tool that the user would add next.
         let is_plain =

@@ -11,7 +11,8 @@ use super::listing::{Blob, Clash, Item, Listing};
 use crate::error::{Error, Result};
 use crate::hash::Hash;
 use crate::layout::{self, MERGED_INTO_USR, TOOLS};
-use crate::lock::{Content, Entries, Entry, Tree};
+use crate::lock::{Content, Entries, Entry, Reason, Role, Tree};
+use crate::manifest::Request;
 use crate::platform::Platform;
 use crate::resolve::{ResolveError, ld_cache};
 
@@ -50,6 +51,10 @@ pub(crate) fn assemble(
                     .map_err(explain)?;
                 continue;
             }
+            Content::Wrapper(wrapper) => {
+                assembly.generate(entry.path.as_path(), wrapper.bytes(), true).map_err(explain)?;
+                continue;
+            }
             Content::Cached(soname) => {
                 cached.entry(soname.as_str()).or_insert(entry.path.as_path());
                 continue;
@@ -59,6 +64,9 @@ pub(crate) fn assemble(
     }
     if assembly.listing.get(TOOLS.as_ref()).is_some() {
         return Err(explain(Clash(TOOLS.into())));
+    }
+    for library in libraries_for_prebuilt_programs(entries) {
+        cached.entry(library.path.name()).or_insert(library.path.as_path());
     }
     if !cached.is_empty() {
         assembly
@@ -77,6 +85,23 @@ impl Assembly {
     }
 }
 
+/// With the C runtime, the loader's cache lists every library, for programs that know nothing of
+/// the closure's layout. The base's come first.
+fn libraries_for_prebuilt_programs(entries: &Entries) -> Vec<&Entry> {
+    let mut requests = entries.iter().flat_map(|it| &it.reasons).filter_map(Reason::declaration);
+    if !requests.any(Request::is_c_runtime) {
+        return Vec::new();
+    }
+    let is_library = |entry: &&Entry| {
+        matches!(entry.content, Content::File(_) | Content::Link(_))
+            && entry.role() == Role::Library
+            && layout::is_soname(entry.path.name())
+    };
+    let mut libraries: Vec<_> = entries.iter().filter(is_library).collect();
+    libraries.sort_by_key(|entry| !entry.path.as_path().starts_with("/usr"));
+    libraries
+}
+
 fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
     for name in MERGED_INTO_USR {
         listing.insert(name.as_ref(), Item::Link(Path::new("usr").join(name)))?;
@@ -84,6 +109,11 @@ fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
     let (mut tools, launchers) = (entries.tools(), entries.launchers());
     for (name, program) in &mut tools {
         *program = launchers.get(name.as_ref()).unwrap_or(program);
+    }
+    let programs = tools.clone();
+    for wrapper in entries.iter().filter(|entry| matches!(entry.content, Content::Wrapper(_))) {
+        let own = tools.iter_mut().filter(|(name, _)| name.as_ref() == wrapper.path.name());
+        own.for_each(|(_, program)| *program = wrapper);
     }
     let link = |at: &Path, to: &Path| Item::Link(layout::relative(at.parent().unwrap_or(at), to));
     for (name, program) in &tools {
@@ -97,6 +127,13 @@ fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
         if let Some(program) = tools.get(name) {
             // Whatever lies there already is another entry's, and stays.
             let _ = listing.insert(&at, link(&at, program.path.as_path()));
+        }
+    }
+    let bash = programs.iter().find(|(name, _)| name.as_ref() == "bash");
+    if let Some((_, bash)) = bash.filter(|_| entries.files().any(|(_, it)| it.traits.starts_sh)) {
+        for at in [TOOLS, "/usr/bin"].map(|folder| Path::new(folder).join("sh")) {
+            // A declared `sh` is there already.
+            let _ = listing.insert(&at, link(&at, bash.path.as_path()));
         }
     }
     Ok(())

@@ -92,6 +92,20 @@ impl Listing {
         })
     }
 
+    /// Takes out the folder at `path`, and returns its contents; none if there is no such folder.
+    pub(crate) fn take_folder(&mut self, path: &Path) -> Self {
+        let mut above = names(path);
+        let last = above.next_back();
+        let parent = above.try_fold(self, |folder, name| match folder.0.get_mut(name) {
+            Some(Item::Folder(inner)) => Some(inner),
+            _ => None,
+        });
+        match parent.zip(last).and_then(|(parent, name)| parent.0.remove(name)) {
+            Some(Item::Folder(contents)) => contents,
+            _ => Self::default(),
+        }
+    }
+
     /// Puts `item` at `path`, making folders on the way and merging with a folder already there.
     pub(crate) fn insert(&mut self, path: &Path, item: Item) -> Result<(), Clash> {
         let mut above = names(path);

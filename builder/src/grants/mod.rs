@@ -128,6 +128,7 @@ impl Grants {
             Content::Folder => "a folder".into(),
             Content::Variable(value) => format!("a variable with the value {value}"),
             Content::Launcher(words) => format!("a launcher of {words}"),
+            Content::Wrapper(it) => format!("a start of {} by {}", it.script(), it.shell()),
             Content::Cached(soname) => format!("loaded for {soname}"),
         };
         let mut grants = BTreeSet::new();

@@ -12,14 +12,40 @@ use super::purl::Distribution;
 use super::{Supplier, dpkg, pacman};
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
-use crate::layout::MERGED_INTO_USR;
+use crate::layout::merged;
 use crate::machine::OsRelease;
 
 /// The hash that a package manager keeps of a file.
 #[derive(Debug)]
-pub(super) enum Sum {
+pub(crate) enum Sum {
     Md5([u8; 16]),
     Sha256(Hash),
+}
+
+impl std::str::FromStr for Sum {
+    type Err = String;
+
+    fn from_str(digits: &str) -> Result<Self, String> {
+        let mut md5 = [0; 16];
+        match hex::decode_to_slice(digits, &mut md5) {
+            Ok(()) => Ok(Self::Md5(md5)),
+            Err(_) => digits.parse().map(Self::Sha256),
+        }
+    }
+}
+
+impl Sum {
+    fn is_among(&self, (sha256, md5): &(Hash, [u8; 16])) -> bool {
+        match self {
+            Self::Md5(sum) => sum == md5,
+            Self::Sha256(sum) => sum == sha256,
+        }
+    }
+
+    /// Whether the file at `path` has this hash.
+    pub(crate) fn fits(&self, path: &Path) -> bool {
+        hashes(path).is_some_and(|hashes| self.is_among(&hashes))
+    }
 }
 
 /// One package, and its files by their absolute paths.
@@ -30,13 +56,6 @@ pub(super) struct Host {
     packages: Vec<Supplier>,
     /// A diversion gives one path to several packages.
     files: HashMap<PathBuf, Vec<(usize, Sum)>>,
-}
-
-/// Packages list `/bin/ls` for what lies in `/usr/bin`.
-fn merged(path: &Path) -> PathBuf {
-    let inner = path.strip_prefix("/").unwrap_or(path);
-    let is_merged = MERGED_INTO_USR.iter().any(|name| inner.starts_with(name));
-    Path::new(if is_merged { "/usr" } else { "/" }).join(inner)
 }
 
 fn distribution(root: &Path) -> Option<Distribution> {
@@ -77,11 +96,8 @@ impl Host {
     /// The package of the file at `path`, if that is still the pinned file and the package's own.
     pub(super) fn owner(&self, path: &Path, pinned: Hash) -> Option<&Supplier> {
         let candidates = self.files.get(&merged(path))?;
-        let (sha256, md5) = hashes(path).filter(|(sha256, _)| *sha256 == pinned)?;
-        let (number, _) = candidates.iter().find(|(_, sum)| match sum {
-            Sum::Md5(sum) => *sum == md5,
-            Sum::Sha256(sum) => *sum == sha256,
-        })?;
+        let hashes = hashes(path).filter(|(sha256, _)| *sha256 == pinned)?;
+        let (number, _) = candidates.iter().find(|(_, sum)| sum.is_among(&hashes))?;
         Some(&self.packages[*number])
     }
 

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use self::host::Host;
+pub(crate) use self::host::Sum;
 use crate::error::Error;
 use crate::layout::ClosurePath;
 use crate::lock::{Cause, Content, Entry, Origin, Part, Pins};

@@ -15,6 +15,7 @@ use crate::manifest::{Name, Request};
 use crate::package::{Package, Registry};
 use crate::selection::Selection;
 use crate::wasm::Launcher;
+use crate::wrapper::Wrapper;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -36,6 +37,8 @@ pub(crate) enum Content {
     Variable(String),
     /// What starts the WebAssembly tool that the path's last name names.
     Launcher(Launcher),
+    /// What starts the shell script of the tool that the path's last name names.
+    Wrapper(Wrapper),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +46,8 @@ pub(crate) struct File {
     pub(crate) origin: Origin,
     pub(crate) blob: Blob,
     pub(crate) traits: Traits,
+    /// For a file of the host: the package that owned it there, such as `dpkg:jq@1.6`.
+    pub(crate) package: Option<String>,
 }
 
 /// What is known of a program beyond its bytes.
@@ -51,6 +56,8 @@ pub(crate) struct Traits {
     /// The declared tools that it cannot work without, by the paths at which it seeks them.
     pub(crate) needs: BTreeMap<ClosurePath, Name>,
     pub(crate) marks: BTreeSet<Mark>,
+    /// Whether it may start `sh`. Where only bash is declared, bash then answers to that name.
+    pub(crate) starts_sh: bool,
 }
 
 /// A way in which a program grants more than its name says.
@@ -80,6 +87,8 @@ impl fmt::Display for Mark {
 pub(crate) struct Tree {
     pub(crate) origin: Origin,
     pub(crate) selection: Selection,
+    /// The package whose part of the folder it is. Several packages may each have a tree there.
+    pub(crate) package: Option<String>,
     pub(crate) hash: Hash,
     pub(crate) files: u64,
     pub(crate) size: u64,
@@ -89,12 +98,21 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    /// The Python that compiles it, if it is bytecode.
-    pub(crate) fn compiler(&self) -> Option<&ClosurePath> {
+    /// A tree that a program of the closure has yet to write.
+    pub(crate) fn unmade(origin: Origin, selection: Selection, package: Option<String>) -> Self {
+        Self { origin, selection, package, hash: Hash::of([]), files: 0, size: 0, merged: None }
+    }
+
+    /// The program of the closure that writes it, if no source has it.
+    pub(crate) fn maker(&self) -> Option<&ClosurePath> {
         match &self.origin {
-            Origin::Bytecode(python) => Some(python),
+            Origin::Bytecode(program) | Origin::Index(_, program) => Some(program),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_index(&self) -> bool {
+        matches!(self.origin, Origin::Index(..))
     }
 }
 
@@ -127,6 +145,10 @@ impl Entry {
         self.reasons.iter().map(Reason::role).min().unwrap_or(Role::Data)
     }
 
+    pub(crate) fn is_index(&self) -> bool {
+        matches!(&self.content, Content::Tree(tree) if tree.is_index())
+    }
+
     pub(crate) fn origin(&self) -> Option<&Origin> {
         match &self.content {
             Content::File(File { origin, .. }) | Content::Tree(Tree { origin, .. }) => Some(origin),
@@ -146,13 +168,18 @@ impl Entry {
     fn slot(&self) -> Slot {
         let shape = match &self.content {
             Content::Tree(tree) => Shape::Tree {
-                is_bytecode: tree.compiler().is_some(),
+                is_made: tree.maker().is_some(),
                 selection: tree.selection.clone(),
+                // Without the version, so that two versions of a package are rivals.
+                package: (tree.package.as_deref())
+                    .map(|label| label.rsplit_once('@').map_or(label, |(name, _)| name).into()),
             },
             Content::Folder => Shape::Folder,
-            Content::File(_) | Content::Link(_) | Content::Variable(_) | Content::Launcher(_) => {
-                Shape::Leaf
-            }
+            Content::File(_)
+            | Content::Link(_)
+            | Content::Variable(_)
+            | Content::Launcher(_)
+            | Content::Wrapper(_) => Shape::Leaf,
             Content::Cached(soname) => Shape::Cached(soname.clone()),
         };
         (self.path.clone(), shape)
@@ -166,7 +193,9 @@ impl Entry {
                 ours.traits.needs.extend(theirs.traits.needs.clone());
                 ours.traits.marks.extend(&theirs.traits.marks);
             }
-            (Content::Tree(ours), Content::Tree(theirs)) if ours.hash == theirs.hash => {}
+            // An index is made again whenever the closure changes.
+            (Content::Tree(ours), Content::Tree(theirs))
+                if ours.hash == theirs.hash || (ours.is_index() && theirs.is_index()) => {}
             (ours, theirs) if *ours == *theirs => {}
             _ => return false,
         }
@@ -178,7 +207,7 @@ impl Entry {
 /// Entries of different shapes can share a path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Shape {
-    Tree { is_bytecode: bool, selection: Selection },
+    Tree { is_made: bool, selection: Selection, package: Option<String> },
     Folder,
     Leaf,
     Cached(String),
@@ -277,7 +306,30 @@ impl Entries {
         launchers.map(|entry| (entry.path.name(), entry)).collect()
     }
 
-    /// The declared tools that each request cannot work without.
+    /// For each of `tools`: itself, and the declared tools that it cannot work without.
+    pub(crate) fn with_needs<'a>(
+        &'a self,
+        tools: impl IntoIterator<Item = Request> + 'a,
+    ) -> impl Iterator<Item = BTreeSet<Request>> + 'a {
+        let needs = self.tool_needs();
+        tools.into_iter().map(move |tool| {
+            let (mut pending, mut seen) = (vec![tool], BTreeSet::new());
+            while let Some(tool) = pending.pop() {
+                let theirs = needs.get(&tool).filter(|_| !seen.contains(&tool));
+                pending.extend(theirs.into_iter().flatten().cloned());
+                seen.insert(tool);
+            }
+            seen
+        })
+    }
+
+    /// The requests that need a file of the project.
+    pub(crate) fn project_requests(&self) -> BTreeSet<Request> {
+        let of_project = self.iter().filter(|it| matches!(it.origin(), Some(Origin::Project(_))));
+        of_project.flat_map(|entry| self.requests_needing(entry)).collect()
+    }
+
+    /// The declared tools that each request itself cannot work without.
     pub(crate) fn tool_needs(&self) -> BTreeMap<&Request, Vec<Request>> {
         let mut needs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (entry, file) in self.files().filter(|(_, file)| !file.traits.needs.is_empty()) {
@@ -341,8 +393,12 @@ impl Entries {
         own.flat_map(|own| self.chains(own).into_keys().cloned()).collect()
     }
 
-    fn at(&self, path: &ClosurePath) -> impl Iterator<Item = &Entry> {
-        let first = Shape::Tree { is_bytecode: false, selection: Selection::default() };
+    pub(crate) fn retain(&mut self, mut keeps: impl FnMut(&Entry) -> bool) {
+        self.0.retain(|_, entry| keeps(entry));
+    }
+
+    pub(crate) fn at(&self, path: &ClosurePath) -> impl Iterator<Item = &Entry> {
+        let first = Shape::Tree { is_made: false, selection: Selection::default(), package: None };
         let from = self.0.range((path.clone(), first)..).map(|(_, entry)| entry);
         from.take_while(move |entry| entry.path == *path)
     }

@@ -40,7 +40,7 @@ impl LockFile {
         }
         let text = String::from_utf8_lossy(bytes);
         let refusal = match toml::from_str::<wire::Lock>(&text) {
-            Ok(lock) if lock.version == wire::VERSION => {
+            Ok(lock) if (1..=wire::VERSION).contains(&lock.version) => {
                 return Lock::from_wire(lock)
                     .map(Some)
                     .map_err(|why| LockError::Damaged { path, why });

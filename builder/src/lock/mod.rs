@@ -3,11 +3,12 @@
 mod entry;
 mod error;
 mod file;
+mod head;
 mod reason;
 mod view;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use entry::Mark;
@@ -15,6 +16,7 @@ pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Traits, Tree
 pub(crate) use error::LockError;
 pub(crate) use file::LockFile;
 pub use file::LockFiles;
+pub(crate) use head::Head;
 pub(crate) use reason::{Cause, Need, Origin, Reason};
 pub use view::{Contents, Explanation, PackagePin, Part, PartKind};
 
@@ -30,6 +32,8 @@ use crate::platform::Platform;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Lock {
     pub(crate) base: Base,
+    /// The presets that it holds to what they gave when it first answered them.
+    pub(crate) presets: BTreeSet<String>,
     /// The manifest's entries that it answers.
     pub(crate) requests: BTreeMap<Request, String>,
     pub(crate) platforms: BTreeMap<Platform, Pins>,
@@ -50,6 +54,7 @@ impl Lock {
         let wire = wire::Lock {
             version: wire::VERSION,
             base: self.base.clone(),
+            presets: Vec::from_iter(self.presets.iter().cloned()).join(" "),
             requests: self.requests.clone(),
             platforms: self.platforms.iter().map(|(key, pins)| (*key, pins.into())).collect(),
         };
@@ -58,8 +63,9 @@ impl Lock {
     }
 
     fn from_wire(wire: wire::Lock) -> Result<Self, String> {
+        let presets = wire.presets.split_whitespace().map(Into::into).collect();
         let mut lock =
-            Self { base: wire.base, requests: wire.requests, platforms: BTreeMap::new() };
+            Self { base: wire.base, presets, requests: wire.requests, platforms: BTreeMap::new() };
         for (platform, closure) in wire.platforms {
             let pins = Pins::try_from(closure)?;
             lock.check(platform, &pins)?;
@@ -71,12 +77,12 @@ impl Lock {
     /// Whether the entry comes from where the manifest says, as far as the words can tell.
     fn has_fitting_origin(&self, entry: &Entry) -> bool {
         let Some(origin) = entry.origin() else { return true };
-        if let Origin::Bytecode(python) = origin {
+        if let Origin::Bytecode(maker) | Origin::Index(_, maker) = origin {
             // Building runs nothing that a project supplies.
             let is_declared = entry.reasons.iter().any(|reason| reason.declaration().is_some());
             return matches!(entry.content, Content::Tree(_))
                 && !is_declared
-                && !python.as_path().starts_with(PROJECT);
+                && !maker.as_path().starts_with(PROJECT);
         }
         let is_asked_for = |package: &Arc<Package>| {
             let download = format!("{} {}", package.file, package.hash);
@@ -124,7 +130,7 @@ impl Lock {
                     .iter()
                     .all(|package| package.registry.to_string() == source && is_named(package))
             }
-            Origin::Bytecode(_) => false,
+            Origin::Bytecode(_) | Origin::Index(..) | Origin::Generated(_) => false,
         }
     }
 
@@ -162,6 +168,14 @@ impl Lock {
         };
         if let Some(tool) = entries.launchers().into_keys().find(|tool| !has_runtime(tool)) {
             return Err(format!("it has a launcher for `{tool}`, which has no runtime"));
+        }
+        // So does a wrapper, which may start only that tool's own file.
+        let strays = |entry: &&Entry| match &entry.content {
+            Content::Wrapper(wrapper) => !wrapper.fits(entry.path.name(), entries),
+            _ => false,
+        };
+        if let Some(entry) = entries.iter().find(strays) {
+            return Err(format!("the wrapper of `{}` starts another file", entry.path.name()));
         }
         let sealed = |_: &Entry, tree: &Tree| Ok(Item::Sealed(tree.merged.unwrap_or(tree.hash)));
         let assembly = assemble(entries, platform, sealed).map_err(|error| error.to_string())?;

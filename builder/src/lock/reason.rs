@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::generated::Generated;
+use crate::index::IndexKind;
 use crate::layout::{ClosurePath, PROJECT};
 use crate::manifest::Request;
 use crate::package::Package;
@@ -47,7 +49,11 @@ pub(crate) enum Cause {
 
 impl Reason {
     pub(crate) fn declared(request: &Request) -> Self {
-        Self { need: Need::Declared, cause: Cause::Request(request.clone()) }
+        Self::for_request(Need::Declared, request)
+    }
+
+    pub(crate) fn for_request(need: Need, request: &Request) -> Self {
+        Self { need, cause: Cause::Request(request.clone()) }
     }
 
     pub(crate) fn of(need: Need, path: &ClosurePath) -> Self {
@@ -97,6 +103,10 @@ pub(crate) enum Origin {
     Project(String),
     /// What this Python of the closure compiles from the tree at the same path.
     Bytecode(ClosurePath),
+    /// The index of this kind that this program of the closure writes.
+    Index(IndexKind, ClosurePath),
+    /// A file that toolcell writes itself.
+    Generated(Generated),
     /// A path in the Nix store.
     Nix(String),
     /// The same path in these packages: one for a file, and sorted for a tree.
@@ -109,7 +119,9 @@ impl Origin {
         match self {
             Self::Host(path) | Self::Nix(path) => path.into(),
             Self::Project(path) => Path::new(PROJECT).join(path),
-            Self::Bytecode(_) | Self::Packages(_) => at.as_path().into(),
+            Self::Bytecode(_) | Self::Index(..) | Self::Generated(_) | Self::Packages(_) => {
+                at.as_path().into()
+            }
         }
     }
 
@@ -127,6 +139,8 @@ impl fmt::Display for Origin {
             Self::Host(path) => write!(f, "host:{path}"),
             Self::Project(path) => write!(f, "project:{path}"),
             Self::Bytecode(python) => write!(f, "bytecode:{python}"),
+            Self::Index(kind, program) => write!(f, "index:{kind}:{program}"),
+            Self::Generated(file) => write!(f, "toolcell:{file}"),
             Self::Nix(path) => write!(f, "nix:{path}"),
             Self::Packages(packages) => {
                 f.write_str(&packages.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
@@ -148,6 +162,10 @@ impl Origin {
                 Ok(Self::Project(path.into()))
             }
             Some(("bytecode", python)) => python.parse().map(Self::Bytecode),
+            Some(("index", rest)) if let Some((kind, program)) = rest.split_once(':') => {
+                Ok(Self::Index(kind.parse()?, program.parse()?))
+            }
+            Some(("toolcell", file)) => file.parse().map(Self::Generated),
             Some(("nix", path)) if path.starts_with("/nix/store/") && !climbs => {
                 Ok(Self::Nix(path.into()))
             }

@@ -60,6 +60,9 @@ pub struct Part {
     /// Where a file or tree comes from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+    /// The one package that it is a part of, such as `conda:git@2.51.0` or `dpkg:jq@1.6`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
     /// The hash of a file or tree.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Hash>,
@@ -144,7 +147,14 @@ impl Part {
             Content::Link(target) => (PartKind::Link, None, 0, Some(target.clone())),
             Content::Variable(value) => (PartKind::Variable, None, 0, Some(value.clone())),
             Content::Launcher(words) => (PartKind::Program, None, 0, Some(words.to_string())),
+            Content::Wrapper(it) => (PartKind::Link, None, 0, Some(it.script().to_string())),
             Content::Folder | Content::Cached(_) => return None,
+        };
+        let package = match (entry.packages(), &entry.content) {
+            ([only], _) => Some(only.to_string()),
+            (_, Content::File(file)) => file.package.clone(),
+            (_, Content::Tree(tree)) => tree.package.clone(),
+            _ => None,
         };
         let (path, origin) = (entry.path.clone(), entry.origin().map(ToString::to_string));
         let marks = match &entry.content {
@@ -164,7 +174,7 @@ impl Part {
             _ => BTreeSet::new(),
         };
         let reasons = entry.reasons.iter().map(Reason::to_string).collect();
-        Some(Self { path, kind, origin, sha256, target, size, marks, reasons })
+        Some(Self { path, kind, origin, package, sha256, target, size, marks, reasons })
     }
 }
 

@@ -15,9 +15,10 @@ use crate::manifest::{Base, Name, Request, VariableName};
 use crate::package::Package;
 use crate::platform::Platform;
 use crate::selection::Selection;
-use crate::wasm;
+use crate::{wasm, wrapper};
 
-pub(super) const VERSION: u32 = 1;
+/// Each version only adds keys, so these types read all the earlier ones too.
+pub(super) const VERSION: u32 = 2;
 
 /// The first line, by which even a damaged lock is known as ours.
 pub(super) const HEADER: &str = "# A toolcell lock.";
@@ -33,6 +34,9 @@ pub(super) struct Version {
 pub(super) struct Lock {
     pub(super) version: u32,
     pub(super) base: Base,
+    /// Separated by spaces, so that [`super::Head`] finds them on one line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(super) presets: String,
     pub(super) requests: BTreeMap<Request, String>,
     pub(super) platforms: BTreeMap<Platform, Closure>,
 }
@@ -46,6 +50,8 @@ pub(super) struct Closure {
     programs: Vec<File>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     launchers: Vec<Launcher>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    wrappers: Vec<Wrapper>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     libraries: Vec<File>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -70,12 +76,15 @@ pub(super) struct Closure {
 struct File {
     path: ClosurePath,
     origin: String,
+    package: Option<String>,
     sha256: Hash,
     size: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     executable: bool,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     marks: BTreeSet<Mark>,
+    #[serde(default, rename = "starts-sh", skip_serializing_if = "std::ops::Not::not")]
+    starts_sh: bool,
     reasons: BTreeSet<Reason>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     needs: BTreeMap<ClosurePath, Name>,
@@ -86,6 +95,7 @@ struct File {
 struct Tree {
     path: ClosurePath,
     origin: String,
+    package: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     only: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -138,6 +148,26 @@ struct Launcher {
     reasons: BTreeSet<Reason>,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wrapper {
+    tool: String,
+    shell: ClosurePath,
+    script: ClosurePath,
+    reasons: BTreeSet<Reason>,
+}
+
+impl TryFrom<Wrapper> for Entry {
+    type Error = String;
+
+    fn try_from(Wrapper { tool, shell, script, reasons }: Wrapper) -> Result<Self, String> {
+        let wrapper = wrapper::Wrapper::new(shell, script)
+            .ok_or_else(|| format!("the wrapper of `{tool}` has paths that it cannot pass on"))?;
+        let path = wasm::Launcher::path(&tool.parse()?)?;
+        Ok(Self { path, content: Content::Wrapper(wrapper), reasons })
+    }
+}
+
 impl TryFrom<Launcher> for Entry {
     type Error = String;
 
@@ -157,6 +187,7 @@ impl From<&Pins> for Closure {
             digest: pins.closure,
             programs: Vec::new(),
             launchers: Vec::new(),
+            wrappers: Vec::new(),
             libraries: Vec::new(),
             files: Vec::new(),
             trees: Vec::new(),
@@ -170,11 +201,22 @@ impl From<&Pins> for Closure {
         for entry in pins.entries.iter() {
             let Entry { path, content, reasons } = entry.clone();
             match content {
-                Content::File(entry::File { origin, blob, traits: Traits { needs, marks } }) => {
+                Content::File(entry::File { origin, blob, traits, package }) => {
+                    let Traits { needs, marks, starts_sh } = traits;
                     let Blob { hash: sha256, executable, size } = blob;
                     let origin = origin.to_string();
-                    let file =
-                        File { path, origin, sha256, size, executable, marks, reasons, needs };
+                    let file = File {
+                        path,
+                        origin,
+                        package,
+                        sha256,
+                        size,
+                        executable,
+                        marks,
+                        starts_sh,
+                        reasons,
+                        needs,
+                    };
                     match entry.role() {
                         Role::Program => wire.programs.push(file),
                         Role::Library => wire.libraries.push(file),
@@ -184,6 +226,7 @@ impl From<&Pins> for Closure {
                 Content::Tree(entry::Tree {
                     origin,
                     selection,
+                    package,
                     hash: sha256,
                     files,
                     size,
@@ -194,6 +237,7 @@ impl From<&Pins> for Closure {
                     wire.trees.push(Tree {
                         path,
                         origin,
+                        package,
                         only,
                         exclude,
                         sha256,
@@ -211,6 +255,15 @@ impl From<&Pins> for Closure {
                 Content::Launcher(wasm::Launcher { before, open, after }) => {
                     let tool = path.name().into();
                     wire.launchers.push(Launcher { tool, before, open, after, reasons });
+                }
+                Content::Wrapper(wrapper) => {
+                    let (shell, script) = (wrapper.shell().clone(), wrapper.script().clone());
+                    wire.wrappers.push(Wrapper {
+                        tool: path.name().into(),
+                        shell,
+                        script,
+                        reasons,
+                    });
                 }
                 Content::Cached(soname) => wire.cached.push(Cached { soname, path, reasons }),
             }
@@ -238,11 +291,23 @@ impl TryFrom<Closure> for Pins {
             (wire.files, Role::Data),
         ];
         for (files, role) in sections {
-            for File { path, origin, sha256, size, executable, marks, reasons, needs } in files {
+            for File {
+                path,
+                origin,
+                package,
+                sha256,
+                size,
+                executable,
+                marks,
+                starts_sh,
+                reasons,
+                needs,
+            } in files
+            {
                 let (origin, blob) =
                     (Origin::parse(&origin, &listed)?, Blob { hash: sha256, executable, size });
-                let content =
-                    Content::File(entry::File { origin, blob, traits: Traits { needs, marks } });
+                let traits = Traits { needs, marks, starts_sh };
+                let content = Content::File(entry::File { origin, blob, traits, package });
                 let entry = Entry { path, content, reasons };
                 if entry.role() != role {
                     return Err(format!("{} is in the wrong section for its reasons", entry.path));
@@ -251,11 +316,13 @@ impl TryFrom<Closure> for Pins {
             }
         }
         let entry = |path, content, reasons| Entry { path, content, reasons };
-        for Tree { path, origin, only, exclude, sha256, merged, files, size, reasons } in wire.trees
+        for Tree { path, origin, package, only, exclude, sha256, merged, files, size, reasons } in
+            wire.trees
         {
             let tree = entry::Tree {
                 origin: Origin::parse(&origin, &listed)?,
                 selection: Selection { only, exclude },
+                package,
                 hash: sha256,
                 files,
                 size,
@@ -276,6 +343,9 @@ impl TryFrom<Closure> for Pins {
         }
         for launcher in wire.launchers {
             all.push(launcher.try_into()?);
+        }
+        for wrapper in wire.wrappers {
+            all.push(wrapper.try_into()?);
         }
 
         let mut entries = Entries::default();

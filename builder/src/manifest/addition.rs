@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use super::provider::WrittenProvider;
 use super::{Name, Provider, Request, preset};
+use crate::layout::is_soname;
 use crate::package::Registry;
 
 /// An entry as a command line gives it: `jq`, `git[https,ssh]`, `path:scripts/deploy`,
@@ -18,7 +19,21 @@ pub struct Addition {
     unnamed: Option<Registry>,
 }
 
+/// What a package has, as far as that decides on its entry.
+#[derive(Debug, Default)]
+pub(crate) struct Offer {
+    pub(crate) programs: Vec<String>,
+    /// Whether it is wanted for its modules or headers, whatever scripts come with them.
+    pub(crate) is_library: bool,
+}
+
 impl Addition {
+    /// The line `name = "from"` of `[tools]`.
+    pub(crate) fn tool(name: &Name, from: &str) -> Self {
+        let request = Some(Request::Tool(name.clone()));
+        Self { request, from: from.into(), features: Vec::new(), unnamed: None }
+    }
+
     /// The entry that it makes; a preset makes none of its own.
     pub fn request(&self) -> Option<&Request> {
         self.request.as_ref()
@@ -29,8 +44,9 @@ impl Addition {
         self.unnamed.is_some()
     }
 
-    /// Decides that, by the package's `programs`.
-    pub(crate) fn settled(&self, programs: &[String]) -> Self {
+    /// Decides that, by what the package offers.
+    pub(crate) fn settled(&self, offer: &Offer) -> Self {
+        let programs = &offer.programs[..];
         let request = match (self.request.clone(), self.unnamed, programs) {
             (Some(Request::Tool(name)), _, _)
                 if programs.iter().any(|program| program == name.as_ref()) =>
@@ -38,6 +54,9 @@ impl Addition {
                 Some(Request::Tool(name))
             }
             (Some(Request::Tool(name)), Some(Registry::Pypi | Registry::Npm), _) => {
+                Some(Request::Library(name))
+            }
+            (Some(Request::Tool(name)), _, _) if offer.is_library || programs.is_empty() => {
                 Some(Request::Library(name))
             }
             (request, _, [only]) => only.parse().ok().map(Request::Tool).or(request),
@@ -114,7 +133,7 @@ impl FromStr for Addition {
 pub(super) fn request_for(key: &str) -> Result<Request, String> {
     if key.starts_with('/') {
         key.parse().map(Request::File)
-    } else if key.split('.').skip(1).any(|part| part == "so") {
+    } else if is_soname(key) {
         key.parse().map(Request::Library)
     } else {
         key.parse().map(Request::Tool)

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use super::addition::{is_url, request_for};
+use super::preset::Presets;
 use super::text::{BOM, Text};
-use super::{Addition, Base, Manifest, ManifestError, Request, load};
+use super::{Addition, Base, Manifest, ManifestError, Name, Request, load};
 use crate::disk::Draft;
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
@@ -85,6 +86,16 @@ impl Edit {
         self.set(request, entry.into());
     }
 
+    /// Declares a tool that `users` need, with a comment that names them.
+    pub(crate) fn add_needed(&mut self, name: &Name, from: &str, users: &str) {
+        self.add(&Addition::tool(name, from), Path::new("/"));
+        // A comment cannot stand inside an inline table.
+        let tools = self.document.get_mut("tools").and_then(Item::as_table_mut);
+        if let Some(value) = tools.and_then(|tools| tools.get_mut(name.as_ref())?.as_value_mut()) {
+            value.decor_mut().set_suffix(format!(" # for {users}"));
+        }
+    }
+
     /// Writes the hash of a download that this file declares.
     pub(crate) fn set_hash(&mut self, request: &Request, hash: Hash) {
         if let Some(entry) =
@@ -115,7 +126,7 @@ impl Edit {
 
     /// The effective manifest, were the text saved.
     pub fn manifest(&self) -> Result<Manifest> {
-        load::load(&self.path, Some(Text::new(&self.path, &self.text())))
+        load::load(&self.path, Some(Text::new(&self.path, &self.text())), Presets::AsLocked)
     }
 
     pub(crate) fn draft(&self) -> Result<Draft> {

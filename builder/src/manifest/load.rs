@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use toml::Spanned;
 
+use super::preset::Presets;
 use super::provider::{WrittenProvider, expand};
 use super::schema::{self, Table};
 use super::text::Text;
 use super::{
-    Base, Manifest, ManifestError, Mount, Place, Policy, Provider, Request, Resource, Rule, Want,
-    network, preset,
+    Base, Manifest, ManifestError, Mount, Name, Place, Policy, Provider, Request, Resource, Rule,
+    Want, network, preset,
 };
 use crate::error::{Error, IoContext, Result};
 use crate::hash::{Digest, Hash};
@@ -27,7 +28,7 @@ pub(super) const MOST_FILES: usize = 256;
 const MOST_ENTRIES: usize = 10_000;
 
 /// Loads the manifest at `path`, or what it would be if it held `unsaved`.
-pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> {
+pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>, presets: Presets) -> Result<Manifest> {
     let text = match unsaved {
         Some(text) => text,
         None => Text::read(&fs::canonicalize(path).doing("read", path)?)?,
@@ -40,7 +41,13 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
             mount.from = real;
         }
     }
+    if merged.policy.workspace.exec || merged.policy.mounts.values().any(|mount| mount.exec) {
+        merged.add_extras(preset::EXEC)?;
+    }
+    let lock = (presets == Presets::AsLocked).then(|| super::lock_beside(&text.path));
+    preset::settle(&mut merged.wants, std::mem::take(&mut merged.inherited), lock.as_deref());
     merged.settle_rules()?;
+    preset::follow_tools(&mut merged.wants, |tool| merged.policy.rules.contains_key(tool));
     network::check(&merged.policy)?;
     let recipes =
         recipe::read_folder(&recipe::folder_for(text.path.parent().unwrap_or(&text.path)))?;
@@ -55,6 +62,8 @@ pub(super) fn load(path: &Path, unsaved: Option<Arc<Text>>) -> Result<Manifest> 
         digest: Digest(Hash::of_parts(merged.texts.iter().map(|text| text.body.as_bytes()))),
         platforms: merged.platforms,
         wants: merged.wants,
+        presets: merged.presets,
+        removed: merged.removed,
         policy: merged.policy,
         parts: merged.parts,
         locked_parents: merged.locked_parents,
@@ -67,6 +76,8 @@ struct Merged {
     base: Option<Base>,
     platforms: BTreeSet<Platform>,
     wants: BTreeMap<Request, Want>,
+    presets: BTreeSet<String>,
+    inherited: preset::Inherited,
     policy: Policy,
     /// In the order in which they are tried.
     rules: Vec<(Rule, Place)>,
@@ -122,7 +133,8 @@ impl Merged {
             return Err(ManifestError::TooManyFiles.into());
         }
         if let Some(name) = written.strip_prefix(preset::PREFIX) {
-            return self.apply(&preset::text(name)?, false);
+            self.apply(&preset::text(name)?, false)?;
+            return self.add_extras(name);
         }
         let path = expand(written, folder_of(place))?;
         let path = fs::canonicalize(&path).doing("read", &path)?;
@@ -139,6 +151,38 @@ impl Merged {
             self.locked_parents.push(path);
         }
         Ok(())
+    }
+
+    /// An extra replaces no entry, and undoes no `false`.
+    fn add_extras(&mut self, preset: &str) -> Result<()> {
+        let is_new = self.presets.insert(preset.into());
+        let Some(text) = preset::extras(preset).filter(|_| is_new) else { return Ok(()) };
+        let mut extras = Self::default();
+        extras.merge(text.parse()?, &text)?;
+        for (request, want) in extras.wants {
+            if !self.removed.contains(&request.to_string()) {
+                self.wants.entry(request).or_insert(Want { is_extra: true, ..want });
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the features of presets' tools for which `tools` names only another version.
+    fn inherit_features(&mut self, tools: &Table<Name, schema::Tool>) {
+        for (name, entry) in tools {
+            let request = Request::Tool(name.get_ref().clone());
+            let of_preset = self.wants.get(&request).filter(|want| !want.features.is_empty());
+            let of_preset =
+                of_preset.and_then(|it| Some((preset::of(it)?.into(), it.features.clone())));
+            let given = self.inherited.remove(&request).or(of_preset);
+            let only_names_a_version = entry.0.as_ref().is_some_and(|tool| {
+                let from = &tool.from;
+                matches!(from, WrittenProvider::Other(Provider::Base | Provider::Package(..)))
+                    && tool.features.is_none()
+                    && tool.data
+            });
+            self.inherited.extend(given.filter(|_| only_names_a_version).map(|it| (request, it)));
+        }
     }
 
     /// Rules cannot be taken away, so they go with a tool that is.
@@ -188,13 +232,15 @@ impl Merged {
             |rule: Spanned<Rule>| (rule.get_ref().clone(), Place::new(text, rule.span().start));
         self.rules.splice(..0, file.rules.into_iter().map(placed));
 
+        self.inherit_features(&file.tools);
         let mut tables = Tables { text, removed: &mut self.removed };
         tables.merge(&mut self.wants, file.tools, Request::Tool, |request, tool, place| {
             let runtime =
                 tool.runtime.map(|name| Runtime::named(&name, &request.key())).transpose()?;
             let want = Want {
                 program: tool.program,
-                features: tool.features,
+                features: tool.features.unwrap_or_default(),
+                has_data: tool.data,
                 runtime,
                 ..want(tool.from, place)?
             };
@@ -274,6 +320,8 @@ fn want(from: WrittenProvider, place: &Place) -> Result<Want, ManifestError> {
         from: from.anchored(folder_of(place))?,
         program: None,
         features: BTreeSet::new(),
+        has_data: true,
+        is_extra: false,
         runtime: None,
         recipe: None,
         place: place.clone(),
@@ -305,7 +353,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("toolcell.toml");
         fs::write(&path, text).unwrap();
-        load(&path, None).map(drop).map_err(|error| {
+        Manifest::load(&path).map(drop).map_err(|error| {
             assert!(error.hint().is_some(), "{error}");
             error.to_string()
         })
@@ -353,7 +401,7 @@ mod tests {
         // With the stack that a main thread has.
         let loads = |n| {
             let (path, thread) = (path(n), std::thread::Builder::new().stack_size(8 << 20));
-            thread.spawn(move || load(&path, None).is_ok()).unwrap().join().unwrap()
+            thread.spawn(move || Manifest::load(&path).is_ok()).unwrap().join().unwrap()
         };
         assert!(loads(MOST_FILES - 1) && !loads(MOST_FILES));
     }

@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use addition::Addition;
+pub(crate) use addition::Offer;
 pub(crate) use amount::Time;
 pub use amount::{Resource, parse_size};
 pub use edit::Edit;
@@ -38,8 +39,10 @@ pub use text::Place;
 pub(crate) use text::Text;
 pub use watch::{Tripwire, Watch};
 
+use self::preset::Presets;
 use crate::error::Result;
 use crate::hash::Digest;
+use crate::lock::Entries;
 use crate::platform::Platform;
 use crate::recipe::{self, Known};
 use crate::wasm::Runtime;
@@ -54,6 +57,10 @@ pub struct Manifest {
     /// Empty unless the manifest names them.
     pub(crate) platforms: BTreeSet<Platform>,
     pub(crate) wants: BTreeMap<Request, Want>,
+    /// The presets that it extends.
+    pub(crate) presets: BTreeSet<String>,
+    /// Every key that a `false` has taken away.
+    removed: BTreeSet<String>,
     policy: Policy,
     parts: Vec<PathBuf>,
     /// The nearest extended manifests that have a lock.
@@ -67,6 +74,10 @@ pub(crate) struct Want {
     /// A tool's name at its source, where that is another.
     pub(crate) program: Option<Name>,
     pub(crate) features: BTreeSet<Name>,
+    /// Whether a tool brings more than its program and libraries.
+    pub(crate) has_data: bool,
+    /// Whether it is one of a preset's extras, which a base may lack.
+    pub(crate) is_extra: bool,
     /// What runs a tool that is a WASI module.
     pub(crate) runtime: Option<&'static Runtime>,
     /// The project's own recipe for a tool.
@@ -96,6 +107,7 @@ impl Want {
         [
             self.program.as_ref().map(|program| format!("program {program}")),
             features,
+            (!self.has_data).then(|| "no data".into()),
             runtime,
             recipe,
         ]
@@ -108,7 +120,17 @@ impl Want {
 impl Manifest {
     /// Reads the manifest at `path` and all that it extends.
     pub fn load(path: &Path) -> Result<Self> {
-        load::load(path, None)
+        load::load(path, None, Presets::AsLocked)
+    }
+
+    /// Like [`Self::load`], with all that its presets give today, whatever its lock has of them.
+    pub fn load_for_update(path: &Path) -> Result<Self> {
+        load::load(path, None, Presets::Current)
+    }
+
+    /// Whether a `false` takes this entry away.
+    pub(crate) fn removes(&self, entry: &Request) -> bool {
+        self.removed.contains(&entry.to_string())
     }
 
     /// The manifest's own file, free of links.
@@ -152,6 +174,15 @@ impl Manifest {
     /// Whether a recipe of the project's decides what `entry` brings.
     pub fn has_own_recipe(&self, entry: &Request) -> bool {
         self.wants.get(entry).is_some_and(|want| want.recipe.is_some())
+    }
+
+    /// The entries that run nothing before they are trusted: those that have a file or a recipe of
+    /// the project's among `entries`, and downloads.
+    pub(crate) fn needs_trust_to_run(&self, entries: &Entries) -> BTreeSet<Request> {
+        let is_own =
+            |want: &Want| want.recipe.is_some() || matches!(want.from, Provider::Url { .. });
+        let own = self.wants.iter().filter(|(_, want)| is_own(want));
+        own.map(|(request, _)| request.clone()).chain(entries.project_requests()).collect()
     }
 
     /// The files that decide what a cell holds: manifests, their locks and pinned project files.

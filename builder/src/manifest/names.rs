@@ -100,7 +100,14 @@ pub enum Request {
     File(ClosurePath),
 }
 
+/// The entry of `[libraries]` that `exec = true` implies: what prebuilt programs take for granted.
+const C_RUNTIME: &str = "c-runtime";
+
 impl Request {
+    pub(crate) fn is_c_runtime(&self) -> bool {
+        matches!(self, Self::Library(name) if name.0 == C_RUNTIME)
+    }
+
     /// The tool's name, if this is one.
     pub fn as_tool(&self) -> Option<&Name> {
         match self {

@@ -118,7 +118,8 @@ impl TryFrom<String> for Pattern {
 pub(super) struct Tool {
     pub(super) from: WrittenProvider,
     pub(super) program: Option<Name>,
-    pub(super) features: BTreeSet<Name>,
+    pub(super) features: Option<BTreeSet<Name>>,
+    pub(super) data: bool,
     pub(super) runtime: Option<String>,
 }
 
@@ -136,8 +137,9 @@ pub(super) struct ToolTable {
     /// The program's name at its source, where that is another.
     program: Option<Name>,
     /// Optional parts of the tool's recipe.
-    #[serde(default)]
-    features: BTreeSet<Name>,
+    features: Option<BTreeSet<Name>>,
+    /// With false, it brings only its program and that one's libraries.
+    data: Option<bool>,
     /// What runs the tool, if it is a WASI module.
     #[schemars(extend("enum" = Runtime::names().collect::<Vec<_>>()))]
     runtime: Option<String>,
@@ -206,20 +208,25 @@ impl Value for Tool {
         Ok(Self {
             from: Value::from_text(text)?,
             program: None,
-            features: BTreeSet::new(),
+            features: None,
+            data: true,
             runtime: None,
         })
     }
 
     fn from_table<'de, A: MapAccess<'de>>(table: A) -> Result<Self, A::Error> {
-        let ToolTable { from, url, sha256, program, features, runtime } =
+        let ToolTable { from, url, sha256, program, features, data, runtime } =
             ToolTable::deserialize(MapAccessDeserializer::new(table))?;
         let from = match (from, url) {
             (Some(from), None) if sha256.is_none() => Ok(from),
             (None, Some(url)) => WrittenProvider::url(&url, sha256),
             _ => Err("a tool has either `from`, or `url` and `sha256`".into()),
         };
-        Ok(Self { from: from.map_err(de::Error::custom)?, program, features, runtime })
+        let data = data.unwrap_or(true);
+        if !data && features.as_ref().is_some_and(|features| !features.is_empty()) {
+            return Err(de::Error::custom("`data = false` leaves out what `features` would bring"));
+        }
+        Ok(Self { from: from.map_err(de::Error::custom)?, program, features, data, runtime })
     }
 }
 

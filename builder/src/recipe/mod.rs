@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-pub(crate) use schema::{Data, Helper, Needs, Recipe, Smoke};
+pub(crate) use schema::{Data, Helper, Index, Needs, Recipe, Smoke, Trim};
 
 use crate::error::{Error, Result};
 use crate::hash::Hash;
@@ -84,10 +84,8 @@ pub(crate) fn read_folder(folder: &Path) -> Result<BTreeMap<Name, Arc<Known>>> {
                 format!("the recipes `{}` and `{}` both serve `{tool}`", other.name, known.name);
             return Err(invalid(message, "take it out of one").at(&place));
         }
-        if known.recipe.general_purpose {
-            return Err(
-                invalid("`general-purpose` is for built-in recipes".into(), "delete it").at(&place)
-            );
+        if let Some(key) = known.recipe.built_in_key() {
+            return Err(invalid(format!("`{key}` is for built-in recipes"), "delete it").at(&place));
         }
         recipes.extend(tools.iter().map(|tool| (tool.clone(), Arc::clone(&known))));
     }
@@ -108,8 +106,18 @@ pub(crate) fn shared(name: &Name) -> Option<Arc<Known>> {
     PARSED.iter().find(|known| known.name == name.as_ref()).cloned()
 }
 
-/// The helpers that a recipe seeks by name for `features`, and those of their recipes.
-pub(crate) fn helper_tools(known: &Known, features: &BTreeSet<Name>) -> BTreeSet<Name> {
+/// The built-in recipes for what programs take for granted, which apply by their `when`.
+pub(crate) fn of_system() -> impl Iterator<Item = &'static Arc<Known>> {
+    PARSED.iter().filter(|known| !known.recipe.when.is_empty())
+}
+
+/// The helpers that a recipe seeks by name for `features`, and those of their recipes, which
+/// `recipe_of` gives.
+pub(crate) fn helper_tools(
+    known: &Known,
+    features: &BTreeSet<Name>,
+    recipe_of: impl Fn(&str) -> Option<Arc<Known>>,
+) -> BTreeSet<Name> {
     let direct = |known: &Known, features: &BTreeSet<Name>| {
         let mut parts = vec![known.recipe.always()];
         parts.extend(
@@ -130,7 +138,7 @@ pub(crate) fn helper_tools(known: &Known, features: &BTreeSet<Name>) -> BTreeSet
     };
     let (mut all, mut pending) = (BTreeSet::new(), direct(known, features));
     while let Some(tool) = pending.pop() {
-        let inner = built_in(tool.as_ref(), tool.as_ref()).filter(|_| all.insert(tool.clone()));
+        let inner = recipe_of(tool.as_ref()).filter(|_| all.insert(tool.clone()));
         pending.extend(inner.iter().flat_map(|inner| direct(inner, &BTreeSet::new())));
         all.insert(tool);
     }
@@ -151,12 +159,22 @@ pub(crate) fn split_name(name: &str) -> (&str, &str) {
     (plain.trim_end_matches('-'), &name[plain.len()..])
 }
 
+/// Whether a program is one that sends whatever it is given over the network.
+pub(crate) fn is_network_client(name: &str) -> bool {
+    const CLIENTS: [&str; 15] = [
+        "aria2c", "curl", "ftp", "http", "https", "nc", "ncat", "netcat", "rsync", "scp", "sftp",
+        "socat", "ssh", "telnet", "wget",
+    ];
+    CLIENTS.contains(&name.split('.').next().unwrap_or(name))
+}
+
 /// Whether a program would give an agent far more than one tool's help.
 pub(crate) fn is_general_purpose(name: &str, real_name: &str) -> bool {
-    built_in(name, real_name).is_some_and(|known| {
-        known.recipe.general_purpose
-            || known.recipe.marks.iter().any(|mark| *mark != Mark::Compiler)
-    })
+    let is_marked = |known: Arc<Known>| {
+        known.recipe.general_purpose || known.recipe.marks.iter().any(|it| *it != Mark::Compiler)
+    };
+    [name, real_name].into_iter().any(is_network_client)
+        || built_in(name, real_name).is_some_and(is_marked)
 }
 
 #[cfg(test)]
@@ -191,7 +209,9 @@ mod tests {
         assert_eq!(recipe("python3", "python3.11").as_deref(), Some("python"));
         assert_eq!(recipe("ls", "busybox").as_deref(), Some("multi-call"));
         assert_eq!(recipe("npm", "npm-cli.js").as_deref(), Some("npm"));
-        assert_eq!(recipe("cc", "clang-14"), None);
+        assert_eq!(recipe("cc", "clang-14").as_deref(), Some("clang"));
+        assert_eq!(recipe("cc", "tcc"), None);
+        assert!(is_general_purpose("curl", "curl") && is_general_purpose("x", "nc.openbsd"));
         assert!(is_general_purpose("sh", "dash") && is_general_purpose("env", "env"));
         assert!(is_general_purpose("x", "perl5.36-x86_64-linux-gnu"));
         assert!(!is_general_purpose("basename", "basename") && !is_general_purpose("cc", "gcc"));

@@ -6,6 +6,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
 
+use crate::generated::Generated;
+use crate::index::IndexKind;
 use crate::lock::Mark;
 use crate::manifest::{Entry, Name, Value, VariableName};
 
@@ -16,6 +18,17 @@ pub(crate) struct Recipe {
     pub(crate) marks: BTreeSet<Mark>,
     pub(crate) general_purpose: bool,
     pub(crate) features: BTreeMap<Name, Needs>,
+    /// What is trimmed from the data of the tool's packages; `None` if all is.
+    #[serde(deserialize_with = "unless_false")]
+    package: Trimmed,
+    /// Where the program is that the tool's name only stands for.
+    #[serde(deserialize_with = "alternatives")]
+    pub(crate) real: Vec<String>,
+    /// Tools that it works better with, which `init` and `add` declare.
+    pub(crate) suggests: Vec<Name>,
+    /// It applies to every tool whose programs or libraries hold one of these texts.
+    pub(crate) when: Vec<String>,
+    pub(crate) index: Option<Index>,
     // The keys of `Needs`. Serde cannot refuse unknown keys beside a flattened struct.
     uses: Vec<Name>,
     needs: Vec<Name>,
@@ -27,6 +40,40 @@ pub(crate) struct Recipe {
     helpers: Vec<Helper>,
     env: BTreeMap<VariableName, String>,
     smoke: Vec<Smoke>,
+}
+
+/// What a tool does without, of all that its packages have.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Trim {
+    /// Paths from a package's prefix, or names at any depth.
+    pub(crate) exclude: BTreeSet<String>,
+    /// Names of packages.
+    pub(crate) without: Vec<String>,
+}
+
+#[derive(Debug)]
+enum Trimmed {
+    All,
+    Part(Trim),
+}
+
+impl Default for Trimmed {
+    fn default() -> Self {
+        Self::Part(Trim::default())
+    }
+}
+
+/// An index that an install script would have a program write.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Index {
+    pub(crate) kind: IndexKind,
+    #[serde(deserialize_with = "alternatives")]
+    pub(crate) program: Vec<String>,
+    /// The folder that the program writes to: the first that the source has, else the last.
+    #[serde(deserialize_with = "alternatives")]
+    pub(crate) folder: Vec<String>,
 }
 
 /// What a tool needs always, or for one feature.
@@ -47,6 +94,24 @@ pub(crate) struct Needs {
 }
 
 impl Recipe {
+    /// `None` if the recipe lists all that the tool needs, and its packages add nothing.
+    pub(crate) fn trim(&self) -> Option<&Trim> {
+        match &self.package {
+            Trimmed::All => None,
+            Trimmed::Part(trim) => Some(trim),
+        }
+    }
+
+    /// The first key that it has of those that only a built-in recipe may have.
+    pub(crate) fn built_in_key(&self) -> Option<&'static str> {
+        let keys = [
+            ("general-purpose", self.general_purpose),
+            ("when", !self.when.is_empty()),
+            ("index", self.index.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     pub(crate) fn always(&self) -> Needs {
         Needs {
             uses: self.uses.clone(),
@@ -73,7 +138,14 @@ pub(crate) struct Data {
     pub(crate) exclude: BTreeSet<String>,
     #[serde(default)]
     pub(crate) bytecode: bool,
+    /// Whether its plug-ins link to nothing but libc and each other, and need not be read.
+    #[serde(default)]
+    pub(crate) standalone: bool,
     pub(crate) env: Option<VariableName>,
+    /// Where programs expect it. A link to it goes there, unless the source has that path.
+    pub(crate) link: Option<String>,
+    /// What toolcell writes at the first path if the source has none of them.
+    pub(crate) otherwise: Option<Generated>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -132,6 +204,18 @@ fn items<'de, D: Deserializer<'de>, T: Value>(deserializer: D) -> Result<Vec<T>,
     entries
         .map(|entry| entry.0.ok_or_else(|| de::Error::custom("`false` has no meaning in a recipe")))
         .collect()
+}
+
+fn unless_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Trimmed, D::Error> {
+    Ok(Entry::deserialize(deserializer)?.0.map_or(Trimmed::All, Trimmed::Part))
+}
+
+impl Value for Trim {
+    const EXPECTED: &str = "a table with `exclude` or `without`, or false";
+
+    fn from_table<'de, A: MapAccess<'de>>(table: A) -> Result<Self, A::Error> {
+        Self::deserialize(MapAccessDeserializer::new(table))
+    }
 }
 
 impl Value for Data {

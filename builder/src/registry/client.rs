@@ -100,9 +100,9 @@ impl<'a> Bench<'a> {
         let (depot, spec) = (Arc::new(self.depot.twin()), Spec::any(package));
         let target =
             Target { depot: &depot, platform: Platform::CURRENT, held: &[], host_path: &[] };
-        let solution = conda::solve(&target, std::slice::from_ref(&spec), GLIBC)?;
+        let solved = conda::solve(&target, std::slice::from_ref(&spec), GLIBC)?;
         let prefix = self.folder().join(format!("conda-{package}"));
-        for root in depot.unpacked(solution.get(&spec).map_or(&[], Vec::as_slice))? {
+        for root in depot.unpacked(&solved.with_needs(package))? {
             for entry in WalkDir::new(root.join(&conda::PREFIX[1..])).into_iter().flatten() {
                 let to = prefix.join(entry.relative_path());
                 // Packages may disagree on a path, and nothing is to be written through a link.

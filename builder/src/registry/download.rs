@@ -28,7 +28,8 @@ pub(crate) fn package(url: &str, sha256: Hash) -> Package {
     }
 }
 
-fn top(package: &Package) -> PathBuf {
+/// The folder in which an archive is unpacked, from the root.
+pub(crate) fn top(package: &Package) -> PathBuf {
     Path::new("opt/toolcell/downloads").join(&package.version)
 }
 

@@ -5,7 +5,10 @@ pub(crate) mod apt;
 mod client;
 pub(crate) mod conda;
 pub(crate) mod download;
+mod entry_point;
+pub(crate) mod names;
 pub(crate) mod nix;
+
 pub(crate) mod npm;
 pub(crate) mod pypi;
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::elf::Kind;
-use super::process::Process;
+use super::process::{Object, Process};
 use super::record::closure_path;
 use super::sources::Whereabouts;
 use super::tree::{self, Scan};
@@ -30,13 +31,27 @@ pub(super) struct Placement<'a, 'linker> {
     /// For a package of modules: where its libraries are sought. Such a package often has plug-ins
     /// for systems and libraries that the user lacks, so one that does not resolve is no error.
     pub(super) beside: Option<&'a Source>,
+    /// The package whose part of the folder this is.
+    pub(super) package: Option<&'a str>,
+    /// Whether its plug-ins are known to need no further library.
+    pub(super) is_standalone: bool,
+}
+
+/// A tree that has been read.
+pub(super) struct Scanned {
+    tree: Tree,
+    /// The programs that it leaves out.
+    programs: Vec<PathBuf>,
+    /// Its plug-ins, and what they link to.
+    loaded: Vec<Object>,
 }
 
 static EVERYTHING: Selection = Selection { only: BTreeSet::new(), exclude: BTreeSet::new() };
 
 impl<'a> Placement<'a, '_> {
-    fn whole(at: &'a Path) -> Self {
-        Self { at, selection: &EVERYTHING, loaded_by: None, beside: None }
+    pub(super) fn whole(at: &'a Path) -> Self {
+        let (loaded_by, beside, package, is_standalone) = Default::default();
+        Self { at, selection: &EVERYTHING, loaded_by, beside, package, is_standalone }
     }
 }
 
@@ -89,11 +104,14 @@ impl<'linker> Resolver<'linker> {
         placement: &Placement<'_, 'linker>,
         reason: &Reason,
     ) -> Result<Vec<PathBuf>> {
-        let Placement { at, selection, beside, .. } = *placement;
+        let Placement { at, selection, beside, package, .. } = *placement;
+        let package = package.map(str::to_owned);
         let kindred = source.kindred_at(top)?;
-        let key = (closure_path(at)?, kindred.origin(top)?, selection.clone());
-        if let Some((tree, programs)) = self.record.scanned.get(&key).cloned() {
-            return self.record.entry(at, Content::Tree(tree), reason).map(|()| programs);
+        let key = (closure_path(at)?, kindred.origin(top)?, selection.clone(), package.clone());
+        if let Some(known) = self.record.scanned.get(&key).cloned() {
+            self.loaded.extend(known.loaded.iter().cloned());
+            self.record.entry(at, Content::Tree(known.tree.clone()), reason)?;
+            return Ok(known.programs.clone());
         }
         let scan = tree::scan(&kindred, top, selection, Intake::Keep(self.record.session))?;
         if let (Some(first), Some(request)) = (scan.programs.first(), reason.declaration()) {
@@ -110,9 +128,9 @@ impl<'linker> Resolver<'linker> {
         } else {
             key.1.clone()
         };
-        let tree = Tree { origin, selection: selection.clone(), hash, files, size, merged: None };
+        let selection = selection.clone();
+        let tree = Tree { origin, selection, package, hash, files, size, merged: None };
         self.record.entry(at, Content::Tree(tree.clone()), reason)?;
-        self.record.scanned.insert(key, (tree, scan.programs.clone()));
 
         if top == at && !top.starts_with(PROJECT) {
             self.link_targets(source, at, &scan)?;
@@ -122,7 +140,10 @@ impl<'linker> Resolver<'linker> {
         } else {
             source.with_part_of(source, top, at)
         };
+        let earlier = self.loaded.len();
         self.tree_libraries(&source, &scan, placement)?;
+        let (programs, loaded) = (scan.programs.clone(), self.loaded[earlier..].into());
+        self.record.scanned.insert(key, Rc::new(Scanned { tree, programs, loaded }));
         Ok(scan.programs)
     }
 
@@ -168,8 +189,8 @@ impl<'linker> Resolver<'linker> {
         scan: &Scan,
         placement: &Placement<'_, 'linker>,
     ) -> Result<()> {
-        let Placement { at: top, loaded_by, beside, .. } = *placement;
-        if scan.libraries.is_empty() {
+        let Placement { at: top, loaded_by, beside, package, is_standalone, .. } = *placement;
+        if scan.libraries.is_empty() || is_standalone {
             return Ok(());
         }
         let mut host =
@@ -179,10 +200,16 @@ impl<'linker> Resolver<'linker> {
         host.preloaded = names.map(str::to_owned).collect();
         for library in &scan.libraries {
             let path = top.join(library);
-            let found = existing(source, path.clone())?;
-            if let Some(elf) = self.linker.library(&found)? {
+            if let Some(found) = source.find_file(&path)?
+                && let Some(elf) = self.linker.library(&found)?
+            {
                 let mut process = host.clone();
+                self.loaded.push(Object::new(source, found.clone(), Rc::clone(&elf), path.clone()));
                 match process.open(source, found, elf, &path) {
+                    // Outside, too, a package's plug-in may be for a library that is not installed.
+                    Err(error) if package.is_some() => {
+                        tracing::debug!(%error, path = %path.display(), "a plug-in will not load");
+                    }
                     Err(error) if beside.is_some() => {
                         tracing::warn!("{} will not load: {error}", path.display());
                     }
@@ -211,7 +238,7 @@ fn packages_of(source: &Source, top: &Path, scan: &Scan, any: &[Arc<Package>]) -
     }))
 }
 
-fn is_program(found: &Found) -> Result<bool> {
+pub(super) fn is_program(found: &Found) -> Result<bool> {
     found.file().map_or(Ok(false), |on_disk| {
         Ok(tree::kind_of(&Opened::open(on_disk)?.file) == Kind::Program)
     })

@@ -1,10 +1,13 @@
 //! What can keep a manifest's entry from resolving.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use super::MissingTool;
 use crate::layout::{ClosurePath, DEEPEST, PROJECT};
 use crate::manifest::{Base, Name, Request, Want};
 use crate::platform::Platform;
+use crate::registry::names;
 use crate::suggest::nearest;
 use crate::wasm::Runtime;
 
@@ -51,14 +54,21 @@ pub(crate) enum ResolveError {
     DamagedElf { path: PathBuf, why: String },
     #[error("the `#!` line of {} {fault}", shown(path))]
     Shebang { path: PathBuf, fault: super::shebang::Fault },
-    #[error("the script {} needs `{name}`, which is not declared", shown(script))]
-    UndeclaredInterpreter { script: PathBuf, name: Name },
+    #[error("{}", lacking(.0))]
+    MissingTools(Vec<MissingTool>),
+    /// The lock is made without these.
+    #[error("the base lacks some of a preset's extras")]
+    NoExtras(BTreeSet<Request>),
+    #[error("{} of apt's packages have a program `{name}`: {}", packages.len(), packages.join(", "))]
+    Ambiguous { name: Name, packages: Vec<String> },
+    #[error("{from} has nothing but programs and manuals")]
+    NoData { from: String },
+    #[error("cannot make an index with {program} in a cell: {why}")]
+    Index { program: ClosurePath, why: String },
     #[error("{} leads through too many links", shown(path))]
     LinkLoop { path: PathBuf },
     #[error("the project's link {} leads out of the project, to {}", link.display(), target.display())]
     LeavesProject { link: PathBuf, target: PathBuf },
-    #[error("{request} needs `{name}`, which is not declared")]
-    UndeclaredNeed { request: Request, name: Name, others: Vec<Name> },
     #[error("the tool has no feature `{feature}`")]
     NoFeature { feature: Name, known: Vec<Name> },
     #[error("there is no built-in recipe `{name}` for `uses`")]
@@ -85,6 +95,19 @@ pub(crate) enum ResolveError {
     Clash { path: PathBuf, first: String, second: String },
 }
 
+fn lacking(tools: &[MissingTool]) -> String {
+    let users: BTreeSet<_> =
+        tools.iter().flat_map(|tool| &tool.needed_by).map(Request::to_string).collect();
+    let names: Vec<_> = tools.iter().map(|tool| format!("`{}`", tool.name)).collect();
+    format!(
+        "{} {} {}, which {} not declared",
+        Vec::from_iter(users.iter().map(String::as_str)).join(", "),
+        if users.len() == 1 { "needs" } else { "need" },
+        names.join(", "),
+        if names.len() == 1 { "is" } else { "are" },
+    )
+}
+
 impl ResolveError {
     pub(super) fn not_in_package(
         name: &Name,
@@ -100,6 +123,13 @@ impl ResolveError {
 
     pub(crate) fn hint(&self) -> String {
         match self {
+            Self::NoProgram { name, base, .. }
+                if let sources @ [_, ..] = &names::sources_of(name.as_ref())[..] =>
+            {
+                let commands: Vec<_> = sources.iter().map(|it| format!("`toolcell add {name}={it}`")).collect();
+                let install = if *base == Base::Host { "install it, or " } else { "" };
+                format!("{install}take it from a package: {}", commands.join(" or "))
+            }
             Self::NoProgram { name, nearest: Some(nearest), .. }
                 if nearest.eq_ignore_ascii_case(name.as_ref()) =>
             {
@@ -147,23 +177,24 @@ impl ResolveError {
             Self::WrongPlatform { platform, .. } => format!("use its 64-bit build for {platform}"),
             Self::DamagedElf { .. } => "build or install it again".into(),
             Self::Shebang { fault, .. } => fault.hint().into(),
-            Self::UndeclaredNeed { name, others, .. } if !others.is_empty() => {
-                let others: Vec<_> = others.iter().map(Name::as_ref).collect();
-                format!("to grant all that it needs, run `toolcell add {name} {}`", others.join(" "))
+            Self::MissingTools(tools) => {
+                let words: Vec<_> = tools.iter().map(MissingTool::addition).collect();
+                let lines: Vec<_> = tools.iter().map(|tool| format!("`{}`", tool.line())).collect();
+                format!("run `toolcell add {}`, or add {} to [tools]", words.join(" "), lines.join(", "))
             }
-            Self::UndeclaredInterpreter { name, .. } | Self::UndeclaredNeed { name, .. } => {
-                format!(
-                    "to grant it, add `{} = \"*\"` to [tools], or run `toolcell add {name}`",
-                    name.as_key()
-                )
+            Self::NoExtras(_) => "take each away with `false`".into(),
+            Self::Ambiguous { name, packages } => {
+                format!("name the one that is meant, as in `toolcell add {name}=apt:{}`", packages[0])
             }
+            Self::NoData { .. } => "declare one of its programs in [tools]".into(),
+            Self::Index { .. } => "this needs a machine on which `toolcell run` works".into(),
             Self::NoFeature { feature, known } => match nearest(feature.as_ref(), known) {
                 Some(known) => format!("did you mean `{known}`?"),
                 None if known.is_empty() => "it has none; delete `features`".into(),
                 None => format!("it has {}", known.iter().map(Name::as_ref).collect::<Vec<_>>().join(", ")),
             },
             Self::NoRecipe { .. } => "name one by its file, such as `certificates` or `zoneinfo`".into(),
-            Self::RecipePath { .. } => "start it with `/`, `{prefix}` or `{bin}`; `{version}` and `{arch}` may follow".into(),
+            Self::RecipePath { .. } => "start it with `/`, `{prefix}`, `{bin}` or `{base}`; `{version}` and `{arch}` may follow".into(),
             Self::TooManyMatches { .. } => "name the folder, and pick from it with `only`".into(),
             Self::RecipeMiss { .. } => "install it, or give the tool a recipe in toolsets/recipes that fits this layout".into(),
             Self::Smoke { .. } => "if the tool works outside, `toolcell learn` shows what it lacks; a recipe in toolsets/recipes replaces the built-in one".into(),

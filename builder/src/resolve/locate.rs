@@ -2,18 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
+use super::language::PYTHON;
+use super::purpose::{self, Purpose};
 use super::shim::{self, Shim};
-use super::sources::Whereabouts;
+use super::sources::{Sources, Whereabouts};
 use super::{ResolveError, Resolver, existing};
 use crate::depot::unpack::is_executable;
 use crate::error::Result;
+use crate::layout::file_name;
 use crate::lock::Origin;
-use crate::machine;
 use crate::manifest::{Base, Name, Provider, Request, Want};
-use crate::package::Registry;
-use crate::registry::{conda, download};
+use crate::package::{Registry, Spec};
+use crate::registry::{conda, download, names};
 use crate::source::{Found, Source};
 use crate::suggest::nearest;
+use crate::{machine, recipe};
 
 fn names_in(source: &Source, folders: &[PathBuf]) -> Vec<String> {
     let all =
@@ -48,12 +51,14 @@ impl Resolver<'_> {
                 let found = existing(&source, path.clone())?;
                 self.behind_shim(&source, &path, found)?.ok_or(ResolveError::NoFile { path })?
             }
-            None if want.from == Provider::Base => self.search(&source, program, None)?,
+            None if want.from == Provider::Base => return self.locate_in_base(name, want),
             None => {
                 let path = folders
                     .iter()
                     .map(|folder| folder.join(program.as_ref()))
                     .find(|path| matches!(home.node(path), Ok(Some(_))));
+                let path =
+                    path.map_or_else(|| self.outside_bin(want, program), |it| Ok(Some(it)))?;
                 let mut offered =
                     || self.offered(&Request::Tool(name.clone()), want).unwrap_or_default();
                 existing(
@@ -62,7 +67,95 @@ impl Resolver<'_> {
                 )?
             }
         };
-        Ok((source, found))
+        let real = self.real_program(&source, program, Some(&found))?;
+        Ok((source, real.unwrap_or(found)))
+    }
+
+    /// Finds what `"*"` means: the base's program, or else one that the package of that name has.
+    fn locate_in_base(&mut self, name: &Name, want: &Want) -> Result<(Source, Found)> {
+        let (program, source) = (want.program.as_ref().unwrap_or(name), self.sources.base.clone());
+        let package = match (&self.sources.setting.manifest.base, &self.sources.apt) {
+            (Base::Apt(_), Some(suite)) => {
+                let listed = names::package_of(Registry::Apt, program.as_ref());
+                let package = listed.unwrap_or(program.as_ref());
+                let has_package = suite.has(package)?;
+                if has_package && listed.is_some() {
+                    suite.install(package)?;
+                }
+                let packages = suite.rivals_for(&Path::new("/usr/bin").join(program.as_ref()))?;
+                if !packages.is_empty() {
+                    return Err(ResolveError::Ambiguous { name: program.clone(), packages }.into());
+                }
+                has_package.then(|| (Registry::Apt, Spec::any(package)))
+            }
+            (Base::Conda, _) => Some((Registry::Conda, conda::package_of(program.as_ref()))),
+            _ => None,
+        };
+        let found = self.search(&source, program, None);
+        if found
+            .as_ref()
+            .is_err_and(|it| !matches!(it.as_resolve_error(), Some(ResolveError::NoProgram { .. })))
+        {
+            return found.map(|found| (source, found));
+        }
+        match (self.real_program(&source, program, found.as_ref().ok())?, found, package) {
+            (Some(found), ..) | (None, Ok(found), _) => Ok((source, found)),
+            (None, Err(_), Some((registry, spec))) => {
+                self.locate(name, &Want { from: Provider::Package(registry, spec), ..want.clone() })
+            }
+            (None, Err(error), None) => Err(error),
+        }
+    }
+
+    /// The program that a recipe knows `name` to stand for, where that is a script or not on `PATH`.
+    fn real_program(
+        &self,
+        source: &Source,
+        name: &Name,
+        found: Option<&Found>,
+    ) -> Result<Option<Found>> {
+        let known =
+            recipe::built_in(name.as_ref(), found.map_or(name.as_ref(), |it| file_name(&it.path)));
+        let Some(known) = known.filter(|known| !known.recipe.real.is_empty()) else {
+            return Ok(None);
+        };
+        if found.map(|found| self.linker.elf(found)).transpose()?.flatten().is_some() {
+            return Ok(None);
+        }
+        for pattern in &known.recipe.real {
+            let paths = source.matching(pattern.replace("{name}", name.as_ref()).as_ref())?;
+            // The latest version: `9.6` has more letters than `15`, but a smaller first number.
+            let numbers = |path: &PathBuf| {
+                let text = path.to_string_lossy();
+                text.split(|c: char| !c.is_ascii_digit())
+                    .filter_map(|it| it.parse().ok())
+                    .collect::<Vec<u32>>()
+            };
+            if let Some(path) = paths.into_iter().max_by_key(numbers) {
+                return source.find_file(&path);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The shallowest program called `name` that the package of `want` keeps outside `bin`.
+    fn outside_bin(&self, want: &Want, name: &Name) -> Result<Option<PathBuf>> {
+        let Some(package) = Sources::package_of(want) else { return Ok(None) };
+        let files = self.ownership.files(&package)?;
+        let is_program = |path: &&PathBuf| {
+            file_name(path) == name.as_ref()
+                && purpose::of(&files, path) != Purpose::Unused
+                && matches!(files.source.find_file(path), Ok(Some(it)) if it.file().is_some_and(is_executable))
+        };
+        Ok(files.paths.iter().filter(is_program).min_by_key(|path| path.iter().count()).cloned())
+    }
+
+    /// Whether the package of `want` has modules that others can import, or is one of headers.
+    pub(super) fn is_library_package(&self, want: &Want) -> Result<bool> {
+        let Some(package) = Sources::package_of(want) else { return Ok(false) };
+        let files = self.ownership.files(&package)?;
+        let mut purposes = files.paths.iter().map(|path| purpose::of(&files, path));
+        Ok(package.name.ends_with("-dev") || purposes.any(|it| it == Purpose::Module(PYTHON)))
     }
 
     /// The programs of the package that `want` names.

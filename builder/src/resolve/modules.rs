@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::data::Placement;
 use super::record::closure_path;
-use super::{ResolveError, Resolver, existing};
+use super::{MissingTool, ResolveError, Resolver, existing};
 use crate::error::Result;
 use crate::layout::{VARIABLES, file_name, relative};
-use crate::lock::{Cause, Content, Need, Origin, Reason};
+use crate::lock::{Content, Need, Origin, Reason};
 use crate::manifest::{Name, Request, Want};
 use crate::package::{Package, Registry, Spec};
 use crate::recipe;
@@ -35,8 +35,7 @@ impl Resolver<'_> {
         if self.tools.contains_key(&name) {
             Ok(name)
         } else {
-            Err(ResolveError::UndeclaredNeed { request: request.clone(), name, others: Vec::new() }
-                .into())
+            Err(ResolveError::MissingTools(vec![MissingTool::required(name, request)]).into())
         }
     }
 
@@ -114,24 +113,21 @@ impl Resolver<'_> {
         modules: &Modules,
         tool: Option<&Found>,
     ) -> Result<()> {
-        let reason = |need| Reason { need, cause: Cause::Request(request.clone()) };
+        let reason = |need| Reason::for_request(need, request);
         for (index, package) in modules.packages.iter().enumerate() {
             let own = self.sources.packages(std::slice::from_ref(package))?;
             for (top, only) in trees(package, &own)? {
                 let Some(found) = own.find(&top)? else { continue };
                 let selection = Selection { only, exclude: BTreeSet::new() };
-                let placement = Placement {
-                    at: &top,
-                    selection: &selection,
-                    loaded_by: None,
-                    beside: Some(&modules.source),
-                };
+                let beside = Some(&modules.source);
+                let placement =
+                    Placement { selection: &selection, beside, ..Placement::whole(&top) };
                 let is_declared = index == 0 && tool.is_none() && top != Path::new(pypi::PREFIX);
                 let why = if is_declared { Reason::declared(request) } else { reason(Need::Data) };
                 let left_out = self.place(&own, &found, &placement, &why)?;
                 if top == Path::new(pypi::SITE) {
                     let python = &self.tools[&modules.interpreter];
-                    self.record.bytecode(&top, &selection, python, &reason(Need::Data))?;
+                    self.record.bytecode(&top, (&selection, None), python, &reason(Need::Data))?;
                 }
                 // Many a package's script only starts a native program of the same name.
                 for path in left_out.iter().map(|program| top.join(program)) {
@@ -139,7 +135,7 @@ impl Resolver<'_> {
                         tool.path != path && file_name(&tool.path) == file_name(&path)
                     }) {
                         let program = existing(&modules.source, path)?;
-                        self.program(&modules.source, &program, &reason(Need::Helper))?;
+                        self.program(request, &modules.source, &program, Need::Helper)?;
                     }
                 }
             }

@@ -178,6 +178,11 @@ impl<'a> Process<'a> {
         self.search(name)
     }
 
+    /// The sonames of all that it has loaded.
+    pub(super) fn sonames(&self) -> impl Iterator<Item = &str> {
+        self.known.keys().map(String::as_str)
+    }
+
     fn program(&self) -> Option<usize> {
         self.objects.first().filter(|first| first.elf.kind == Kind::Program).map(|_| 0)
     }
@@ -346,7 +351,7 @@ impl<'a> Process<'a> {
 }
 
 impl Object {
-    fn new(source: &Source, found: Found, elf: Rc<Elf>, opened_as: PathBuf) -> Self {
+    pub(super) fn new(source: &Source, found: Found, elf: Rc<Elf>, opened_as: PathBuf) -> Self {
         Self { source: source.clone(), found, elf, opened_as, cached_as: None, parent: None }
     }
 }

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rayon::prelude::*;
 
 use super::ResolveError;
+use super::data::Scanned;
+use crate::closure::Blob;
 use crate::error::{Error, Result};
-use crate::hash::Hash;
+use crate::generated::Generated;
 use crate::layout::{ClosurePath, PROJECT};
 use crate::lock::{Content, Entries, Entry, File, Origin, Reason, Rivals, Role, Traits, Tree};
+use crate::ownership::Ownership;
 use crate::progress::Progress;
 use crate::selection::Selection;
 use crate::source::{Found, Source};
@@ -24,9 +28,11 @@ pub(crate) fn clash(rivals: &Rivals) -> Error {
     ResolveError::Clash { path: rivals.0.path.as_path().into(), first, second }.into()
 }
 
-/// A file that is yet to be hashed.
+/// A file whose reasons and traits may still grow.
 struct Pending {
     origin: Origin,
+    /// `None` until it has been hashed.
+    blob: Option<Blob>,
     reasons: BTreeSet<Reason>,
     traits: Traits,
 }
@@ -38,8 +44,8 @@ pub(super) struct Record<'a> {
     pub(super) entries: Entries,
     /// By path in the closure and on disk.
     pending: BTreeMap<(ClosurePath, PathBuf), Pending>,
-    /// The trees read so far, with the programs that each leaves out.
-    pub(super) scanned: BTreeMap<(ClosurePath, Origin, Selection), (Tree, Vec<PathBuf>)>,
+    /// The trees read so far.
+    pub(super) scanned: BTreeMap<(ClosurePath, Origin, Selection, Option<String>), Rc<Scanned>>,
     /// Trees of bytecode, which have no contents until all else is in the store.
     pub(super) uncompiled: Vec<Entry>,
 }
@@ -84,9 +90,22 @@ impl<'a> Record<'a> {
         let (origin, reasons, traits) =
             (source.origin(&found.path)?, BTreeSet::new(), Traits::default());
         let pending = self.pending.entry((closure_path(at)?, on_disk.into()));
-        let pending = pending.or_insert(Pending { origin, reasons, traits });
+        let pending = pending.or_insert(Pending { origin, blob: None, reasons, traits });
         pending.reasons.insert(reason.clone());
         Ok(())
+    }
+
+    /// Records a file that toolcell writes itself.
+    pub(super) fn generated(
+        &mut self,
+        at: &Path,
+        kind: Generated,
+        contents: &[u8],
+        reason: &Reason,
+    ) -> Result<()> {
+        let (origin, blob) = (Origin::Generated(kind), self.session.put_bytes(contents, false)?);
+        let file = File { origin, blob, traits: Traits::default(), package: None };
+        self.entry(at, Content::File(file), reason)
     }
 
     /// The traits of a program that has been recorded at its own path.
@@ -103,19 +122,12 @@ impl<'a> Record<'a> {
     pub(super) fn bytecode(
         &mut self,
         top: &Path,
-        selection: &Selection,
+        (selection, package): (&Selection, Option<&str>),
         python: &Path,
         reason: &Reason,
     ) -> Result<()> {
         let origin = Origin::Bytecode(closure_path(python)?);
-        let tree = Tree {
-            origin,
-            selection: selection.clone(),
-            hash: Hash::of([]),
-            files: 0,
-            size: 0,
-            merged: None,
-        };
+        let tree = Tree::unmade(origin, selection.clone(), package.map(Into::into));
         // Building runs nothing that a project supplies.
         if self.can_run && !python.starts_with(PROJECT) {
             self.uncompiled.push(Entry::new(
@@ -127,20 +139,33 @@ impl<'a> Record<'a> {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<Entries> {
+    /// All that has been recorded so far, with its files in the store.
+    pub(super) fn snapshot(&mut self, ownership: &Ownership<'_>) -> Result<Entries> {
         let intake = Intake::Keep(self.session);
-        let progress = Progress::start("reading programs and libraries", self.pending.len());
-        let take = |((path, on_disk), pending): ((ClosurePath, PathBuf), Pending)| {
-            let Pending { origin, reasons, traits } = pending;
-            // A checkout may have lost a script's bit, and a declared tool must start.
-            let is_program = reasons.iter().any(|reason| reason.role() == Role::Program);
-            let blob = intake.take(Opened::open(&on_disk)?, is_program.then_some(true))?;
+        // A checkout may have lost a script's bit, and a declared tool must start.
+        let is_program = |it: &Pending| it.reasons.iter().any(|it| it.role() == Role::Program);
+        let is_taken =
+            |it: &Pending| it.blob.is_some_and(|blob| blob.executable || !is_program(it));
+        let new: Vec<_> = self.pending.iter_mut().filter(|(_, it)| !is_taken(it)).collect();
+        let progress = Progress::start("reading programs and libraries", new.len());
+        new.into_par_iter().try_for_each(|((_, on_disk), pending)| {
+            let executable = is_program(pending).then_some(true);
+            pending.blob = Some(intake.take(Opened::open(on_disk)?, executable)?);
             progress.step();
-            Ok(Entry { path, content: Content::File(File { origin, blob, traits }), reasons })
-        };
-        for entry in self.pending.into_par_iter().map(take).collect::<Result<Vec<_>>>()? {
-            self.entries.insert(entry).map_err(|rivals| clash(&rivals))?;
+            Ok::<_, Error>(())
+        })?;
+        let mut entries = self.entries.clone();
+        for ((path, _), Pending { origin, blob, reasons, traits }) in &self.pending {
+            let package = match origin {
+                Origin::Host(path) => ownership.host_label(path.as_ref())?,
+                _ => None,
+            };
+            let blob = blob.expect("every file has just been taken");
+            let file = File { origin: origin.clone(), blob, traits: traits.clone(), package };
+            let (path, reasons) = (path.clone(), reasons.clone());
+            let entry = Entry { path, content: Content::File(file), reasons };
+            entries.insert(entry).map_err(|rivals| clash(&rivals))?;
         }
-        Ok(self.entries)
+        Ok(entries)
     }
 }

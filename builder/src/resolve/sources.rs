@@ -11,10 +11,11 @@ use crate::depot::{Depot, DepotError};
 use crate::error::{Error, Result};
 use crate::lock::Entries;
 use crate::manifest::{Base, Manifest, Name, Provider, Request, Want};
+use crate::ownership::{Manager, Ownership, PackageId};
 use crate::package::{Package, Registry, Spec};
 use crate::platform::Platform;
 use crate::recipe;
-use crate::registry::{Solution, Target, apt, conda, nix};
+use crate::registry::{Target, apt, conda, names, nix};
 use crate::source::{self, Source};
 
 const SYSTEM_PROGRAMS: [&str; 2] = ["/usr/bin", "/usr/sbin"];
@@ -30,6 +31,8 @@ pub(crate) struct Setting<'a> {
     pub(crate) dislodged: &'a [Arc<Package>],
     pub(crate) depot: &'a Arc<Depot>,
     pub(crate) host_path: &'a [PathBuf],
+    /// The entries that the user has just asked for, whose files may therefore be run.
+    pub(crate) vouched: &'a BTreeSet<Request>,
 }
 
 impl Setting<'_> {
@@ -81,8 +84,8 @@ pub(super) struct Sources<'a> {
     pub(super) base: Source,
     /// Where the base keeps programs, in order.
     pub(super) search_path: Vec<PathBuf>,
-    conda: (Source, Solution),
-    apt: Option<apt::Suite>,
+    conda: Option<conda::Solved>,
+    pub(super) apt: Option<apt::Suite>,
 }
 
 /// What the conda base is asked for on an entry's behalf: its own package, and its helpers'.
@@ -90,12 +93,16 @@ fn conda_specs(request: &Request, want: &Want) -> Vec<Spec> {
     let name = want.program.as_ref().map_or_else(|| request.key(), ToString::to_string);
     let own = (want.from == Provider::Base && !matches!(request, Request::File(_)))
         .then(|| conda::package_of(&name));
+    // No file is at hand yet, but `cc` is known by its package, `gcc`.
+    let recipe_of = |name: &str| recipe::built_in(name, &conda::package_of(name).name);
     let known = want
         .recipe
         .clone()
-        .or_else(|| recipe::built_in(&name, &name).filter(|_| request.as_tool().is_some()));
-    let helpers =
-        known.map(|known| recipe::helper_tools(&known, &want.features)).unwrap_or_default();
+        .or_else(|| recipe_of(&name).filter(|_| request.as_tool().is_some()))
+        .filter(|_| want.has_data);
+    let helpers = known
+        .map(|known| recipe::helper_tools(&known, &want.features, recipe_of))
+        .unwrap_or_default();
     own.into_iter().chain(helpers.iter().map(|helper| conda::package_of(helper.as_ref()))).collect()
 }
 
@@ -125,7 +132,7 @@ impl<'a> Sources<'a> {
             setting,
             base: Source::default(),
             search_path: Vec::new(),
-            conda: Default::default(),
+            conda: None,
             apt: None,
         };
         if matches!(base, Base::Apt(_)) || uses(Registry::Apt) {
@@ -154,7 +161,7 @@ impl<'a> Sources<'a> {
     }
 
     fn open_conda(&mut self, linker: &Linker) -> Result<()> {
-        let Setting { manifest, platform, depot, .. } = self.setting;
+        let Setting { manifest, platform, .. } = self.setting;
         let is_base = manifest.base == Base::Conda;
         let mut specs = self.setting.specs(Registry::Conda);
         if is_base {
@@ -164,23 +171,51 @@ impl<'a> Sources<'a> {
             specs.extend(conda::base_specs(platform));
             specs.extend(private_runtimes(manifest).map(|name| conda::package_of(name.as_ref())));
         }
+        // A helper's package must come from where its tool's does.
+        let named =
+            manifest.wants.iter().filter(|(_, it)| it.from.spec_in(Registry::Conda).is_some());
+        specs.extend(
+            named.filter(|_| !is_base).flat_map(|(request, want)| conda_specs(request, want)),
+        );
         let glibc = if is_base { conda::GLIBC } else { self.glibc(linker)? };
-        let solution = self
+        let solved = self
             .setting
             .pick(Registry::Conda, |target| conda::solve(target, &specs, glibc))
             .map_err(|error| self.blame(error))?;
-        let packages: Vec<_> =
-            solution.values().flatten().cloned().collect::<BTreeSet<_>>().into_iter().collect();
-        let all = source::packages(depot, &packages)?;
         if is_base {
-            self.base = all.with_library_folder(&Path::new(conda::PREFIX).join("lib"));
+            self.base = solved.source.with_library_folder(&Path::new(conda::PREFIX).join("lib"));
         }
-        let prefix = Path::new(conda::PREFIX);
-        self.conda = (
-            if is_base { self.base.clone() } else { self.base.with_part_of(&all, prefix, prefix) },
-            solution,
-        );
+        self.conda = Some(solved);
         Ok(())
+    }
+
+    /// The base, with conda's packages under their prefix.
+    pub(super) fn with_conda(&self) -> Source {
+        let prefix = Path::new(conda::PREFIX);
+        match &self.conda {
+            Some(solved) if self.setting.manifest.base != Base::Conda => {
+                self.base.with_part_of(&solved.source, prefix, prefix)
+            }
+            _ => self.base.clone(),
+        }
+    }
+
+    pub(super) fn ownership(&self) -> Ownership<'_> {
+        let mut ownership = Ownership::new(self.setting.host_path);
+        ownership.has_system = self.setting.manifest.base == Base::Host;
+        ownership.conda = self.conda.as_ref().map(|solved| solved as _);
+        ownership.apt = self.apt.as_ref().map(|suite| suite as _);
+        ownership
+    }
+
+    /// The package of conda or apt that `want` names, if it names one.
+    pub(super) fn package_of(want: &Want) -> Option<PackageId> {
+        let (manager, spec) = match &want.from {
+            Provider::Package(Registry::Conda, spec) => (Manager::Conda, spec),
+            Provider::Package(Registry::Apt, spec) => (Manager::Apt, spec),
+            _ => return None,
+        };
+        Some(PackageId { manager, name: spec.name.clone() })
     }
 
     /// Points at the line that asks for a package which does not exist.
@@ -197,7 +232,17 @@ impl<'a> Sources<'a> {
                 .chain(want.from.spec_in(Registry::Conda))
                 .any(|spec| spec.name == *name)
         };
-        match self.setting.manifest.wants.iter().find(asks) {
+        let mut askers = self.setting.manifest.wants.iter().filter(asks);
+        match askers.clone().find(|(_, want)| !want.is_extra).or_else(|| askers.next()) {
+            Some((request, want)) if want.is_extra => {
+                ResolveError::NoExtras([request.clone()].into()).into()
+            }
+            Some((Request::Tool(tool), want))
+                if want.from == Provider::Base && !names::sources_of(tool.as_ref()).is_empty() =>
+            {
+                let (name, base) = (tool.clone(), Base::Conda);
+                Error::from(ResolveError::NoProgram { name, base, nearest: None }).at(&want.place)
+            }
             Some((_, want)) => error.at(&want.place),
             None => error,
         }
@@ -253,10 +298,10 @@ impl<'a> Sources<'a> {
                 }
             }
             (Provider::Package(Registry::Conda, spec), _) => {
-                let (source, solution) = &self.conda;
-                let home = self.packages(solution.get(spec).map_or(&[], Vec::as_slice))?;
+                let packages = self.conda.as_ref().map(|solved| solved.with_needs(&spec.name));
+                let home = self.packages(&packages.unwrap_or_default())?;
                 sought(
-                    source.with_library_folder(&Path::new(conda::PREFIX).join("lib")),
+                    self.with_conda().with_library_folder(&Path::new(conda::PREFIX).join("lib")),
                     home,
                     &[Path::new(conda::PREFIX).join("bin")],
                 )

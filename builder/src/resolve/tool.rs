@@ -1,22 +1,25 @@
 //! Programs and libraries.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use super::cook::Dish;
+use super::context::Context;
 use super::elf::Kind;
+use super::language::{Language, PYTHON};
+use super::package_data::PackageSet;
 use super::process::{Dependency, Object, Process};
 use super::record::closure_path;
-use super::sources::Whereabouts;
-use super::{ResolveError, Resolver, existing, shebang, wasm};
+use super::{ResolveError, Resolver, shebang, wasm};
 use crate::closure::Listing;
 use crate::disk;
 use crate::error::{IoContext, Result};
-use crate::layout::{ClosurePath, PROJECT, file_name};
+use crate::layout::{PROJECT, file_name};
 use crate::lock::{Content, Mark, Need, Reason};
-use crate::manifest::{Name, Provider, Request, Want};
-use crate::recipe;
+use crate::manifest::{Base, Name, Provider, Request, Want};
+use crate::package::Registry;
+use crate::recipe::{self, Known, Trim};
+use crate::registry::conda;
 use crate::smoke::Trial;
 use crate::source::{Found, Source};
 
@@ -24,18 +27,34 @@ use crate::source::{Found, Source};
 const LOCALES: [&str; 2] = ["/usr/lib/locale/C.utf8", "/usr/lib/locale/C.UTF-8"];
 
 impl<'a> Resolver<'a> {
-    /// The links that led to a tool are left behind: they are names that nobody declared.
+    pub(super) fn context(
+        &self,
+        request: &Request,
+        source: &Source,
+        program: Found,
+        process: Process<'a>,
+    ) -> Result<Context<'a>> {
+        let origin = source.origin(&program.path)?;
+        let is_condas = self.sources.setting.manifest.base == Base::Conda
+            || origin.packages().iter().any(|package| package.registry == Registry::Conda);
+        let base = if is_condas { conda::PREFIX } else { "/usr" };
+        let (request, source) = (request.clone(), source.clone());
+        let (recipes, packages, seen, uses) = Default::default();
+        Ok(Context { request, source, program, process, base, recipes, packages, seen, uses })
+    }
+
+    /// Records a tool with all that it brings. Returns it if only a trial can tell what else it needs.
     pub(super) fn tool(
         &mut self,
         name: &Name,
         want: &Want,
         source: &Source,
         program: &Found,
-    ) -> Result<()> {
+    ) -> Result<Option<Context<'a>>> {
         let request = &Request::Tool(name.clone());
         let process = match want.runtime {
             Some(runtime) => self.wasm_tool(name, runtime, source, program)?,
-            None => self.program(source, program, &Reason::declared(request))?,
+            None => self.program(request, source, program, Need::Declared)?,
         };
         let (asked, real) =
             (want.program.as_ref().unwrap_or(name).as_ref(), file_name(&program.path));
@@ -53,29 +72,94 @@ impl<'a> Resolver<'a> {
             .traits(program)?
             .marks
             .extend(marks.chain(is_multi_call.then_some(Mark::MultiCall)));
-        let Some(known) = known else {
-            let unknown = |feature: &Name| ResolveError::NoFeature {
-                feature: feature.clone(),
-                known: Vec::new(),
-            };
-            return want.features.first().map_or(Ok(()), |feature| Err(unknown(feature).into()));
-        };
-        let mut dish = Dish { request, source, program, process, open: Vec::new() };
-        self.cook(&mut dish, &known, &want.features)?;
-        self.trials.extend(Trial::new(name, want, &known).filter(|_| self.record.can_run));
-        Ok(())
+        if let (None, Some(feature)) = (&known, want.features.first()) {
+            return Err(
+                ResolveError::NoFeature { feature: feature.clone(), known: Vec::new() }.into()
+            );
+        }
+        let mut context = self.context(request, source, program.clone(), process)?;
+        self.wrap_script(&context, name)?;
+        // Other links to a tool are left behind: they are names that nobody declared. conda's
+        // programs, though, start each other by their paths in its `bin`.
+        let own_path = Path::new(conda::PREFIX).join("bin").join(name.as_ref());
+        if program.links.first().is_some_and(|(link, _)| *link == own_path) {
+            self.record.way(program, &context.reason(Need::Setting))?;
+        }
+        if !want.has_data {
+            return Ok(None);
+        }
+        let trim = known.as_ref().map_or(Some(Trim::default()), |it| it.recipe.trim().cloned());
+        // A multi-call binary's package has the files of all its applets.
+        if let Some(trim) = trim.clone().filter(|_| want.runtime.is_none() && !is_multi_call) {
+            context.packages = Some(self.package_set(&context, want, known.as_deref(), trim)?);
+        }
+        known
+            .iter()
+            .try_for_each(|known| self.apply_recipe(&mut context, known, &want.features))?;
+        if trim.is_some() {
+            self.suggest_commands(&mut context)?;
+        }
+        let own = context.packages.as_ref().map(|set| set.own.clone()).unwrap_or_default();
+        self.use_packages(&mut context, own)?;
+        self.python_headers(&context)?;
+        self.settle(&mut context)?;
+        let smoke = known.and_then(|known| Trial::new(name, want, &known));
+        let needs_trial =
+            trim.is_some() && want.runtime.is_none() && want.recipe.is_none() && !is_multi_call;
+        self.trials.extend(smoke.filter(|_| self.record.can_run));
+        Ok(Some(context).filter(|_| needs_trial && self.record.can_run))
     }
 
-    /// Records a program with all that it needs to start, and returns its process.
+    /// The tool's own packages, and what it can use of any package.
+    fn package_set(
+        &mut self,
+        context: &Context<'_>,
+        want: &Want,
+        known: Option<&Known>,
+        trim: Trim,
+    ) -> Result<PackageSet> {
+        let name = context.request.key();
+        let asked = want.program.as_ref().map_or(&*name, Name::as_ref);
+        let (usual, named) = (
+            conda::package_of(asked),
+            match &want.from {
+                Provider::Package(_, spec) => Some(&*spec.name),
+                _ => None,
+            },
+        );
+        let own = self.own_packages(context, &[asked, named.unwrap_or(&usual.name)])?;
+        let interpreters = shebang_of(&context.program).unwrap_or_default();
+        let programs = interpreters.iter().chain([&context.program.path]).map(|it| file_name(it));
+        let embedded = context.process.sonames().filter_map(Language::of_library);
+        let languages = programs.filter_map(Language::of_program).chain(embedded).collect();
+        let needs = self.record.traits(&context.program)?.needs.values();
+        let mut needs = needs.filter_map(|tool| self.tools.get(tool));
+        let python =
+            needs.find(|path| Language::of_program(file_name(path)) == Some(PYTHON)).cloned();
+        let has_headers = known.is_some_and(|known| known.recipe.marks.contains(&Mark::Compiler));
+        let mut set =
+            PackageSet { own, languages, python, has_headers, trim, ..PackageSet::default() };
+        set.own.clone().iter().try_for_each(|package| self.reach(&mut set, package))?;
+        Ok(set)
+    }
+
+    /// Records a program of `request` with all that it needs to start, and returns its process.
     pub(super) fn program(
         &mut self,
+        request: &Request,
         source: &Source,
         found: &Found,
-        reason: &Reason,
+        need: Need,
     ) -> Result<Process<'a>> {
-        self.record.file(source, found, &found.path, reason)?;
+        self.record.file(source, found, &found.path, &Reason::for_request(need, request))?;
         let mut process = match self.linker.elf(found)? {
             Some(elf) if elf.kind == Kind::Program => {
+                self.loaded.push(Object::new(
+                    source,
+                    found.clone(),
+                    Rc::clone(&elf),
+                    found.path.clone(),
+                ));
                 Process::start(self.linker, source, found, elf)?
             }
             Some(_) => return Err(ResolveError::NotAProgram { path: found.path.clone() }.into()),
@@ -83,55 +167,12 @@ impl<'a> Resolver<'a> {
                 return Err(ResolveError::BareModule { path: found.path.clone() }.into());
             }
             None => {
-                let interpreters = self.interpreters(source, found)?;
-                self.record.traits(found)?.needs.extend(interpreters);
+                self.require_interpreters(request, source, (found, found))?;
                 Process::empty(self.linker, source)?
             }
         };
         self.record_loaded(&mut process, None)?;
         Ok(process)
-    }
-
-    /// The declared tools that start a script. None is ever granted for its sake.
-    fn interpreters(&self, source: &Source, script: &Found) -> Result<BTreeMap<ClosurePath, Name>> {
-        let path = || script.path.clone();
-        let tool_at = |at: PathBuf| {
-            let sought = closure_path(&at)?;
-            let name: Name = sought.name().parse().map_err(ResolveError::BadPath)?;
-            if self.tools.contains_key(&name) {
-                return Ok((sought, name));
-            }
-            // `#!/usr/bin/python3.11` is served by a `python3` that is the same file.
-            let real = source.find(&at)?.map(|found| found.path);
-            match self.tools.iter().find(|(_, program)| Some(*program) == real.as_ref()) {
-                Some((tool, _)) => Ok((sought, tool.clone())),
-                None => Err(ResolveError::UndeclaredInterpreter { script: path(), name }.into()),
-            }
-        };
-        shebang_of(script)?.into_iter().map(tool_at).collect()
-    }
-
-    pub(super) fn library(&mut self, request: &Request, name: &Name, want: &Want) -> Result<()> {
-        let Whereabouts { source, path, .. } = self.sources.of(want)?;
-        if let Some(path) = path {
-            let found = existing(&source, path)?;
-            let not_a_library = || ResolveError::NotALibrary {
-                path: found.path.clone(),
-                platform: self.linker.platform,
-            };
-            self.linker.library(&found)?.ok_or_else(not_a_library)?;
-        }
-        let mut process = Process::empty(self.linker, &source)?;
-        // A package that is named for a library comes before the base's library of that name.
-        let folders = match &want.from {
-            Provider::Nix(path) => vec![path.join("lib")],
-            Provider::Package(..) => source.library_folders.clone(),
-            _ => Vec::new(),
-        };
-        let object = process.search_first_in(&folders, name.as_ref())?;
-        self.record_object(&object, &Reason::declared(request))?;
-        process.open(&object.source, object.found, object.elf, &object.opened_as)?;
-        self.record_loaded(&mut process, None)
     }
 
     /// Records what `process` has loaded since the last call. Objects that lie in `tree` are
@@ -156,6 +197,7 @@ impl<'a> Resolver<'a> {
 
     pub(super) fn record_object(&mut self, object: &Object, reason: &Reason) -> Result<()> {
         let Object { source, found, .. } = object;
+        self.loaded.push(object.clone());
         self.record.way(found, reason)?;
         self.record.file(source, found, &found.path, reason)?;
         if let Some(soname) = &object.cached_as {

@@ -8,7 +8,7 @@ use super::tool::head_of;
 use super::{ResolveError, Resolver};
 use crate::error::{Error, Result};
 use crate::layout::{ClosurePath, TOOLS};
-use crate::lock::{Cause, Content, Mark, Need, Reason};
+use crate::lock::{Content, Mark, Need, Reason};
 use crate::manifest::{Name, Request};
 use crate::source::{Found, Source};
 use crate::wasm::{Launcher, MAGIC, Runtime};
@@ -31,8 +31,8 @@ impl<'a> Resolver<'a> {
         if !is_module(module)? {
             return Err(ResolveError::NotAModule { path: module.path.clone() }.into());
         }
-        let helper = Reason { need: Need::Helper, cause: Cause::Request(request) };
-        let program = self.runtime(&runtime.name, module, &helper)?;
+        let helper = Reason::for_request(Need::Helper, &request);
+        let program = self.runtime(&runtime.name, module, &request)?;
         let launcher = runtime.launcher(&program, tool, &closure_path(&module.path)?);
         let path = Launcher::path(tool).map_err(ResolveError::BadPath)?;
         self.record.entry(path.as_path(), Content::Launcher(launcher), &helper)?;
@@ -40,7 +40,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The declared tool of this name, or else the base's program as a private helper.
-    fn runtime(&mut self, name: &Name, module: &Found, reason: &Reason) -> Result<ClosurePath> {
+    fn runtime(&mut self, name: &Name, module: &Found, request: &Request) -> Result<ClosurePath> {
         if self.tools.contains_key(name) {
             // As with a script's interpreter, the module is resolved again if that goes.
             let usual = closure_path(&Path::new("/usr/bin").join(name.as_ref()))?;
@@ -55,7 +55,7 @@ impl<'a> Resolver<'a> {
                 }
                 _ => error,
             })?;
-        self.program(base, &found, reason)?;
+        self.program(request, base, &found, Need::Helper)?;
         // Called by its path, it runs any module.
         self.record.traits(&found)?.marks.insert(Mark::Interpreter);
         closure_path(&found.path)

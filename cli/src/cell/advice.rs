@@ -1,13 +1,15 @@
 //! Warns of manifests that will not do what their authors expect.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use toolcell_builder::{ClosurePath, Mark, Pinned, WorkspaceMode};
+use toolcell_builder::{ClosurePath, Mark, MissingTool, Pinned, Request, WorkspaceMode};
 use toolcell_executor::{Gap, Plan, Spec};
 
 use super::wall;
+use crate::output::{quoted, some_of};
 use crate::project::Project;
 use crate::workspace::bounded;
 
@@ -28,6 +30,22 @@ impl Project {
         if !compilers.is_empty() && !self.manifest.policy().workspace.exec {
             tracing::warn!(
                 "nothing that is built with {compilers} can run in the cell; to let it, set `exec = true` in [workspace]"
+            );
+        }
+        if let tools @ [_, ..] = pinned.suggested() {
+            let users: BTreeSet<_> =
+                tools.iter().flat_map(|it| &it.needed_by).map(Request::key).collect();
+            let words: Vec<_> = tools.iter().map(MissingTool::addition).collect();
+            tracing::warn!(
+                "some of the work of {} starts tools that are not declared; to grant them, run {}",
+                some_of(users.into_iter().map(|user| format!("`{user}`"))),
+                self.command(&format!("add {}", words.join(" ")))
+            );
+        }
+        for setting in pinned.withheld().iter().map(|path| path.display().to_string()) {
+            let add = self.command(&format!("add {}", quoted(&setting)));
+            tracing::warn!(
+                "{setting} looks as if it held a login, and stays out; to pin it, run {add}"
             );
         }
         if !multi_call.is_empty() && pinned.is_changed() {

@@ -1,10 +1,12 @@
-use toolcell_builder::{Addition, Edit, Grant, Grants};
+use toolcell_builder::Addition;
 
 use crate::failure::Failure;
 use crate::output::Format;
 use crate::project::Choice;
 
 /// Declare tools, libraries or files, lock them and trust them
+///
+/// The tools that they need in turn, such as `sh` or `env`, are declared too.
 #[derive(Debug, clap::Args)]
 pub(super) struct Add {
     /// A tool (`jq`, `git[https]`, `path:scripts/deploy`, `NAME=SOURCE`), a package
@@ -20,19 +22,8 @@ pub(super) struct Add {
 impl Add {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         let mut project = choice.open()?;
-        let (builder, mut edit) = project.edit()?;
-        let grants = |edit: &Edit| {
-            edit.manifest()
-                .map(|manifest| Grants::of_manifest(&manifest, &project.site.workspace.root))
-        };
-        let before = grants(&edit)?;
-        let named = builder.add(&mut edit, &self.additions, &project.site.here)?;
-        let brought = grants(&edit)?.without(&before);
-        let is_own = |grant: &Grant| {
-            grant.entry().is_some_and(|entry| named.contains(entry))
-                || brought.iter().any(|new| new == grant)
-        };
-        let pinned = project.save_edit(&builder, &edit, is_own)?;
+        let (mut builder, mut edit) = project.edit()?;
+        let pinned = project.declare(&mut builder, &mut edit, &self.additions, |_| false)?;
         super::report_lock(&project, &pinned, self.format)
     }
 }

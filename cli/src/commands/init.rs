@@ -23,11 +23,11 @@ impl Init {
         let room = choice.make_room(&site)?;
         let mut edit = Edit::create(&room.path, &self.base)?;
         let mut project = choice.project(site, edit.manifest()?);
-        let builder = project.builder()?;
+        let mut builder = project.builder()?;
         // Another `init` may have had its turn first.
         Edit::create(&room.path, &self.base)?;
-        builder.add(&mut edit, &self.additions, &project.site.here)?;
-        let pinned = project.save_edit(&builder, &edit, |grant| !grant.is_pin())?;
+        let pinned =
+            project.declare(&mut builder, &mut edit, &self.additions, |it| !it.is_pin())?;
         output::say([format!("wrote {}", near(project.manifest.path()))]);
         super::report_lock(&project, &pinned, self.format)?;
         if self.base == "host" {

@@ -1,5 +1,5 @@
 use serde_json::json;
-use toolcell_builder::{Pinned, Update};
+use toolcell_builder::{Manifest, Pinned, Update};
 
 use crate::failure::{Cause, Failure};
 use crate::output::Format;
@@ -24,7 +24,7 @@ pub(super) struct Lock {
 
 impl Lock {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
-        let project = choice.open()?;
+        let mut project = choice.open()?;
         let update = match &self.update {
             None => self.locking.update(),
             Some(keys) if keys.is_empty() => Update::All,
@@ -34,6 +34,9 @@ impl Lock {
                     .collect::<Result<_, _>>()?,
             ),
         };
+        if update == Update::All {
+            project.manifest = Manifest::load_for_update(project.manifest.path())?;
+        }
         let pinned = match self.check.then(|| Pinned::check(&project.manifest)) {
             None => {
                 let builder = project.builder()?;

@@ -26,7 +26,7 @@ impl Trust {
         let review = Review::new(&project, Some(&pinned))?;
         let agreed = if self.yes { Ok(()) } else { review.ask_if_wider() };
         if agreed.is_ok() {
-            project.builder()?.try_own_recipes(&project.manifest, &pinned)?;
+            project.builder()?.try_own_tools(&project.manifest, &pinned)?;
             project.ledger().accept(&project, &pinned)?;
             let newly =
                 if review.widening.is_empty() { "was trusted already" } else { "is trusted now" };

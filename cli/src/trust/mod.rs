@@ -54,7 +54,7 @@ impl Project {
             builder.save(&pinned, None)?;
             self.advise(&pinned);
             if check == Check::Skipped {
-                builder.try_own_recipes(&self.manifest, &pinned)?;
+                builder.try_own_tools(&self.manifest, &pinned)?;
             }
             self.hold_kernel(pinned.files())?;
             return Ok(builder.build(&self.manifest, &pinned)?);
@@ -64,7 +64,7 @@ impl Project {
         drop(builder);
         Review::new(self, Some(&pinned))?.ask_if_wider()?;
         let builder = self.builder()?;
-        builder.try_own_recipes(&self.manifest, &pinned)?;
+        builder.try_own_tools(&self.manifest, &pinned)?;
         // A narrower manifest is recorded too, so that going back needs the user again.
         ledger.accept(self, &pinned)?;
         self.hold_kernel(pinned.files())?;

@@ -19,21 +19,24 @@ use crate::resolve::ResolveError;
 use crate::source::{Node, Source, SourceTree};
 
 /// Names in `/usr/bin`, and the programs there that may stand behind them, the usual one first.
-const PROGRAMS: [(&str, &str); 19] = [
+const PROGRAMS: &[(&str, &str)] = &[
     ("awk nawk", "mawk gawk original-awk"),
+    ("bat", "batcat"),
     ("c++", "g++ clang++"),
     ("c89", "c89-gcc"),
     ("c99", "c99-gcc"),
     ("cc", "gcc clang"),
-    ("convert", "convert-im7.q16 convert-im6.q16"),
     ("editor", "nano vim.basic vim.tiny"),
     ("emacs", "emacs-nox"),
     ("f77 f95", "gfortran"),
+    ("fd", "fdfind"),
     ("lua", "lua5.4 lua5.3 lua5.1"),
     ("luac", "luac5.4 luac5.3 luac5.1"),
     ("nc netcat", "nc.openbsd nc.traditional"),
     ("pager", "less more"),
     ("php", "php.default"),
+    ("pip", "pip3"),
+    ("python", "python3"),
     ("rename", "file-rename"),
     ("vi view ex", "vim.tiny vim.basic"),
     ("vim vimdiff", "vim.basic"),
@@ -47,6 +50,10 @@ const LIBRARIES: [(&str, &str); 2] = [
     ("liblapack.so.3", "lapack/liblapack.so.3 openblas-pthread/liblapack.so.3"),
 ];
 
+/// Each of these lies in `/usr/bin` with one of the endings, for a release of `ImageMagick`.
+const IMAGEMAGICK: &str = "compare composite convert identify magick mogrify montage";
+const IMAGEMAGICK_ENDINGS: [&str; 2] = ["-im7.q16", "-im6.q16"];
+
 const JVMS: &str = "/usr/lib/jvm";
 const JAVA_PROGRAMS: &str = "jar jarsigner java javac javadoc javap jcmd jdb jdeps jfr jlink jmod jps jshell jstack keytool";
 
@@ -54,6 +61,26 @@ const JAVA_PROGRAMS: &str = "jar jarsigner java javac javadoc javap jcmd jdb jde
 pub(super) struct Usual {
     pub(super) archive: Arc<Archive>,
     pub(super) platform: Platform,
+}
+
+impl Usual {
+    /// A link at `path` to the first of `targets` beside it that a package has; a named package's
+    /// before all. There is none where a package that is named or pinned has `path` itself.
+    fn best<'a>(
+        &self,
+        path: &Path,
+        targets: impl Iterator<Item = &'a str>,
+    ) -> Result<Option<Node>> {
+        let mut present = Vec::new();
+        for target in targets {
+            let standing = self.archive.standing_of(&path.with_file_name(target))?;
+            present.extend(standing.map(|standing| (standing == Standing::Named, target)));
+        }
+        let Some(first) = present.first() else { return Ok(None) };
+        let (_, target) = present.iter().find(|(is_named, _)| *is_named).unwrap_or(first);
+        let is_taken = self.archive.standing_of(path)? >= Some(Standing::Held);
+        Ok((!is_taken).then(|| Node::Link(target.into())))
+    }
 }
 
 impl SourceTree for Usual {
@@ -64,19 +91,16 @@ impl SourceTree for Usual {
             Some("/usr/bin") if is_among(JAVA_PROGRAMS) => {
                 return Ok(Some(Node::Link(Path::new(JVMS).join("default-java/bin").join(name))));
             }
-            Some("/usr/bin") => &PROGRAMS[..],
+            Some("/usr/bin") if is_among(IMAGEMAGICK) => {
+                let targets = IMAGEMAGICK_ENDINGS.map(|it| format!("{}{it}", name.display()));
+                return self.best(path, targets.iter().map(String::as_str));
+            }
+            Some("/usr/bin") => PROGRAMS,
             Some(folder) if folder == format!("/usr/lib/{}-linux-gnu", self.platform) => &LIBRARIES,
             _ => &[],
         };
-        let mut present = Vec::new();
-        for (_, targets) in table.iter().filter(|(names, _)| is_among(names)) {
-            for target in targets.split(' ') {
-                let standing = self.archive.standing_of(&folder.join(target))?;
-                present.extend(standing.map(|standing| (standing == Standing::Named, target)));
-            }
-        }
-        let best = present.iter().find(|(is_named, _)| *is_named).or(present.first());
-        Ok(best.map(|(_, target)| Node::Link(target.into())))
+        let rows = table.iter().filter(|(names, _)| is_among(names));
+        self.best(path, rows.flat_map(|(_, targets)| targets.split(' ')))
     }
 
     fn names(&self, _folder: &Path) -> Result<Vec<OsString>> {

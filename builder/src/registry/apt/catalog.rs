@@ -14,6 +14,7 @@ use super::damaged;
 use crate::depot::DepotError;
 use crate::error::Result;
 use crate::mutex::lock;
+use crate::ownership::dpkg;
 use crate::package::{Checksum, Package, Registry, Spec};
 use crate::suggest::nearest;
 
@@ -28,6 +29,8 @@ pub(super) struct Candidate {
     /// The greater, the more systems have it.
     pub(super) priority: usize,
     pub(super) is_libc: bool,
+    /// Whether it is named and filed as one shared library's package, as `libssl3` is.
+    pub(super) is_library: bool,
     /// Whether a `Contents` index lists the files of this very version.
     pub(super) is_described: bool,
     pub(super) depends: Vec<String>,
@@ -90,6 +93,7 @@ impl Catalog {
                 package: Arc::clone(package),
                 priority: like.map_or(0, |like| like.priority),
                 is_libc: like.is_some_and(|like| like.is_libc),
+                is_library: like.is_some_and(|like| like.is_library),
                 is_described: same.is_some_and(|same| same.is_described),
                 depends: like.map(|like| like.depends.clone()).unwrap_or_default(),
                 recommends: like.map(|like| like.recommends.clone()).unwrap_or_default(),
@@ -179,6 +183,9 @@ impl Catalog {
             package: Arc::new(package),
             priority: PRIORITIES.iter().position(|known| *known == field("Priority")).unwrap_or(0),
             is_libc: fields.get("Source").unwrap_or(name).split(' ').next() == Some("glibc"),
+            is_library: field("Section").ends_with("libs")
+                && name.starts_with("lib")
+                && name.ends_with(|c: char| c.is_ascii_digit()),
             is_described,
             depends: [self.related(field("Pre-Depends")), self.related(field("Depends"))].concat(),
             recommends: self.related(field("Recommends")),
@@ -189,9 +196,9 @@ impl Catalog {
     /// From each group in `a (>= 1) | b:any, c`, the first real package.
     fn related(&self, relations: &str) -> Vec<String> {
         let first_real = |group: &str| {
-            let mut names =
-                group.split('|').filter_map(|one| one.trim().split([' ', '(', ':']).next());
-            names.find(|name| self.stanzas.contains_key(*name)).map(String::from)
+            dpkg::alternatives(group)
+                .find(|name| self.stanzas.contains_key(*name))
+                .map(String::from)
         };
         relations.split(',').filter_map(first_real).collect()
     }

@@ -8,6 +8,7 @@ mod catalog;
 mod contents;
 mod deb;
 mod kernel;
+mod ownership;
 mod release;
 mod repository;
 mod scope;
@@ -34,7 +35,7 @@ use crate::error::{Error, Result};
 use crate::package::{Package, Spec};
 use crate::platform::Platform;
 use crate::registry::Target;
-use crate::source::{self, Source};
+use crate::source::{self, Source, SourceTree};
 
 /// A suite, as a tree whose packages are downloaded when their files are first needed.
 pub(crate) struct Suite {
@@ -60,8 +61,28 @@ impl Suite {
     pub(crate) fn source(&self, with_libc: bool) -> Source {
         let archive = || Arc::clone(&self.archive);
         Source::default()
-            .under(Usual { archive: archive(), platform: self.platform })
             .under(Tree { archive: archive(), with_libc })
+            .under(Usual { archive: archive(), platform: self.platform })
+    }
+
+    /// The packages that have a program at `path`, if there are several and nothing tells which one
+    /// is meant.
+    pub(crate) fn rivals_for(&self, path: &Path) -> Result<Vec<String>> {
+        let usual = Usual { archive: Arc::clone(&self.archive), platform: self.platform };
+        if usual.node(path)?.is_some() {
+            return Ok(Vec::new());
+        }
+        Tree { archive: Arc::clone(&self.archive), with_libc: true }.rivals(path)
+    }
+
+    /// Whether the suite has a package of this name.
+    pub(crate) fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.archive.catalog.get(name)?.is_some())
+    }
+
+    /// Counts a package as one that the system has, with all that it depends on.
+    pub(crate) fn install(&self, name: &str) -> Result<()> {
+        self.archive.choose(&*self.archive.catalog.require(name)?, name)
     }
 
     /// One of the named packages alone, with the alternatives that it would register.

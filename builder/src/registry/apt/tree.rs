@@ -82,7 +82,7 @@ impl Archive {
         Ok(Self { depot, catalog, contents, scope, undescribed, owners, folders, listings })
     }
 
-    fn listed_owners(&self, path: &Path) -> Result<BTreeSet<String>> {
+    pub(super) fn listed_owners(&self, path: &Path) -> Result<BTreeSet<String>> {
         remembered(&self.owners, path, || self.contents.owners(path))
     }
 
@@ -99,7 +99,7 @@ impl Archive {
     }
 
     /// Downloads packages if need be, and returns their folders.
-    fn open(&self, candidates: &[Arc<Candidate>]) -> Result<Vec<PathBuf>> {
+    pub(super) fn open(&self, candidates: &[Arc<Candidate>]) -> Result<Vec<PathBuf>> {
         let packages: Vec<_> = candidates.iter().map(|one| Arc::clone(&one.package)).collect();
         let roots = self.depot.unpacked(&packages)?;
         for (candidate, root) in candidates.iter().zip(&roots) {
@@ -123,7 +123,7 @@ impl Archive {
 
     /// Brings a program's package into scope, and the one that people would install for it:
     /// `python3` has the standard library as a dependency, and `python3-minimal` the program.
-    fn choose(&self, owner: &Candidate, program: &str) -> Result<()> {
+    pub(super) fn choose(&self, owner: &Candidate, program: &str) -> Result<()> {
         let namesake =
             self.catalog.get(program)?.filter(|it| it.depends.contains(&owner.package.name));
         let mut chosen = [owner].into_iter().chain(namesake.as_deref());
@@ -142,7 +142,11 @@ impl Tree {
     }
 
     /// The packages that count among `names`, which all have `path`. The best claim comes first.
-    fn ranked(&self, names: BTreeSet<String>, path: &Path) -> Result<Vec<Arc<Candidate>>> {
+    pub(super) fn ranked(
+        &self,
+        names: BTreeSet<String>,
+        path: &Path,
+    ) -> Result<Vec<Arc<Candidate>>> {
         let scope = lock(&self.archive.scope);
         let names = scope.narrow(names);
         let mut candidates: Vec<_> = names
@@ -155,6 +159,21 @@ impl Tree {
         });
         candidates.reverse();
         Ok(candidates)
+    }
+
+    /// The packages that have `path` and share the best claim to it, if there are several.
+    pub(super) fn rivals(&self, path: &Path) -> Result<Vec<String>> {
+        let ranked = self.ranked(self.archive.listed_owners(path)?, path)?;
+        let is_tie = match &ranked[..] {
+            [first, second, ..] => {
+                self.is_outside(first)
+                    && !path.ends_with(&first.package.name)
+                    && first.priority == second.priority
+            }
+            _ => false,
+        };
+        let names = ranked.iter().rev().map(|candidate| candidate.package.name.clone());
+        Ok(if is_tie { names.collect() } else { Vec::new() })
     }
 
     fn is_outside(&self, candidate: &Candidate) -> bool {

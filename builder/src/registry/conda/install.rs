@@ -16,6 +16,7 @@ use crate::depot::unpack::Unpacker;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::package::Package;
+use crate::registry::entry_point;
 
 #[derive(Deserialize)]
 struct Identity {
@@ -47,6 +48,44 @@ enum Mode {
 
 const IDENTITY: &str = "info/index.json";
 const PATHS: &str = "info/paths.json";
+const LINK: &str = "info/link.json";
+
+/// What a package that is made for any Python asks of its installer.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Link {
+    noarch: NoArch,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NoArch {
+    /// Each as `NAME = module:object`.
+    entry_points: Vec<String>,
+}
+
+/// Where an archive's path goes, from the prefix. A package that is made for any Python has its
+/// modules in `site-packages` and its scripts in `python-scripts`.
+fn placed(package: &Package, path: &Path) -> PathBuf {
+    let moves =
+        package.at.iter().flat_map(|at| [("site-packages", &**at), ("python-scripts", "bin")]);
+    let mut moved =
+        moves.filter_map(|(from, to)| Some(Path::new(to).join(path.strip_prefix(from).ok()?)));
+    moved.next().unwrap_or_else(|| path.into())
+}
+
+/// Writes the scripts of the package's entry points, for the Python that has `site_packages`.
+fn write_entry_points(site_packages: &str, unpacker: &mut Unpacker) -> Result<()> {
+    let has_link = unpacker.description(LINK.as_ref())?.is_some();
+    let link: Link = if has_link { read_info(LINK, unpacker)? } else { Link::default() };
+    let python = format!("{PREFIX}/bin/{}", site_packages.split('/').nth(1).unwrap_or("python"));
+    for entry_point in &link.noarch.entry_points {
+        let (name, reference) = entry_point.split_once('=').unwrap_or((entry_point, ""));
+        let bin = Path::new(&PREFIX[1..]).join("bin");
+        entry_point::write(unpacker, &bin, name.trim(), reference, &python)?;
+    }
+    Ok(())
+}
 
 fn read_info<T: DeserializeOwned>(name: &str, unpacker: &Unpacker) -> Result<T> {
     let text = unpacker
@@ -65,9 +104,9 @@ pub(in crate::registry) fn unpack(
         // Every locale's, 440 MB, of which a cell uses none.
         let is_locales = path.file_name()?.as_encoded_bytes().starts_with(b"locale-archive");
         if path.starts_with("info") {
-            [IDENTITY, PATHS].map(Path::new).contains(&path).then(|| path.into())
+            [IDENTITY, PATHS, LINK].map(Path::new).contains(&path).then(|| path.into())
         } else {
-            (!is_locales).then(|| Path::new(&PREFIX[1..]).join(path))
+            (!is_locales).then(|| Path::new(&PREFIX[1..]).join(placed(package, path)))
         }
     };
     if package.file.ends_with(".tar.bz2") {
@@ -87,6 +126,9 @@ pub(in crate::registry) fn unpack(
         return Err(unpacker.refuse(format!("it is really {name} {version}")));
     }
     let Paths { paths } = read_info(PATHS, unpacker)?;
+    if let Some(site_packages) = &package.at {
+        write_entry_points(site_packages, unpacker)?;
+    }
     disk::remove(&into.join("info"))?;
 
     // The list of paths is the archive's own word, so only files that a walk finds are touched.
@@ -96,6 +138,7 @@ pub(in crate::registry) fn unpack(
     let files: HashSet<PathBuf> = walk.map(|entry| entry.relative_path().into()).collect();
     let mut patched = HashSet::new();
     for PathEntry { path, prefix_placeholder, file_mode } in paths {
+        let path = placed(package, &path);
         if let Some(placeholder) =
             prefix_placeholder.filter(|text| text.len() >= PREFIX.len() && files.contains(&path))
         {

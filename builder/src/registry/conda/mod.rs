@@ -1,21 +1,20 @@
 //! conda-forge. Every package lies under one prefix, and glibc comes from the sysroot package.
 
+pub(crate) mod activation;
 mod dwarf;
 mod install;
 mod settings;
 mod solve;
-
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
+mod solved;
 
 pub(super) use install::unpack;
-use serde::Deserialize;
 pub(super) use settings::channels;
 pub(crate) use solve::solve;
+pub(crate) use solved::Solved;
 
-use crate::package::Spec;
+use super::names;
+use crate::package::{Registry, Spec};
 use crate::platform::Platform;
-use crate::wildcard;
 
 pub(crate) const PREFIX: &str = "/opt/conda";
 
@@ -23,29 +22,16 @@ pub(crate) const PREFIX: &str = "/opt/conda";
 /// most wheels and downloads.
 pub(crate) const GLIBC: (u32, u32) = (2, 34);
 
-/// conda has no index of files, so `"*"` goes by this table, and else by the program's own name.
-#[derive(Deserialize)]
-struct Names {
-    packages: BTreeMap<String, Vec<String>>,
-    programs: BTreeMap<String, String>,
-}
-
-static NAMES: LazyLock<Names> =
-    LazyLock::new(|| toml::from_str(include_str!("names.toml")).expect("a test parses it"));
-
-/// The package that has a program or a soname.
+/// The package that has a program or a soname. conda has no index of files, so this goes by the
+/// table of names, and else by the name itself.
 pub(crate) fn package_of(name: &str) -> Spec {
-    let has = |names: &Vec<String>| {
-        names.iter().any(|known| wildcard::matches(known.as_bytes(), name.as_bytes()))
-    };
-    let listed =
-        NAMES.packages.iter().find(|(_, names)| has(names)).map(|(package, _)| package.as_str());
+    let listed = names::package_of(Registry::Conda, name);
     Spec::any(listed.unwrap_or_else(|| name.split(".so").next().unwrap_or(name)))
 }
 
 /// The program that stands in for one that conda lacks.
 pub(crate) fn program_for(name: &str) -> Option<&'static str> {
-    NAMES.programs.get(name).map(String::as_str)
+    (name == "sh").then_some("bash")
 }
 
 /// What the conda base can supply without being asked. Only the files that are needed are pinned.

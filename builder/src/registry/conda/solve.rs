@@ -13,14 +13,14 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{channels, subdir};
+use super::{Solved, channels, subdir};
 use crate::bounded::Bounded;
 use crate::depot::unpack::decompressed;
 use crate::depot::{DepotError, LARGEST_DOWNLOAD, Location};
 use crate::error::{Error, Result};
 use crate::package::{Checksum, Package, Registry, Spec};
 use crate::progress::Progress;
-use crate::registry::{Solution, Target};
+use crate::registry::Target;
 use crate::suggest::nearest;
 
 /// Unpacked, as a mirror may also serve it.
@@ -118,22 +118,30 @@ fn reachable(target: &Target<'_>, specs: &[Spec]) -> Result<Vec<RepoDataRecord>>
     Ok(records)
 }
 
-fn package(record: &RepoDataRecord) -> Result<Arc<Package>> {
-    let PackageRecord { name, version, sha256, .. } = &record.package_record;
+/// Where this release of Python has its packages, from the prefix.
+fn site_packages(python: &PackageRecord) -> Option<String> {
+    let (major, minor) = python.version.as_major_minor()?;
+    let usual = || format!("lib/python{major}.{minor}/site-packages");
+    Some(python.python_site_packages_path.clone().unwrap_or_else(usual))
+}
+
+/// A package that is made for any Python is laid out for the one at `site_packages`.
+fn package(record: &RepoDataRecord, site_packages: Option<&String>) -> Result<Arc<Package>> {
+    let PackageRecord { name, version, sha256, noarch, .. } = &record.package_record;
     let hash = Checksum::Sha256(hex::encode(sha256.unwrap_or_default()).parse().map_err(damaged)?);
     let (name, file) = (name.as_normalized().into(), record.url.path().into());
     Ok(Arc::new(Package {
         registry: Registry::Conda,
         name,
         version: version.to_string(),
-        at: None,
+        at: site_packages.filter(|_| noarch.is_python()).cloned(),
         file,
         hash,
     }))
 }
 
 /// Solves `specs` together, for a system with this glibc.
-pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> Result<Solution> {
+pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> Result<Solved> {
     let records = reachable(target, specs)?;
     let _progress = Progress::start("picking conda packages", 1);
     let match_spec = |spec: &Spec| {
@@ -145,15 +153,16 @@ pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> R
     };
     // The same on every machine: the oldest kernel that toolcell runs on, and no processor feature.
     let system = [
-        ("__unix", "0".into()),
-        ("__linux", "5.15".into()),
-        ("__glibc", format!("{}.{}", glibc.0, glibc.1)),
+        ("__unix", "0".into(), "0".into()),
+        ("__linux", "5.15".into(), "0".into()),
+        ("__glibc", format!("{}.{}", glibc.0, glibc.1), "0".into()),
+        ("__archspec", "1".into(), target.platform.to_string()),
     ];
-    let virtual_package = |(name, version): (&str, String)| {
+    let virtual_package = |(name, version, build): (&str, String, String)| {
         Some(GenericVirtualPackage {
             name: name.parse().ok()?,
             version: version.parse().ok()?,
-            build_string: "0".parse().ok()?,
+            build_string: build.parse().ok()?,
         })
     };
     let is_held =
@@ -174,32 +183,16 @@ pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> R
         .or_else(|_| attempt(Vec::new(), held()))
         .map_err(unsolvable)?
         .records;
-    let by_name: BTreeMap<_, _> =
-        solved.iter().map(|record| (record.package_record.name.as_normalized(), record)).collect();
-    let with_needs = |spec: &Spec| {
-        let mut names = vec![spec.name.as_str()];
-        let mut next = 0;
-        while let Some(name) = names.get(next) {
-            for needed in by_name
-                .get(name)
-                .into_iter()
-                .flat_map(|record| &record.package_record.depends)
-                .map(|text| name_in(text))
-            {
-                if !names.contains(&needed) {
-                    names.push(needed);
-                }
-            }
-            next += 1;
-        }
-        Ok((
-            spec.clone(),
-            names
-                .iter()
-                .filter_map(|name| by_name.get(name))
-                .map(|record| package(record))
-                .collect::<Result<_>>()?,
-        ))
-    };
-    specs.iter().map(with_needs).collect()
+    let records = || solved.iter().map(|record| (record, &record.package_record));
+    let python = records().find(|(_, it)| it.name.as_normalized() == "python");
+    let site_packages = python.and_then(|(_, python)| site_packages(python));
+    let mut packages = BTreeMap::new();
+    for (record, PackageRecord { name, depends, .. }) in records() {
+        let depends = depends.iter().map(|text| name_in(text).to_owned()).collect();
+        packages.insert(
+            name.as_normalized().into(),
+            (package(record, site_packages.as_ref())?, depends),
+        );
+    }
+    Solved::new(target.depot, packages)
 }

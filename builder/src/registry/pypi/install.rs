@@ -9,6 +9,7 @@ use crate::depot::unpack::Unpacker;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::package::Package;
+use crate::registry::entry_point;
 
 const SHEBANG: &str = "#!/usr/bin/python3";
 
@@ -44,18 +45,6 @@ fn place(path: &Path) -> Option<PathBuf> {
     }
 }
 
-/// The script for an entry point, which is `module:object.attribute [extras]`.
-fn launcher(reference: &str) -> Option<String> {
-    let (module, object) = reference.split('[').next()?.split_once(':')?;
-    let (module, object) = (module.trim(), object.trim());
-    let is_name =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let first = object.split('.').next()?;
-    module.split('.').chain(object.split('.')).all(is_name).then(|| {
-        format!("{SHEBANG}\nimport sys\nfrom {module} import {first}\n\nif __name__ == \"__main__\":\n    sys.exit({object}())\n")
-    })
-}
-
 pub(in crate::registry) fn unpack(
     _package: &Package,
     archive: File,
@@ -87,11 +76,7 @@ pub(in crate::registry) fn unpack(
     let entry_points = unpacker.description(&info.join("entry_points.txt"))?.unwrap_or_default();
     for (group, name, reference) in ini(&String::from_utf8_lossy(&entry_points), &['=']) {
         if matches!(group.as_str(), "console_scripts" | "gui_scripts") {
-            let is_file_name = Path::new(&name).file_name().is_some_and(|file| *file == *name);
-            let script = launcher(&reference).filter(|_| is_file_name);
-            let script = script
-                .ok_or_else(|| unpacker.refuse(format!("its entry point `{name}` is malformed")))?;
-            unpacker.file(&bin.join(name), script.as_bytes(), true)?;
+            entry_point::write(unpacker, bin, &name, &reference, &SHEBANG[2..])?;
         }
     }
     Ok(())
@@ -118,11 +103,5 @@ mod tests {
                 placed.map(|path| Path::new(&PREFIX[1..]).join(path))
             );
         }
-    }
-
-    #[test]
-    fn only_a_reference_becomes_a_script() {
-        assert!(launcher("a.b : C.main [extra]").unwrap().contains("from a.b import C\n"));
-        assert_eq!([launcher("a"), launcher("a:b()"), launcher("a;b:c")], [None, None, None]);
     }
 }

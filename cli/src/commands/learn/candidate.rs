@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use toolcell_builder::{
-    Builder, Closure, Contents, Edit, Manifest, Name, Pinned, Request, Store, TOOLS, Update,
+    Builder, Closure, Contents, Edit, Manifest, MissingTool, Name, Pinned, Request, Store, TOOLS,
+    Update,
 };
 use toolcell_executor::View;
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -74,9 +75,15 @@ pub(super) fn pin(
         match with_default(NoSubscriber::new(), || builder.pin(&manifest, &Update::Missing)) {
             Ok(pinned) => return Ok((edit, manifest, pinned)),
             Err(error) => {
-                let is_new = |name: &Name| manifest.tools().all(|tool| tool != name);
-                let name = error.undeclared_tool().cloned().filter(is_new).ok_or(error)?;
-                merge(lines, Line::new(Request::Tool(name)));
+                let is_new = |it: &&MissingTool| manifest.tools().all(|tool| *tool != it.name);
+                let missing = error.missing_tools().iter().filter(|it| it.is_required);
+                let missing: Vec<_> = missing.filter(is_new).cloned().collect();
+                if missing.is_empty() {
+                    return Err(error.into());
+                }
+                for MissingTool { name, from, .. } in missing {
+                    merge(lines, Line { from, ..Line::new(Request::Tool(name)) });
+                }
             }
         }
     }

@@ -1,0 +1,81 @@
+//! A package that no database records: the folder that a tool was installed or unpacked in.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Files, paths_below};
+use crate::error::Result;
+use crate::layout::file_name;
+use crate::package::Package;
+use crate::recipe::split_name;
+use crate::registry::download;
+use crate::source::{self, Source};
+
+/// Prefixes in which many tools are installed side by side.
+const SHARED: [&str; 3] = ["/", "/usr", "/usr/local"];
+/// Where one of those has a folder for each tool.
+const PER_TOOL: [&str; 3] = ["lib", "libexec", "share"];
+/// Folders that hold nothing but installations: those of version managers, and of Homebrew.
+const OF_INSTALLATIONS: [&str; 6] =
+    ["Cellar", "candidates", "installs", "opt", "toolchains", "versions"];
+/// What an installation has, unlike the checkout that a script in some `bin` may be a part of.
+const INSTALLED: [&str; 5] = ["bin", "lib", "lib64", "libexec", "share"];
+/// The packages in these have records of their own.
+const OF_OTHERS: [&str; 4] = ["__pycache__", "dist-packages", "node_modules", "site-packages"];
+
+/// The package of the host's program at `path`; `None` if it lies in no installation.
+pub(super) fn of_host(path: &Path) -> Result<Option<Files>> {
+    let (source, folder) = (source::host("/".as_ref()), path.parent().unwrap_or(path));
+    let is_in_bin = matches!(file_name(folder), "bin" | "sbin");
+    let prefix = if is_in_bin { folder.parent().unwrap_or(folder) } else { folder };
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or_default();
+    // `~/.local` and `~/.cargo` keep the user's own data beside `bin`.
+    let is_shared = SHARED.map(Path::new).contains(&prefix)
+        || home.starts_with(prefix)
+        || (prefix.parent() == Some(&home) && file_name(prefix).starts_with('.'));
+    let mut above = prefix.ancestors().skip(1).take(2);
+    let is_whole = above.any(|above| OF_INSTALLATIONS.contains(&file_name(above)))
+        || PER_TOOL.iter().any(|name| prefix.parent() == Some(&Path::new("/usr/local").join(name)))
+        || prefix.parent() == Some("/usr/local".as_ref());
+    let tops: Vec<PathBuf> = match () {
+        // In `~/.local/share`, a tool's folder holds what the user has done with it.
+        () if is_shared && prefix.starts_with(&home) => return Ok(None),
+        () if is_shared => {
+            let name = split_name(file_name(path)).0;
+            let patterns = PER_TOOL.map(|it| prefix.join(it).join(format!("{name}*")));
+            let matches = patterns.iter().map(|pattern| source.matching(pattern));
+            matches.collect::<Result<Vec<_>>>()?.concat()
+        }
+        () if is_whole => vec![prefix.into()],
+        () if is_in_bin => INSTALLED.map(|name| prefix.join(name)).into(),
+        () => return Ok(None),
+    };
+    let mut paths = BTreeSet::from([path.to_owned()]);
+    for top in &tops {
+        paths.extend(paths_below(&source, top)?.into_iter().filter(|path| {
+            let mut names = path.strip_prefix(prefix).unwrap_or(path).iter();
+            let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
+            !names.any(|name| is_hidden(name) || OF_OTHERS.iter().any(|other| name == *other))
+        }));
+    }
+    let label = format!("prefix:{}", if is_shared { path } else { prefix }.display());
+    Ok(Some(Files { label, source, prefix: Some(prefix.into()), paths, ..Files::default() }))
+}
+
+/// The store path that `path` lies in.
+pub(super) fn of_nix(source: &Source, path: &Path) -> Result<Option<Files>> {
+    let prefix: PathBuf = path.iter().take(4).collect();
+    let (label, paths) = (format!("nix:{}", file_name(&prefix)), paths_below(source, &prefix)?);
+    let files = Files { label, source: source.clone(), paths, ..Files::default() };
+    Ok((prefix != path).then_some(Files { prefix: Some(prefix), ..files }))
+}
+
+/// The download in which the program at `path` lies.
+pub(super) fn of_download(source: &Source, package: &Arc<Package>, path: &Path) -> Result<Files> {
+    let folder = path.parent().unwrap_or(path);
+    let prefix = if folder.ends_with("bin") { folder.parent().unwrap_or(folder) } else { folder };
+    let top = Path::new("/").join(download::top(package));
+    let source = Source::default().with_part_of(source, &top, &top);
+    Ok(Files { prefix: Some(prefix.into()), ..Files::of_package(package, source)? })
+}

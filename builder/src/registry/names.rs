@@ -1,0 +1,26 @@
+//! The packages of programs and libraries that are not called what their packages are.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use crate::package::Registry;
+use crate::wildcard;
+
+/// For each registry, the names that each package has.
+type Names = BTreeMap<Registry, BTreeMap<String, Vec<String>>>;
+
+static NAMES: LazyLock<Names> =
+    LazyLock::new(|| toml::from_str(include_str!("names.toml")).expect("a test parses it"));
+
+/// The package of `registry` that people mean by the program or soname `name`, if the table has it.
+pub(crate) fn package_of(registry: Registry, name: &str) -> Option<&'static str> {
+    let is_name = |known: &String| wildcard::matches(known.as_bytes(), name.as_bytes());
+    let (package, _) = NAMES.get(&registry)?.iter().find(|(_, names)| names.iter().any(is_name))?;
+    Some(package)
+}
+
+/// Every source that the table has for `name`, as a manifest writes it.
+pub(crate) fn sources_of(name: &str) -> Vec<String> {
+    let source = |registry: &Registry| Some(format!("{registry}:{}", package_of(*registry, name)?));
+    NAMES.keys().filter_map(source).collect()
+}

@@ -1,0 +1,123 @@
+//! Private helpers: programs that a tool starts, which are in the closure but not on `PATH`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::context::Context;
+use super::elf::Kind;
+use super::language::Language;
+use super::process::Process;
+use super::tool::is_multi_call;
+use super::{ResolveError, Resolver};
+use crate::error::Result;
+use crate::layout::{self, file_name};
+use crate::lock::{Content, Need};
+use crate::recipe::{self, Helper};
+use crate::source::Found;
+
+impl<'linker> Resolver<'linker> {
+    /// Whether the program would give an agent far more than one tool's help, and so must stand in
+    /// the manifest. What a tool's script starts under the tool's own name is that tool.
+    pub(super) fn must_be_declared(
+        &self,
+        context: &Context<'_>,
+        name: &str,
+        found: &Found,
+    ) -> Result<bool> {
+        let stem = |name| recipe::split_name(name).0.split('.').next();
+        let is_the_tool = stem(file_name(&found.path)) == stem(file_name(&context.program.path))
+            && self.linker.elf(&context.program)?.is_none()
+            && !context.program.path.starts_with(layout::PROJECT);
+        if is_the_tool || self.tools.values().any(|program| *program == found.path) {
+            return Ok(false);
+        }
+        // An interpreter under a name of its own still links to its language.
+        let needed =
+            self.linker.elf(found)?.map(|elf| elf.dynamic.needed.clone()).unwrap_or_default();
+        Ok(needed.iter().any(|library| Language::of_library(library).is_some())
+            || recipe::is_general_purpose(name, file_name(&found.path))
+            || is_multi_call(found)?)
+    }
+
+    pub(super) fn recipe_helper(
+        &mut self,
+        context: &Context<'linker>,
+        helper: &Helper,
+    ) -> Result<()> {
+        let Some(name) = &helper.tool else {
+            for (path, found) in self.first_match(context, &helper.path, helper.optional)? {
+                self.record.way(&found, &context.reason(Need::Helper))?;
+                self.named_helper(context, helper, file_name(&path), &found)?;
+            }
+            return Ok(());
+        };
+        let found = match self.search(&context.source, name, Some(context.bin())) {
+            Err(_) if helper.optional => return Ok(()),
+            found => found?,
+        };
+        let Some(process) = self.named_helper(context, helper, name.as_ref(), &found)? else {
+            return Ok(());
+        };
+        let known = recipe::built_in(name.as_ref(), file_name(&found.path));
+        if let Some(known) = known.filter(|known| !context.recipes.contains(&known.name)) {
+            self.record.traits(&found)?.marks.extend(&known.recipe.marks);
+            let mut inner = self.context(&context.request, &context.source, found, process)?;
+            inner.recipes.clone_from(&context.recipes);
+            self.apply_recipe(&mut inner, &known, &BTreeSet::new())?;
+        }
+        Ok(())
+    }
+
+    /// Records a helper that a recipe names, or else the need to declare it.
+    fn named_helper(
+        &mut self,
+        context: &Context<'_>,
+        helper: &Helper,
+        name: &str,
+        found: &Found,
+    ) -> Result<Option<Process<'linker>>> {
+        if self.must_be_declared(context, name, found)? {
+            let name = name.parse().map_err(ResolveError::BadPath)?;
+            self.miss(&context.request, name, None, true);
+            return Ok(None);
+        }
+        let reason = context.reason(Need::Helper);
+        let process = self.program(&context.request, &context.source, found, Need::Helper)?;
+        let mut known_as = found.path.clone();
+        if !helper.link_in.is_empty() {
+            for (_, folder) in self.first_match(context, &helper.link_in, false)? {
+                known_as = folder.path.join(name);
+                if known_as != found.path {
+                    let target = layout::relative(&folder.path, &found.path).display().to_string();
+                    self.record.way(&folder, &reason)?;
+                    self.record.entry(&known_as, Content::Link(target), &reason)?;
+                }
+            }
+        }
+        if let Some(variable) = &helper.env {
+            self.variable(context, variable, known_as.display().to_string())?;
+        }
+        Ok(Some(process))
+    }
+
+    /// Records the program at `path` of one of the tool's packages, if it may be a helper and can
+    /// start. A package may have programs for other processors, or for libraries that are absent.
+    pub(super) fn package_helper(&mut self, context: &Context<'_>, path: &Path) -> Result<bool> {
+        let Some(found) = context.source.find_file(path)? else { return Ok(false) };
+        let can_start = match self.linker.elf(&found) {
+            Ok(Some(elf)) if elf.kind == Kind::Program => {
+                Process::start(self.linker, &context.source, &found, elf).is_ok()
+            }
+            Ok(None) => super::tool::shebang_of(&found).is_ok(),
+            _ => false,
+        };
+        if !can_start || self.must_be_declared(context, file_name(path), &found)? {
+            return Ok(false);
+        }
+        self.record.way(&found, &context.reason(Need::Helper))?;
+        self.program(&context.request, &context.source, &found, Need::Helper)?;
+        let known = recipe::built_in(file_name(path), file_name(&found.path));
+        self.record.traits(&found)?.marks.extend(known.iter().flat_map(|it| &it.recipe.marks));
+        Ok(true)
+    }
+}

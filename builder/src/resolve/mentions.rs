@@ -1,0 +1,88 @@
+//! What a program's bytes tell of the files that it will look for.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+
+use memchr::memmem::{self, Finder};
+
+use crate::disk;
+use crate::error::{IoContext, Result};
+use crate::recipe;
+
+/// Signs that a program starts commands through `sh`.
+const OF_SH: [&str; 3] = ["/bin/sh", "\0popen\0", "\0system\0"];
+/// No text that is sought is longer.
+const LONGEST: usize = 512;
+
+/// What one file names.
+#[derive(Default)]
+pub(super) struct Mentions {
+    /// Those of the recipes' `when` texts, and of the signs of `sh`, that it holds.
+    texts: BTreeSet<&'static str>,
+    /// Words that look like the names of shared libraries.
+    pub(super) sonames: BTreeSet<String>,
+}
+
+/// Shows `look` all of a file, in pieces that overlap.
+fn read(on_disk: &Path, mut look: impl FnMut(&[u8])) -> Result<()> {
+    let (file, _) = disk::open_exactly(on_disk).doing("read", on_disk)?;
+    let mut piece = Vec::new();
+    while (&file).take(1 << 20).read_to_end(&mut piece).doing("read", on_disk)? > 0 {
+        look(&piece);
+        piece.drain(..piece.len().saturating_sub(LONGEST));
+    }
+    Ok(())
+}
+
+fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_+-.".contains(&byte)
+}
+
+impl Mentions {
+    pub(super) fn of(on_disk: &Path) -> Result<Self> {
+        let when = recipe::of_system().flat_map(|known| &known.recipe.when).map(String::as_str);
+        let sought: Vec<_> = when.chain(OF_SH).map(|text| (text, Finder::new(text))).collect();
+        let mut mentions = Self::default();
+        read(on_disk, |bytes| {
+            let held = sought.iter().filter(|(_, finder)| finder.find(bytes).is_some());
+            mentions.texts.extend(held.map(|(text, _)| *text));
+            for at in memmem::find_iter(bytes, ".so") {
+                let before = bytes[..at].iter().rev().take(64).take_while(|it| is_in_name(**it));
+                let after = bytes[at..].iter().take(64).take_while(|it| is_in_name(**it));
+                let word = &bytes[at - before.count()..at + after.count()];
+                if word.starts_with(b"lib") {
+                    mentions.sonames.insert(String::from_utf8_lossy(word).into_owned());
+                }
+            }
+        })?;
+        Ok(mentions)
+    }
+
+    pub(super) fn has_any(&self, texts: &[impl AsRef<str>]) -> bool {
+        texts.iter().any(|text| self.texts.contains(text.as_ref()))
+    }
+
+    pub(super) fn starts_sh(&self) -> bool {
+        self.has_any(&OF_SH)
+    }
+}
+
+/// Those of `names` that a file holds as the end of a path or, with `alone`, as a whole C string.
+pub(super) fn names_in<'a>(
+    on_disk: &Path,
+    names: &BTreeSet<(&'a str, bool)>,
+) -> Result<BTreeSet<(&'a str, bool)>> {
+    let mut found = BTreeSet::new();
+    read(on_disk, |bytes| {
+        found.extend(names.iter().filter(|(name, alone)| {
+            memmem::find_iter(bytes, name).any(|at| {
+                let (before, after) = (bytes[..at].last(), bytes.get(at + name.len()));
+                let is_path =
+                    before == Some(&b'/') && after.is_some_and(|it| b"\0\n\"' )".contains(it));
+                is_path || (*alone && before == Some(&0) && after == Some(&0))
+            })
+        }));
+    })?;
+    Ok(found)
+}

@@ -1,0 +1,173 @@
+//! What a tool that is a shell script starts, and how it finds its own files.
+//!
+//! This reads words and runs nothing, so it can only suggest. A trial tells what the script cannot
+//! start without.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::context::Context;
+use super::language::Language;
+use super::purpose::{self, Purpose};
+use super::record::closure_path;
+use super::tool::{head_of, shebang_of};
+use super::{ResolveError, Resolver};
+use crate::error::Result;
+use crate::layout::{file_name, merged, tidy};
+use crate::lock::{Content, Need};
+use crate::manifest::Name;
+use crate::wasm::Launcher;
+use crate::wrapper::Wrapper;
+
+/// An installer may have an archive after its lines.
+const MOST_BYTES: u64 = 1 << 20;
+const SHELLS: [&str; 5] = ["ash", "bash", "dash", "ksh", "sh"];
+
+/// Programs that any script may take for granted, and that no shell has built in.
+const UTILITIES: &str = "awk basename cat chmod cmp cp cut date diff dirname egrep env expr find \
+    getopt grep gzip head id ln ls mkdir mktemp mv nproc readlink realpath rm rmdir sed seq sleep sort \
+    stat tail tar tee touch tr uname uniq wc which xargs";
+/// Words after which a command may start.
+const LEADERS: &str = "! -v command do elif else env eval exec if then until which while xargs";
+
+/// A use of `$0` that depends on its folder.
+static OWN_PATH: LazyLock<Regex> = LazyLock::new(|| {
+    let own = r"\$\{?(?:0|BASH_SOURCE)";
+    let pattern = format!(
+        r#"(?:dirname|readlink|realpath).*{own}|{own}(?:\[0\])?%|="?{own}|{own}\}}?"?[.-]\w"#
+    );
+    Regex::new(&pattern).expect("a test uses it")
+});
+
+fn lines(script: &str) -> impl Iterator<Item = &str> {
+    script.lines().map(str::trim_start).filter(|line| !line.starts_with('#'))
+}
+
+/// The words that stand where a command does, or that a variable is set to.
+fn commands(script: &str) -> BTreeSet<&str> {
+    let mut commands = BTreeSet::new();
+    for line in lines(script) {
+        // The pattern of a `case` starts its line.
+        let is_pattern = |start: &&str| !start.contains(['(', ' ']);
+        let line =
+            line.split_once(')').filter(|(start, _)| is_pattern(start)).map_or(line, |(_, it)| it);
+        for command in line.split([';', '&', '|', '(', '`']) {
+            for word in command.trim_start_matches(['{', ' ']).split_whitespace() {
+                let value =
+                    word.split_once('=').map(|(_, it)| it.rsplit(":-").next().unwrap_or(it));
+                let name = value.unwrap_or(word).trim_matches(['"', '\'', '\\', ')', '}']);
+                commands.insert(name.trim_start_matches("/usr").trim_start_matches("/bin/"));
+                if value.is_none() && !LEADERS.split(' ').any(|leader| leader == name) {
+                    break;
+                }
+            }
+        }
+    }
+    commands
+}
+
+impl Resolver<'_> {
+    /// The text of the tool's program, and the path of its shell, if it is a shell script.
+    fn shell_script(&self, context: &Context<'_>) -> Result<Option<(String, PathBuf)>> {
+        let interpreters = shebang_of(&context.program).unwrap_or_default();
+        let shell = interpreters.into_iter().last().filter(|it| SHELLS.contains(&file_name(it)));
+        let Some(shell) = shell else { return Ok(None) };
+        Ok(Some((String::from_utf8_lossy(&head_of(&context.program, MOST_BYTES)?).into(), shell)))
+    }
+
+    /// Has a script that uses `$0` started by the path at which it was found.
+    pub(super) fn wrap_script(&mut self, context: &Context<'_>, tool: &Name) -> Result<()> {
+        let Some((text, shell)) = self.shell_script(context)? else { return Ok(()) };
+        let program = &context.program;
+        // The first link that is no folder's is the one by the tool's name.
+        let is_last = |(link, _): &&(PathBuf, _)| {
+            context.source.find(link).is_ok_and(|it| it.is_some_and(|it| it.path == program.path))
+        };
+        let script = program.links.iter().find(is_last).map_or(&program.path, |(link, _)| link);
+        let wrapper = Wrapper::new(closure_path(&shell)?, closure_path(&merged(&tidy(script)))?);
+        if let Some(wrapper) = wrapper.filter(|_| lines(&text).any(|line| OWN_PATH.is_match(line)))
+        {
+            let (path, reason) = (
+                Launcher::path(tool).map_err(ResolveError::BadPath)?,
+                context.reason(Need::Setting),
+            );
+            self.record.way(&super::existing(&context.source, script.clone())?, &reason)?;
+            self.record.entry(path.as_path(), Content::Wrapper(wrapper), &reason)?;
+        }
+        Ok(())
+    }
+
+    /// Suggests the utilities, interpreters and programs of its own packages that a script starts.
+    pub(super) fn suggest_commands(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some((text, _)) = self.shell_script(context)? else { return Ok(()) };
+        let commands = commands(&text);
+        let mut names: BTreeSet<_> = UTILITIES
+            .split_whitespace()
+            .filter(|it| commands.contains(it))
+            .map(String::from)
+            .collect();
+        if let Some(set) = &mut context.packages {
+            set.programs.extend(context.program.file().map(Into::into));
+            for package in &set.own {
+                let files = self.ownership.files(package)?;
+                let public =
+                    files.paths.iter().filter(|it| purpose::of(&files, it) == Purpose::Program);
+                let others =
+                    public.filter(|path| **path != context.program.path).map(|it| file_name(it));
+                names.extend(others.filter(|name| commands.contains(name)).map(String::from));
+            }
+            // A script may reach its interpreter in many ways, such as `$JAVA_HOME/bin/java`.
+            let words = || lines(&text).flat_map(|line| line.split(|c: char| !c.is_alphanumeric()));
+            let named = words().filter_map(Language::of_program);
+            let used: BTreeSet<_> = named
+                .filter(|it| set.interpreters.contains(it) || commands.contains(it.interpreter()))
+                .collect();
+            names.extend(used.iter().map(|language| language.interpreter().into()));
+            set.languages.extend(used);
+        }
+        let own = context.request.key();
+        for name in names.iter().filter(|name| **name != own).filter_map(|name| name.parse().ok()) {
+            self.suggest(context, &name)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_are_told_from_other_words() {
+        let script = r#"# sort
+            if [ "`uname`" = x ]; then exec /bin/gzip "$@"; fi
+            dir=$(dirname "$0" | tr a b) grep=${GREP:-egrep}
+            case $1 in
+                tail|head) echo "please find it" ;;
+                *) { LC_ALL=C sed p; } ;;
+            esac"#;
+        let found = commands(script);
+        let utilities: Vec<_> =
+            UTILITIES.split_whitespace().filter(|it| found.contains(it)).collect();
+        assert_eq!(utilities, ["dirname", "egrep", "gzip", "sed", "tr", "uname"]);
+    }
+
+    #[test]
+    fn only_some_uses_of_its_own_path_depend_on_the_folder() {
+        for line in [
+            r#"cd "$(dirname "$0")""#,
+            "d=${0%/*}",
+            r#"PRG="$0""#,
+            "exec $0.bin",
+            "${BASH_SOURCE[0]%/*}",
+        ] {
+            assert!(OWN_PATH.is_match(line), "{line}");
+        }
+        for line in [r#"echo "Usage: $0 FILE""#, "echo $(basename $0)"] {
+            assert!(!OWN_PATH.is_match(line), "{line}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What programs take for granted: charsets, time zones, certificate authorities and the like.
+//!
+//! Each is a built-in recipe, which applies to a tool whose programs or libraries name it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::context::Context;
+use super::elf::Kind;
+use super::language::{Language, PYTHON};
+use super::mentions::Mentions;
+use super::process::{Object, Process};
+use super::{ResolveError, Resolver, elf};
+use crate::error::Result;
+use crate::layout::file_name;
+use crate::lock::{Need, Reason};
+use crate::manifest::{Name, Provider, Request};
+use crate::recipe::{self, Known};
+use crate::registry::conda;
+
+impl<'linker> Resolver<'linker> {
+    /// Follows up on all that has been loaded for an entry, until nothing more comes of it.
+    pub(super) fn settle(&mut self, context: &mut Context<'linker>) -> Result<()> {
+        loop {
+            for object in std::mem::take(&mut self.loaded) {
+                // libc names all that any program might use.
+                let is_libc = object.elf.dynamic.soname.as_deref().is_some_and(|name| {
+                    name == elf::GLIBC || name.starts_with("ld-") || name.starts_with("libstdc++")
+                });
+                if !is_libc && context.seen.insert(object.found.path.clone()) {
+                    self.follow_up(context, &object)?;
+                }
+            }
+            if self.loaded.is_empty() {
+                self.mentioned_helpers(context)?;
+            }
+            if self.loaded.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn follow_up(&mut self, context: &mut Context<'linker>, object: &Object) -> Result<()> {
+        let Some(on_disk) = object.found.file() else { return Ok(()) };
+        if !self.mentions.contains_key(on_disk) {
+            self.mentions.insert(on_disk.into(), Rc::new(Mentions::of(on_disk)?));
+        }
+        let mentions = Rc::clone(&self.mentions[on_disk]);
+        let is_shell = ["bash", "sh"].iter().any(|shell| context.recipes.contains(*shell));
+        // An interpreter may have the code that starts commands in its library.
+        let is_interpreter = Language::of_library(file_name(&object.found.path)).is_some();
+        if (object.elf.kind == Kind::Program || is_interpreter)
+            && mentions.starts_sh()
+            && !is_shell
+            && context.request.as_tool().is_some()
+        {
+            self.record.traits(&context.program)?.starts_sh = true;
+        }
+        self.use_package_of(context, object, &mentions)?;
+        for known in recipe::of_system().filter(|known| mentions.has_any(&known.recipe.when)) {
+            self.apply_system_recipe(context, known)?;
+        }
+        Ok(())
+    }
+
+    /// The base supplies these, so that tools from all sources agree on them. Only conda's tools
+    /// have their own, under their prefix, and an index is its library's own affair.
+    pub(super) fn apply_system_recipe(
+        &mut self,
+        context: &mut Context<'linker>,
+        known: &Known,
+    ) -> Result<()> {
+        if context.recipes.contains(&known.name) {
+            return Ok(());
+        }
+        let source = match () {
+            () if known.recipe.index.is_some() => context.source.clone(),
+            () if context.base == conda::PREFIX => self.sources.with_conda(),
+            () => self.sources.base.clone(),
+        };
+        let own = std::mem::replace(&mut context.source, source);
+        let applied = self.apply_recipe(context, known, &BTreeSet::new());
+        context.source = own;
+        applied
+    }
+
+    /// Whether the manifest puts something of its own at `path`, above it or below it.
+    pub(super) fn is_replaced(&self, path: &Path) -> bool {
+        let manifest = self.sources.setting.manifest;
+        let files = manifest.wants.iter().filter_map(|(request, want)| match request {
+            Request::File(at) if want.from != Provider::Base => Some(at),
+            _ => None,
+        });
+        let mut places = files.chain(manifest.policy().mounts.keys());
+        places.any(|at| at.as_path().starts_with(path) || path.starts_with(at.as_path()))
+    }
+
+    /// Records the libraries that a prebuilt program expects of any system, with their loader.
+    pub(super) fn c_runtime(&mut self, request: &Request) -> Result<()> {
+        let source = &self.sources.base;
+        let process = Process::empty(self.linker, source)?;
+        let libc = process.search(elf::GLIBC)?;
+        self.record_object(&libc, &Reason::declared(request))?;
+        if let Some(loader) = source.find_file(self.linker.platform.loader().as_ref())? {
+            let reason = Reason::for_request(Need::Loader, request);
+            self.record.way(&loader, &reason)?;
+            self.record.file(source, &loader, &loader.path, &reason)?;
+        }
+        let mut context = self.context(request, source, libc.found, process)?;
+        self.apply_shared(&mut context, "c-runtime")
+    }
+
+    fn apply_shared(&mut self, context: &mut Context<'linker>, name: &str) -> Result<()> {
+        let name: Name = name.parse().map_err(ResolveError::BadPath)?;
+        let known = recipe::shared(&name).ok_or(ResolveError::NoRecipe { name })?;
+        self.apply_recipe(context, &known, &BTreeSet::new())
+    }
+
+    /// Python has its headers where a C compiler is declared too. Whichever comes last brings them.
+    pub(super) fn python_headers(&mut self, context: &Context<'_>) -> Result<()> {
+        let is_python = |path: &Path| Language::of_program(file_name(path)) == Some(PYTHON);
+        let is_compiler = |path: &Path| {
+            let known = recipe::built_in(file_name(path), file_name(path));
+            known.is_some_and(|known| matches!(&*known.name, "gcc" | "g++" | "clang"))
+        };
+        let (own, tools) = (&context.program.path, || self.tools.values());
+        let pythons: BTreeSet<_> = match () {
+            () if is_compiler(own) => tools().filter(|it| is_python(it)).cloned().collect(),
+            () if is_python(own) && tools().any(|it| is_compiler(it)) => [own.clone()].into(),
+            () => BTreeSet::new(),
+        };
+        for path in pythons {
+            let source = if path == *own { &context.source } else { &self.sources.base };
+            let Some(python) = source.find_file(&path)? else { continue };
+            let process = Process::empty(self.linker, source)?;
+            let mut inner = self.context(&context.request, source, python, process)?;
+            self.apply_shared(&mut inner, "python-headers")?;
+        }
+        Ok(())
+    }
+}
