@@ -73,7 +73,9 @@ pub(crate) fn make(
     for (path, item) in old.items() {
         let copy = folder.path().join(path);
         match item {
-            Item::File(blob) => fs::copy(session.store.object(blob), &copy).map(drop),
+            Item::File(blob) => {
+                fs::read(session.store.object(blob)).and_then(|it| fs::write(&copy, it))
+            }
             Item::Link(target) => symlink(target, &copy),
             Item::Folder(_) | Item::Sealed(_) => fs::create_dir(&copy),
         }

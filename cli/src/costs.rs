@@ -44,7 +44,7 @@ pub(crate) fn tree(needs: &[Needed]) -> Vec<String> {
 
     let row = |bytes, text: String| format!("{:>10}  {text}", size(bytes));
     let mut lines = Vec::new();
-    for (users, mut parts) in groups {
+    for (users, parts) in groups {
         let own = bytes(parts.iter().copied());
         let title = match Vec::from_iter(&users)[..] {
             [entry] => {
@@ -62,10 +62,10 @@ pub(crate) fn tree(needs: &[Needed]) -> Vec<String> {
             continue;
         }
         lines.push(row(own, title));
-        parts.sort_by_key(|part| Reverse(part.size));
-        for (index, part) in parts.iter().enumerate() {
-            let branch = if index + 1 == parts.len() { "└─" } else { "├─" };
-            lines.push(row(part.size, format!("{branch} {}", name(part))));
+        let rows = by_package(&parts);
+        for (index, (size, text)) in rows.iter().enumerate() {
+            let branch = if index + 1 == rows.len() { "└─" } else { "├─" };
+            lines.push(row(*size, format!("{branch} {text}")));
         }
     }
     let programs = needs.iter().filter(|it| it.part.kind == PartKind::Program).count();
@@ -74,10 +74,32 @@ pub(crate) fn tree(needs: &[Needed]) -> Vec<String> {
     lines
 }
 
+/// Sizes and texts, the largest first: one for each program, and one for all else of each package.
+fn by_package(parts: &[&Part]) -> Vec<(u64, String)> {
+    let (mut rows, mut packages) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for part in parts {
+        match part.package.as_ref().filter(|_| part.kind != PartKind::Program) {
+            Some(package) => packages.entry(package).or_default().push(*part),
+            None => rows.push((part.size, name(part))),
+        }
+    }
+    for (package, mut parts) in packages {
+        parts.sort_by_key(|part| Reverse(part.size));
+        let more = match parts.len() - 1 {
+            0 => String::new(),
+            others => format!(" and {others} more"),
+        };
+        rows.push((bytes(parts.iter().copied()), format!("{package}: {}{more}", name(parts[0]))));
+    }
+    rows.sort_by_key(|(size, _)| Reverse(*size));
+    rows
+}
+
 fn name(part: &Part) -> String {
     let ending = match &part.origin {
         // It lies at the same path as its sources.
         Some(origin) if origin.starts_with("bytecode:") => "/ (bytecode)",
+        Some(origin) if origin.starts_with("index:") => "/ (index)",
         _ if part.kind == PartKind::Tree => "/",
         _ => "",
     };

@@ -133,6 +133,12 @@ impl PackagePin {
 }
 
 impl Part {
+    /// The name of its package, without registry and version.
+    pub fn package_name(&self) -> Option<&str> {
+        let (_, rest) = self.package.as_deref()?.split_once(':')?;
+        Some(rest.rsplit_once('@').map_or(rest, |(name, _)| name))
+    }
+
     pub(crate) fn of(entry: &Entry) -> Option<Self> {
         let (kind, sha256, size, target) = match &entry.content {
             Content::File(file) => {
@@ -192,7 +198,7 @@ impl Pins {
         }
     }
 
-    /// `word` is a path in the cell, a tool, or a file's last name.
+    /// `word` is a path in the cell, a tool, a file's last name, or a package's name.
     pub(crate) fn explain(&self, word: &str, store: &Store) -> Vec<Explanation> {
         let path = word.parse::<ClosurePath>().ok();
         let names = |name: &Name| {
@@ -210,6 +216,12 @@ impl Pins {
             found.extend(
                 self.entries.iter().filter(is_named).filter(|entry| Part::of(entry).is_some()),
             );
+        }
+        if found.is_empty() {
+            let is_of_package = |entry: &&Entry| {
+                Part::of(entry).is_some_and(|part| part.package_name() == Some(word))
+            };
+            found.extend(self.entries.iter().filter(is_of_package));
         }
         if let (true, Some(path)) = (found.is_empty(), &path) {
             // The lock has only a tree's hash; without its listing, the path may well be in it.

@@ -59,6 +59,8 @@ pub(crate) struct Files {
     pub(crate) paths: BTreeSet<PathBuf>,
     /// The hashes that its settings had when they were installed.
     pub(crate) settings: HashMap<PathBuf, Sum>,
+    /// The links that stand for what its install script would make, each with its target.
+    pub(crate) installed: Vec<(PathBuf, PathBuf)>,
 }
 
 /// The records of one manager that knows its packages by name.

@@ -46,6 +46,9 @@ pub(super) struct Scanned {
     loaded: Vec<Object>,
 }
 
+/// Its files look like libraries, and hold only symbols for a debugger.
+const DEBUG_SYMBOLS: &str = "/usr/lib/debug";
+
 static EVERYTHING: Selection = Selection { only: BTreeSet::new(), exclude: BTreeSet::new() };
 
 impl<'a> Placement<'a, '_> {
@@ -201,7 +204,8 @@ impl<'linker> Resolver<'linker> {
         for library in &scan.libraries {
             let path = top.join(library);
             if let Some(found) = source.find_file(&path)?
-                && let Some(elf) = self.linker.library(&found)?
+                && let Some(elf) =
+                    self.linker.library(&found)?.filter(|_| !path.starts_with(DEBUG_SYMBOLS))
             {
                 let mut process = host.clone();
                 self.loaded.push(Object::new(source, found.clone(), Rc::clone(&elf), path.clone()));

@@ -6,9 +6,10 @@ use std::path::Path;
 use super::context::Context;
 use super::elf::Kind;
 use super::language::Language;
+use super::package_data::Candidate;
 use super::process::Process;
-use super::tool::is_multi_call;
-use super::{ResolveError, Resolver};
+use super::tool::{is_multi_call, shebang_of};
+use super::{ResolveError, Resolver, mentions};
 use crate::error::Result;
 use crate::layout::{self, file_name};
 use crate::lock::{Content, Need};
@@ -100,15 +101,58 @@ impl<'linker> Resolver<'linker> {
         Ok(Some(process))
     }
 
+    /// Brings or suggests those programs of the tool's packages that the tool or a helper names.
+    pub(super) fn mentioned_programs(&mut self, context: &mut Context<'linker>) -> Result<()> {
+        let Some(set) = context.packages.as_mut().filter(|it| !it.candidates.is_empty()) else {
+            return Ok(());
+        };
+        let candidates = std::mem::take(&mut set.candidates);
+        let names = candidates.iter().map(|it| (file_name(&it.path), it.naming)).collect();
+        let mut named = BTreeSet::new();
+        for program in &set.programs {
+            named.extend(mentions::names_in(program, &names)?);
+        }
+        let is_named = |it: &Candidate| named.contains(&(file_name(&it.path), it.naming));
+        let (started, rest): (BTreeSet<_>, _) = candidates.iter().cloned().partition(is_named);
+        set.candidates = rest;
+        for Candidate { path, is_private, .. } in started {
+            let Some(found) = context.source.find_file(&path)? else { continue };
+            let on_path = if is_private {
+                shebang_of(&found).unwrap_or_default()
+            } else {
+                vec![path.clone()]
+            };
+            // A script that is only named is no reason to insist on its interpreter.
+            let mut lacking: Vec<_> = on_path
+                .iter()
+                .map(|it| {
+                    Language::of_program(file_name(it)).map_or(file_name(it), |it| it.interpreter())
+                })
+                .collect();
+            lacking.retain(|name| !is_private || self.declared_as(name).is_none());
+            for name in lacking.iter().filter_map(|name| name.parse().ok()) {
+                self.suggest(context, &name)?;
+            }
+            if lacking.is_empty() && found.path != context.program.path {
+                self.package_helper(context, &path)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Records the program at `path` of one of the tool's packages, if it may be a helper and can
     /// start. A package may have programs for other processors, or for libraries that are absent.
-    pub(super) fn package_helper(&mut self, context: &Context<'_>, path: &Path) -> Result<bool> {
+    pub(super) fn package_helper(
+        &mut self,
+        context: &mut Context<'linker>,
+        path: &Path,
+    ) -> Result<bool> {
         let Some(found) = context.source.find_file(path)? else { return Ok(false) };
         let can_start = match self.linker.elf(&found) {
             Ok(Some(elf)) if elf.kind == Kind::Program => {
                 Process::start(self.linker, &context.source, &found, elf).is_ok()
             }
-            Ok(None) => super::tool::shebang_of(&found).is_ok(),
+            Ok(None) => shebang_of(&found).is_ok(),
             _ => false,
         };
         if !can_start || self.must_be_declared(context, file_name(path), &found)? {
@@ -118,6 +162,15 @@ impl<'linker> Resolver<'linker> {
         self.program(&context.request, &context.source, &found, Need::Helper)?;
         let known = recipe::built_in(file_name(path), file_name(&found.path));
         self.record.traits(&found)?.marks.extend(known.iter().flat_map(|it| &it.recipe.marks));
+        self.suggest_commands(context, &found)?;
+        // A script has modules of its own language to import, and programs of its own to start.
+        for interpreter in shebang_of(&found).unwrap_or_default() {
+            context
+                .packages
+                .iter_mut()
+                .for_each(|set| set.programs.extend(found.file().map(Into::into)));
+            self.use_language(context, Language::of_program(file_name(&interpreter)))?;
+        }
         Ok(true)
     }
 }

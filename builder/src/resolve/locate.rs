@@ -77,16 +77,34 @@ impl Resolver<'_> {
         let package = match (&self.sources.setting.manifest.base, &self.sources.apt) {
             (Base::Apt(_), Some(suite)) => {
                 let listed = names::package_of(Registry::Apt, program.as_ref());
-                let package = listed.unwrap_or(program.as_ref());
-                let has_package = suite.has(package)?;
-                if has_package && listed.is_some() {
-                    suite.install(package)?;
+                let mut packages = Vec::new();
+                // The two registries call most packages the same.
+                for package in listed
+                    .into_iter()
+                    .chain([program.as_ref()])
+                    .chain(names::package_of(Registry::Conda, program.as_ref()))
+                {
+                    packages.extend(suite.has(package)?.then_some(package));
                 }
-                let packages = suite.rivals_for(&Path::new("/usr/bin").join(program.as_ref()))?;
-                if !packages.is_empty() {
-                    return Err(ResolveError::Ambiguous { name: program.clone(), packages }.into());
+                listed
+                    .filter(|it| packages.contains(it))
+                    .map(|it| suite.install(it))
+                    .transpose()?;
+                let path = Path::new("/usr/bin").join(program.as_ref());
+                if let Some(found) =
+                    suite.usual_for(&path)?.map(|it| source.find_file(&it)).transpose()?.flatten()
+                {
+                    return Ok((source, found));
                 }
-                has_package.then(|| (Registry::Apt, Spec::any(package)))
+                let rivals = suite.rivals_for(&path)?;
+                if !rivals.is_empty() {
+                    return Err(ResolveError::Ambiguous {
+                        name: program.clone(),
+                        packages: rivals,
+                    }
+                    .into());
+                }
+                packages.first().map(|package| (Registry::Apt, Spec::any(package)))
             }
             (Base::Conda, _) => Some((Registry::Conda, conda::package_of(program.as_ref()))),
             _ => None,

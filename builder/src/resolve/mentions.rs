@@ -68,19 +68,31 @@ impl Mentions {
     }
 }
 
-/// Those of `names` that a file holds as the end of a path or, with `alone`, as a whole C string.
+/// How a file must name a program for that to count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Naming {
+    /// As the end of a path.
+    Path,
+    /// That, or as a whole string.
+    PathOrName,
+}
+
+/// Those of `names` that a file holds.
 pub(super) fn names_in<'a>(
     on_disk: &Path,
-    names: &BTreeSet<(&'a str, bool)>,
-) -> Result<BTreeSet<(&'a str, bool)>> {
+    names: &BTreeSet<(&'a str, Naming)>,
+) -> Result<BTreeSet<(&'a str, Naming)>> {
     let mut found = BTreeSet::new();
     read(on_disk, |bytes| {
-        found.extend(names.iter().filter(|(name, alone)| {
+        found.extend(names.iter().filter(|(name, naming)| {
             memmem::find_iter(bytes, name).any(|at| {
-                let (before, after) = (bytes[..at].last(), bytes.get(at + name.len()));
-                let is_path =
-                    before == Some(&b'/') && after.is_some_and(|it| b"\0\n\"' )".contains(it));
-                is_path || (*alone && before == Some(&0) && after == Some(&0))
+                match (bytes[..at].last(), bytes.get(at + name.len())) {
+                    (Some(b'/'), Some(after)) => b"\0\n\"' )".contains(after),
+                    (Some(before), Some(after)) => {
+                        *naming == Naming::PathOrName && before == after && b"\0\"'".contains(after)
+                    }
+                    _ => false,
+                }
             })
         }));
     })?;

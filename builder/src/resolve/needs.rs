@@ -1,7 +1,7 @@
 //! The tools that a tool needs the manifest to declare. None is ever granted for its sake.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::context::Context;
 use super::language::Language;
@@ -60,9 +60,9 @@ impl MissingTool {
     }
 }
 
-/// How a manifest names the source of the program `found`.
-fn source_of(source: &Source, found: &Found) -> Result<Option<String>> {
-    Ok(match source.origin(&found.path)? {
+/// How a manifest names the source of the program at `path`.
+fn source_of(source: &Source, path: &Path) -> Result<Option<String>> {
+    Ok(match source.origin(path)? {
         Origin::Host(path) => Some(format!("path:{path}")),
         Origin::Packages(it) if matches!(it[0].registry, Registry::Conda | Registry::Apt) => {
             Some(format!("{}:{}", it[0].registry, it[0].name))
@@ -168,7 +168,7 @@ impl Resolver<'_> {
                 && Language::of_program(file_name(&at)).is_some()
                 && (self.ownership.package_of(source, &script.path)?)
                     .is_some_and(|package| package.manager != Manager::Folder);
-            self.require_at(request, source, program, at, is_exact)?;
+            self.require_at(request, source, program, &at, is_exact)?;
         }
         Ok(())
     }
@@ -180,10 +180,11 @@ impl Resolver<'_> {
         request: &Request,
         source: &Source,
         program: &Found,
-        at: PathBuf,
+        at: &Path,
         is_exact: bool,
     ) -> Result<()> {
-        let sought = closure_path(&at)?;
+        let sought = closure_path(at)?;
+        let at = sought.as_path().to_owned();
         let namesake = self.declared_as(sought.name());
         // Looking at a file may download its package.
         let own =
@@ -209,13 +210,19 @@ impl Resolver<'_> {
                 self.search(&self.sources.base, name, None)
                     .is_ok_and(|found| found.path == own.path)
             });
-        match (from_base, source_of(source, &own)?) {
-            (Some(name), _) => self.miss(request, name, None, true),
-            (None, Some(from)) if is_exact || !sought.as_path().starts_with("/usr/bin") => {
-                self.miss(request, parse(file_name(&own.path))?, Some(from), true);
+        let is_elsewhere = is_exact || !sought.as_path().starts_with("/usr/bin");
+        let (name, from) = match from_base {
+            Some(name) => (name, None),
+            None if !is_elsewhere => (parse(sought.name())?, None),
+            // Where the usual name is taken by another file, the real one tells the two apart.
+            None if is_free(&parse(usual)?)
+                && source.node(&at.with_file_name(usual))?.is_some() =>
+            {
+                (parse(usual)?, source_of(source, &at.with_file_name(usual))?)
             }
-            (None, _) => self.miss(request, parse(sought.name())?, None, true),
-        }
+            None => (parse(file_name(&own.path))?, source_of(source, &own.path)?),
+        };
+        self.miss(request, name, from, true);
         Ok(())
     }
 }

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 
 use super::Resolver;
 use super::context::Context;
-use super::data::is_program;
 use super::elf::Kind;
 use super::language::{Language, matches_any};
-use super::mentions::{self, Mentions};
+use super::mentions::{Mentions, Naming};
 use super::process::Object;
 use super::purpose::{self, Purpose};
 use crate::error::Result;
@@ -45,13 +44,21 @@ pub(super) struct PackageSet {
     pub(super) python: Option<PathBuf>,
     pub(super) has_headers: bool,
     pub(super) trim: Trim,
-    /// Programs that are helpers if one of the tool's `programs` names them, each with whether a
-    /// bare name counts, and not only a path.
-    pub(super) candidates: BTreeSet<(PathBuf, bool)>,
+    /// Programs that the tool is taken to start if one of its `programs` names them.
+    pub(super) candidates: BTreeSet<Candidate>,
     /// Where the bytes of the tool and its helpers are.
     pub(super) programs: BTreeSet<PathBuf>,
     /// The first file that was recorded, which stands for a package in `[libraries]`.
     pub(super) first_file: Option<(Source, Found)>,
+}
+
+/// A program of a tool's packages.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Candidate {
+    pub(super) path: PathBuf,
+    pub(super) naming: Naming,
+    /// Whether it would be a helper. Another package's program on `PATH` must be declared.
+    pub(super) is_private: bool,
 }
 
 impl PackageSet {
@@ -160,6 +167,21 @@ impl<'linker> Resolver<'linker> {
         Ok(())
     }
 
+    /// Brings the modules of one more language.
+    pub(super) fn use_language(
+        &mut self,
+        context: &mut Context<'linker>,
+        language: Option<&'static Language>,
+    ) -> Result<()> {
+        let Some((set, language)) = context.packages.as_mut().zip(language) else { return Ok(()) };
+        let again = if set.languages.insert(language) {
+            std::mem::take(&mut set.active)
+        } else {
+            BTreeSet::new()
+        };
+        self.use_packages(context, again)
+    }
+
     /// Adds `package` and all that it depends on to the reachable ones.
     pub(super) fn reach(&self, set: &mut PackageSet, package: &PackageId) -> Result<()> {
         let mut pending = vec![package.clone()];
@@ -187,7 +209,7 @@ impl<'linker> Resolver<'linker> {
         loads_late: bool,
     ) -> Result<bool> {
         let files = self.ownership.files(package)?;
-        let Some(set) = &context.packages else { return Ok(false) };
+        let Some(set) = &mut context.packages else { return Ok(false) };
         if set.languages.iter().any(|it| with_purpose(&files, Purpose::Module(it)).next().is_some())
         {
             return Ok(true);
@@ -201,6 +223,13 @@ impl<'linker> Resolver<'linker> {
             return Ok(loads_late || has_headers);
         }
         let programs: Vec<_> = with_purpose(&files, Purpose::Program).collect();
+        // Shorter names are too often other words.
+        let named = programs.iter().filter(|path| is_direct && file_name(path).len() > 2);
+        set.candidates.extend(named.map(|path| Candidate {
+            path: (*path).clone(),
+            naming: Naming::PathOrName,
+            is_private: false,
+        }));
         // To depend on `m4` or `git` is to start it.
         if let Some(namesake) = programs.iter().find(|path| file_name(path) == package.name)
             && let Ok(name) = file_name(namesake).parse()
@@ -258,33 +287,5 @@ impl<'linker> Resolver<'linker> {
     ) -> Result<Option<PackageId>> {
         let Some(set) = &context.packages else { return Ok(None) };
         self.ownership.owner_among(&set.reachable, path)
-    }
-
-    /// Takes those programs of the tool's packages for helpers that the tool or a helper names.
-    pub(super) fn mentioned_helpers(&mut self, context: &mut Context<'linker>) -> Result<()> {
-        let Some(set) = context.packages.as_mut().filter(|it| !it.candidates.is_empty()) else {
-            return Ok(());
-        };
-        let candidates = std::mem::take(&mut set.candidates);
-        let names = candidates.iter().map(|(path, alone)| (file_name(path), *alone)).collect();
-        let mut named = BTreeSet::new();
-        for program in &set.programs {
-            named.extend(mentions::names_in(program, &names)?);
-        }
-        let (helpers, rest): (BTreeSet<_>, _) = candidates
-            .iter()
-            .cloned()
-            .partition(|(path, alone)| named.contains(&(file_name(path), *alone)));
-        set.candidates = rest;
-        for (path, _) in helpers {
-            if context
-                .source
-                .find_file(&path)?
-                .is_some_and(|it| matches!(is_program(&it), Ok(true)))
-            {
-                self.package_helper(context, &path)?;
-            }
-        }
-        Ok(())
     }
 }

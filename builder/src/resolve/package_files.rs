@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::context::Context;
 use super::data::{Placement, is_program};
-use super::package_data::PackageSet;
+use super::mentions::Naming;
+use super::package_data::{Candidate, PackageSet};
 use super::purpose::{self, Purpose};
 use super::{ResolveError, Resolver, existing, php};
 use crate::depot::unpack::is_executable;
 use crate::error::Result;
-use crate::layout::{VARIABLES, file_name, merged, tidy};
+use crate::layout::{VARIABLES, file_name, is_soname, merged, tidy};
 use crate::lock::{Content, Need};
 use crate::ownership::{Files, Manager, PackageId};
 use crate::registry::conda::activation;
@@ -127,19 +128,24 @@ impl<'linker> Resolver<'linker> {
             }
             paths.iter().try_for_each(|path| self.follow_link(context, files, path))?;
         }
-        for path in programs {
+        let public = files.paths.iter().filter(|it| purpose::of(files, it) == Purpose::Program);
+        let mut candidates =
+            Vec::from_iter(public.filter(|_| is_own).map(|it| (it.clone(), Naming::Path)));
+        for path in programs.into_iter().filter(|path| !purpose::is_for_tests(path)) {
             // What a package keeps in some `bin` is for people to start, and the rest for its tools.
-            let folder = purpose::split(files, &path).1.parent().map_or("", file_name);
-            let is_for_people = matches!(folder, "" | "bin" | "sbin");
-            match &mut context.packages {
-                _ if is_own && !is_for_people => drop(self.package_helper(context, &path)?),
-                Some(set) if is_own || !is_for_people => drop(set.candidates.insert((path, true))),
-                _ => {}
+            let rest = purpose::split(files, &path).1;
+            let is_for_people = matches!(rest.parent().map_or("", file_name), "" | "bin" | "sbin");
+            let is_at_top = rest.starts_with("libexec")
+                || purpose::own_folder(files, &path).is_none_or(|it| path.parent() == Some(&it));
+            if is_own && !is_for_people && is_at_top {
+                self.package_helper(context, &path)?;
+            } else if is_own || !is_for_people {
+                candidates.push((path, Naming::PathOrName));
             }
         }
-        if let Some(set) = context.packages.as_mut().filter(|_| is_own) {
-            let public = files.paths.iter().filter(|it| purpose::of(files, it) == Purpose::Program);
-            set.candidates.extend(public.map(|path| (path.clone(), false)));
+        if let Some(set) = &mut context.packages {
+            let candidate = |(path, naming)| Candidate { path, naming, is_private: true };
+            set.candidates.extend(candidates.into_iter().map(candidate));
         }
         self.as_installed(context, package, files)
     }
@@ -182,8 +188,17 @@ impl<'linker> Resolver<'linker> {
                 self.unless_taken(context, &path, Content::Variable(value))?;
             }
         }
-        for (link, target) in php::enabled_modules(files) {
-            self.unless_taken(context, &link, Content::Link(target.display().to_string()))?;
+        let Some(set) = &context.packages else { return Ok(()) };
+        let by_script =
+            files.installed.iter().map(|(link, target)| (link.clone(), target.as_path()));
+        for (link, target) in by_script.chain(php::enabled_modules(files)) {
+            // A name in `bin` is the manifest's to give, and another package's file stays.
+            let is_due = purpose::of(files, &link) == Purpose::Data
+                && set.wants(files, target)
+                && (package.manager != Manager::Apt || context.source.node(&link)?.is_none());
+            if is_due {
+                self.unless_taken(context, &link, Content::Link(target.display().to_string()))?;
+            }
         }
         Ok(())
     }
@@ -226,7 +241,7 @@ impl<'linker> Resolver<'linker> {
     /// Records a file or link by itself. A program is returned instead.
     pub(super) fn package_file(
         &mut self,
-        context: &Context<'_>,
+        context: &mut Context<'linker>,
         files: &Files,
         path: &Path,
     ) -> Result<Option<PathBuf>> {
@@ -240,6 +255,10 @@ impl<'linker> Resolver<'linker> {
         let found = existing(&files.source, path.into())?;
         if is_program(&found)? {
             return Ok(Some(path.into()));
+        }
+        // A plug-in may lie directly among the libraries.
+        if is_soname(file_name(path)) {
+            self.load_if_possible(context, path)?;
         }
         self.record.file(&files.source, &found, path, &reason).map(|()| None)
     }

@@ -41,7 +41,7 @@ const OF_THE_MACHINE: &str = "boot/*linu* boot/grub conda-meta dev nix-support p
     etc/cron* etc/dbus-1 etc/default etc/emacs/site-start.d etc/group etc/host* etc/init etc/init.d \
     etc/ld.so.* etc/localtime etc/logcheck etc/logrotate.d etc/mtab etc/network etc/nsswitch.conf \
     etc/pam.d etc/passwd etc/ppp etc/profile.d etc/protocols etc/resolv.conf etc/rsyslog.d etc/skel \
-    etc/sudoers.d etc/sysctl* etc/systemd etc/ufw etc/xdg/autostart lib/.build-id lib/debug \
+    etc/sudoers.d etc/sysctl* etc/systemd etc/ufw etc/xdg/autostart lib/.build-id \
     lib/mime lib/systemd lib/sysusers.d lib/terminfo lib/tmpfiles.d lib/udev share/apport \
     share/applications share/bash-completion share/binfmts share/bug share/dbus-1 share/fish/vendor_* \
     share/gdb/auto-load share/icons share/initramfs-tools share/lintian share/menu share/metainfo \
@@ -71,7 +71,9 @@ pub(super) fn of(package: &Files, path: &Path) -> Purpose {
     let is_in_libraries = is_among(LIBRARIES, folder);
     match () {
         () if is_among(PROGRAMS, folder) => Purpose::Program,
-        () if is_in_libraries && is_soname(name) && ending != "py" => Purpose::Library,
+        () if is_in_libraries && name.starts_with("lib") && is_soname(name) && ending != "py" => {
+            Purpose::Library
+        }
         () if is_in_libraries && matches!(ending, "a" | "la" | "o") => Purpose::Development,
         () if is_below(DEVELOPMENT, rest) => Purpose::Development,
         () if ending == "mo" || is_below(MANUALS, rest) || is_below(OF_THE_MACHINE, rest) => {
@@ -79,6 +81,11 @@ pub(super) fn of(package: &Files, path: &Path) -> Purpose {
         }
         () => Language::of_module(rest).map_or(Purpose::Data, Purpose::Module),
     }
+}
+
+/// Whether a program is a sample, or what a package tests itself with.
+pub(super) fn is_for_tests(path: &Path) -> bool {
+    path.iter().any(|name| ["examples", "test", "testdata", "tests"].iter().any(|it| name == *it))
 }
 
 /// The widest folder around a package's `path` that not all packages share; `None` for a file that

@@ -33,7 +33,7 @@ impl<'linker> Resolver<'linker> {
                 }
             }
             if self.loaded.is_empty() {
-                self.mentioned_helpers(context)?;
+                self.mentioned_programs(context)?;
             }
             if self.loaded.is_empty() {
                 return Ok(());

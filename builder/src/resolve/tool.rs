@@ -10,13 +10,14 @@ use super::language::{Language, PYTHON};
 use super::package_data::PackageSet;
 use super::process::{Dependency, Object, Process};
 use super::record::closure_path;
+use super::sources::Sources;
 use super::{ResolveError, Resolver, shebang, wasm};
 use crate::closure::Listing;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::layout::{PROJECT, file_name};
 use crate::lock::{Content, Mark, Need, Reason};
-use crate::manifest::{Base, Name, Provider, Request, Want};
+use crate::manifest::{Base, Name, Request, Want};
 use crate::package::Registry;
 use crate::recipe::{self, Known, Trim};
 use crate::registry::conda;
@@ -97,10 +98,13 @@ impl<'a> Resolver<'a> {
             .iter()
             .try_for_each(|known| self.apply_recipe(&mut context, known, &want.features))?;
         if trim.is_some() {
-            self.suggest_commands(&mut context)?;
+            self.suggest_commands(&mut context, program)?;
         }
         let own = context.packages.as_ref().map(|set| set.own.clone()).unwrap_or_default();
-        self.use_packages(&mut context, own)?;
+        self.use_packages(&mut context, own.clone())?;
+        for package in &own {
+            self.load_all(&mut context, &*self.ownership.files(package)?)?;
+        }
         self.python_headers(&context)?;
         self.settle(&mut context)?;
         let smoke = known.and_then(|known| Trial::new(name, want, &known));
@@ -120,14 +124,9 @@ impl<'a> Resolver<'a> {
     ) -> Result<PackageSet> {
         let name = context.request.key();
         let asked = want.program.as_ref().map_or(&*name, Name::as_ref);
-        let (usual, named) = (
-            conda::package_of(asked),
-            match &want.from {
-                Provider::Package(_, spec) => Some(&*spec.name),
-                _ => None,
-            },
-        );
-        let own = self.own_packages(context, &[asked, named.unwrap_or(&usual.name)])?;
+        let usual = (context.base == conda::PREFIX).then(|| conda::package_of(asked).name);
+        let named = Sources::package_of(want).map(|package| package.name).or(usual);
+        let own = self.own_packages(context, &[asked, named.as_deref().unwrap_or(asked)])?;
         let interpreters = shebang_of(&context.program).unwrap_or_default();
         let programs = interpreters.iter().chain([&context.program.path]).map(|it| file_name(it));
         let embedded = context.process.sonames().filter_map(Language::of_library);
@@ -139,6 +138,7 @@ impl<'a> Resolver<'a> {
         let has_headers = known.is_some_and(|known| known.recipe.marks.contains(&Mark::Compiler));
         let mut set =
             PackageSet { own, languages, python, has_headers, trim, ..PackageSet::default() };
+        set.programs.extend(context.program.file().map(Into::into));
         set.own.clone().iter().try_for_each(|package| self.reach(&mut set, package))?;
         Ok(set)
     }

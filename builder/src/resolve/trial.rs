@@ -165,7 +165,7 @@ impl<'linker> Resolver<'linker> {
             Some(tool) => self.depend(&context.program, closure_path(path)?, tool),
             None if !attempt.succeeded && context.source.find_file(path)?.is_some() => {
                 let Context { request, source, program, .. } = &*context;
-                self.require_at(request, source, program, path.into(), false)
+                self.require_at(request, source, program, path, false)
             }
             None => self.supply_tool(context, &name, attempt),
         }
@@ -203,11 +203,8 @@ impl<'linker> Resolver<'linker> {
         if purpose == Purpose::Unused && attempt.succeeded {
             return Ok(());
         }
-        if let (Purpose::Module(language), Some(set)) = (purpose, &mut context.packages)
-            && set.languages.insert(language)
-        {
-            let active = std::mem::take(&mut set.active);
-            self.use_packages(context, active)?;
+        if let Purpose::Module(language) = purpose {
+            self.use_language(context, Some(language))?;
         }
         let is_covered = context.packages.as_ref().is_some_and(|set| set.wants(&files, path));
         if !is_covered && !self.is_replaced(path) && !self.is_withheld(context, &files, path)? {

@@ -1,11 +1,11 @@
 //! Compares what two locks pin.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toolcell_builder::{ClosurePath, Contents, Name, PackagePin, Part, PartKind};
 
 use super::{Action, Change, Group, TOOL};
-use crate::output::size;
+use crate::output::{self, size};
 
 /// A lock's contents, ready for looking things up.
 #[derive(Default)]
@@ -69,24 +69,65 @@ pub(super) fn compare(old: Option<&Contents>, new: &Contents) -> Vec<Change> {
             None if is_grant(part) => Some(whole(Group::Policy, Action::Added, part)),
             None => Some(whole(Group::Pins, Action::Added, part)),
         };
-        of_parts.extend(change.map(|change| (part.kind, change)));
+        of_parts.extend(change.map(|change| (part, change)));
     }
     for part in gone.into_iter().filter(|part| !before.is_tool(part)) {
-        of_parts.push((part.kind, whole(Group::Narrower, Action::Removed, part)));
+        of_parts.push((part, whole(Group::Narrower, Action::Removed, part)));
     }
-    of_parts.sort_by_key(|(kind, _)| *kind);
-    changes.extend(of_parts.into_iter().map(|(_, change)| change));
+    of_parts.sort_by_key(|(part, _)| part.kind);
+    // The lock's word for a package must not fold away a program, or what is like a grant.
+    let (of_packages, single): (Vec<_>, Vec<_>) =
+        of_parts.into_iter().partition(|(part, change)| {
+            part.package.is_some()
+                && part.kind != PartKind::Program
+                && change.group >= Group::Pins
+                && is_in_a_system(part)
+        });
+    changes.extend(single.into_iter().map(|(_, change)| change));
+    let touched = of_packages.into_iter().filter_map(|(part, _)| part.package_name());
+    changes.extend(
+        BTreeSet::from_iter(touched).into_iter().map(|name| package(name, &before, &after)),
+    );
     changes.extend(kernel(old.map_or(&[], |old| &old.kernel), &new.kernel));
     changes.extend(closure(old, new));
     changes
 }
 
+/// Whether a part is a registry's, or lies where the host keeps its system's own files.
+fn is_in_a_system(part: &Part) -> bool {
+    let from_host = part.origin.as_deref().and_then(|origin| origin.strip_prefix("host:"));
+    from_host.is_none_or(|path| path.starts_with("/usr/"))
+}
+
+/// One line for all the libraries and data of the package `name`, some of which have changed.
+fn package(name: &str, before: &Index, after: &Index) -> Change {
+    let summary = |index: &Index| {
+        let own = index
+            .parts
+            .iter()
+            .filter(|it| it.package_name() == Some(name) && it.kind != PartKind::Program);
+        let label = own.clone().find_map(|part| part.package.clone())?;
+        Some((label, size(output::sum(own.map(|part| part.size)))))
+    };
+    let change = |group, action, label: &str| Change::new(group, action, "package", label);
+    match (summary(before), summary(after)) {
+        (Some((old, was)), Some((new, is))) => {
+            let what = if old == new { "other files".into() } else { format!("was {old}") };
+            let sizes = if was == is { is } else { format!("{was} -> {is}") };
+            change(Group::Pins, Action::Changed, &new).detail(format!("{what}, {sizes}"))
+        }
+        (None, Some((new, size))) => change(Group::Pins, Action::Added, &new).detail(size),
+        (old, None) => {
+            let (old, size) = old.unwrap_or_default();
+            change(Group::Narrower, Action::Removed, &old).detail(size)
+        }
+    }
+}
+
 /// Whether a recipe does with this part what `[env]`, or `[files]` from outside the system, would.
 fn is_grant(part: &Part) -> bool {
-    let from_host = part.origin.as_deref().and_then(|origin| origin.strip_prefix("host:"));
     let is_recipes = part.reasons.iter().any(|reason| reason.starts_with("data of tools."));
-    part.kind == PartKind::Variable
-        || (is_recipes && from_host.is_some_and(|path| !path.starts_with("/usr/")))
+    part.kind == PartKind::Variable || (is_recipes && !is_in_a_system(part))
 }
 
 /// The pins of a manifest that had none. Its tools may have been there all along, so only the

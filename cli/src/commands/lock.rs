@@ -39,7 +39,10 @@ impl Lock {
         }
         let pinned = match self.check.then(|| Pinned::check(&project.manifest)) {
             None => {
-                let builder = project.builder()?;
+                let mut builder = project.builder()?;
+                builder.vouch_for(
+                    project.trusted_entries()?.into_iter().filter(|it| update.names(it)),
+                );
                 let mut pinned = project.lock(&builder, &update)?;
                 let edited_by_hand = Vec::from_iter(pinned.project_requests());
                 project.confirm(&builder, &mut pinned, &edited_by_hand);

@@ -9,7 +9,7 @@ use crate::project::{Choice, Locking};
 /// Show the chain of reasons that brings a file into the closure
 #[derive(Debug, clap::Args)]
 pub(super) struct Why {
-    /// A path in the cell, a tool, or a file's last name
+    /// A path in the cell, a tool, a package, or a file's last name
     path: String,
     #[command(flatten)]
     locking: Locking,
@@ -40,7 +40,9 @@ impl Why {
 }
 
 fn lines(Explanation { part, chains, .. }: &Explanation) -> Vec<String> {
+    let package = part.package.iter().filter(|package| part.origin.as_ref() != Some(package));
     let source = part.origin.iter().map(|origin| format!(" from {origin}"));
+    let source = source.chain(package.map(|package| format!(", of the package {package}")));
     let source: String =
         source.chain(part.target.iter().map(|target| format!(" to {target}"))).collect();
     let title = output::marked(&format!("{} ({}{source})", part.path, part.kind), &part.marks);

@@ -3,7 +3,7 @@
 mod ledger;
 mod review;
 
-use toolcell_builder::{Closure, LockFiles, Update};
+use toolcell_builder::{Closure, Grant, LockFiles, Request, Update};
 
 pub(crate) use ledger::Ledger;
 pub(crate) use review::Review;
@@ -30,6 +30,13 @@ impl Check {
 }
 
 impl Project {
+    /// The manifest's entries that the user has trusted as they stand.
+    pub(crate) fn trusted_entries(&self) -> Result<Vec<Request>, Failure> {
+        let (trusted, grants) = (self.ledger().trusted()?, self.grants());
+        let entries = grants.iter().filter(|grant| trusted.iter().any(|it| it == *grant));
+        Ok(entries.filter_map(Grant::entry).cloned().collect())
+    }
+
     /// The closure that a command may run in: locked, trusted and built.
     pub(crate) fn trusted_closure(
         &self,

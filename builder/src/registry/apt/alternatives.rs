@@ -11,7 +11,6 @@ use std::sync::Arc;
 use super::scope::Standing;
 use super::tree::Archive;
 use crate::error::Result;
-use crate::layout::ClosurePath;
 use crate::lock::Origin;
 use crate::package::Package;
 use crate::platform::Platform;
@@ -118,24 +117,6 @@ pub(super) struct Registered {
     links: BTreeMap<PathBuf, PathBuf>,
 }
 
-/// Each link and target that `script` spells out, as `--install LINK NAME TARGET` or `--slave …`.
-fn spelt_out(script: &str) -> Vec<(PathBuf, PathBuf)> {
-    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let words = lines.flat_map(str::split_whitespace).filter(|word| *word != "\\");
-    let words: Vec<_> = words.map(|word| word.trim_matches(['"', '\'', ';'])).collect();
-    let path = |word: &str| {
-        Some(
-            word.parse::<ClosurePath>()
-                .ok()
-                .filter(|_| !word.contains(['$', '`']))?
-                .as_path()
-                .to_owned(),
-        )
-    };
-    let calls = words.windows(4).filter(|call| matches!(call[0], "--install" | "--slave"));
-    calls.filter_map(|call| Some((path(call[1])?, path(call[3])?))).collect()
-}
-
 impl Registered {
     /// Reads the package's install `script` as text. `own` has its files.
     pub(super) fn read(package: Arc<Package>, script: &str, own: &Source) -> Result<Self> {
@@ -147,7 +128,7 @@ impl Registered {
                 program,
             );
         }
-        links.extend(spelt_out(script));
+        links.extend(super::script::alternatives(script));
         Ok(Self { package, links })
     }
 }
@@ -164,18 +145,5 @@ impl SourceTree for Registered {
 
     fn origin(&self, _path: &Path) -> Result<Origin> {
         Ok(Origin::Packages(vec![Arc::clone(&self.package)]))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn calls_are_read_as_text() {
-        let script = "update-alternatives --quiet --install /bin/a a \\\n \"/usr/bin/b\" 10 \\\n\
-            --slave /usr/bin/c c /bin/b\n# --install /d d /e\nupdate-alternatives --install /bin/$i $i /f 1";
-        let pair = |link: &str| (PathBuf::from(link), PathBuf::from("/usr/bin/b"));
-        assert_eq!(spelt_out(script), [pair("/usr/bin/a"), pair("/usr/bin/c")]);
     }
 }

@@ -12,12 +12,13 @@ mod ownership;
 mod release;
 mod repository;
 mod scope;
+mod script;
 mod settings;
 mod signature;
 mod sources_list;
 mod tree;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use deb::member;
@@ -35,7 +36,7 @@ use crate::error::{Error, Result};
 use crate::package::{Package, Spec};
 use crate::platform::Platform;
 use crate::registry::Target;
-use crate::source::{self, Source, SourceTree};
+use crate::source::{self, Node, Source, SourceTree};
 
 /// A suite, as a tree whose packages are downloaded when their files are first needed.
 pub(crate) struct Suite {
@@ -68,11 +69,16 @@ impl Suite {
     /// The packages that have a program at `path`, if there are several and nothing tells which one
     /// is meant.
     pub(crate) fn rivals_for(&self, path: &Path) -> Result<Vec<String>> {
-        let usual = Usual { archive: Arc::clone(&self.archive), platform: self.platform };
-        if usual.node(path)?.is_some() {
-            return Ok(Vec::new());
-        }
         Tree { archive: Arc::clone(&self.archive), with_libc: true }.rivals(path)
+    }
+
+    /// The path of the program that people mean by the name at `path`, if that is another.
+    pub(crate) fn usual_for(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let usual = Usual { archive: Arc::clone(&self.archive), platform: self.platform };
+        Ok(match usual.node(path)? {
+            Some(Node::Link(target)) => Some(path.with_file_name(target)),
+            _ => None,
+        })
     }
 
     /// Whether the suite has a package of this name.

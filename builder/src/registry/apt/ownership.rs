@@ -1,13 +1,25 @@
 //! A suite as a database of packages.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Suite;
 use super::tree::Tree;
+use super::{Suite, deb, script};
 use crate::error::Result;
+use crate::layout::tidy;
 use crate::ownership::{Database, Files};
-use crate::source;
+use crate::source::{self, Node};
+
+/// Where the package has `NAME.ucf` beside a link `NAME`, its script fills the link's target from that.
+fn from_templates(files: &Files) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let mut filled = Vec::new();
+    for template in files.paths.iter().filter(|it| it.extension().is_some_and(|it| it == "ucf")) {
+        if let Some(Node::Link(target)) = files.source.node(&template.with_extension(""))? {
+            filled.push((tidy(&template.with_file_name(target)), template.clone()));
+        }
+    }
+    Ok(filled)
+}
 
 impl Database for Suite {
     fn owner(&self, path: &Path) -> Result<Option<String>> {
@@ -24,7 +36,13 @@ impl Database for Suite {
         self.prefetch(&[name])?;
         let package = Arc::clone(&self.archive.catalog.require(name)?.package);
         let source = source::packages(&self.archive.depot, std::slice::from_ref(&package))?;
-        Files::of_package(&package, source)
+        let files = Files::of_package(&package, source)?;
+        let script = deb::install_script(&package, &self.archive.depot.archive(&package)?)?;
+        let mut installed = [script::alternatives(&script), script::copies(&script)].concat();
+        installed.extend(from_templates(&files)?);
+        installed
+            .retain(|(link, target)| files.paths.contains(target) && !files.paths.contains(link));
+        Ok(Files { installed, ..files })
     }
 
     fn is_library(&self, name: &str) -> Result<bool> {

@@ -194,5 +194,8 @@ pub(crate) fn solve(target: &Target<'_>, specs: &[Spec], glibc: (u32, u32)) -> R
             (package(record, site_packages.as_ref())?, depends),
         );
     }
-    Solved::new(target.depot, packages)
+    let mut by_age: Vec<_> =
+        records().map(|(_, it)| (it.timestamp, it.name.as_normalized())).collect();
+    by_age.sort();
+    Solved::new(target.depot, packages, by_age.into_iter().map(|(_, name)| name))
 }

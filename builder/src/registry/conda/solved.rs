@@ -1,14 +1,17 @@
 //! The packages that a solve has picked, unpacked, as a database.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::PREFIX;
 use crate::depot::Depot;
 use crate::error::Result;
+use crate::lock::Origin;
 use crate::ownership::{Database, Files};
 use crate::package::Package;
-use crate::source::{self, Source};
+use crate::source::{self, Node, Source, SourceTree};
 
 /// By name: each package, and the names that it depends on.
 type Packages = BTreeMap<String, (Arc<Package>, Vec<String>)>;
@@ -20,10 +23,44 @@ pub(crate) struct Solved {
     pub(crate) source: Source,
 }
 
+/// Just the files and links in the prefix's `lib`. An old package may still have a library that has
+/// since got a package of its own, as `sqlite` has, and programs are built against the newer one.
+struct Libraries(Source);
+
+impl SourceTree for Libraries {
+    fn node(&self, path: &Path) -> Result<Option<Node>> {
+        let is_library = path.parent() == Some(&Path::new(PREFIX).join("lib"));
+        let node = is_library.then(|| self.0.node(path)).transpose()?.flatten();
+        Ok(node.filter(|node| *node != Node::Folder))
+    }
+
+    fn names(&self, _folder: &Path) -> Result<Vec<OsString>> {
+        Ok(Vec::new())
+    }
+
+    fn origin(&self, path: &Path) -> Result<Origin> {
+        self.0.origin(path)
+    }
+}
+
 impl Solved {
-    pub(super) fn new(depot: &Arc<Depot>, packages: Packages) -> Result<Self> {
+    /// `by_age` has the names of `packages`, that of the oldest build first.
+    pub(super) fn new<'a>(
+        depot: &Arc<Depot>,
+        packages: Packages,
+        by_age: impl Iterator<Item = &'a str>,
+    ) -> Result<Self> {
         let all: Vec<_> = packages.values().map(|(package, _)| Arc::clone(package)).collect();
-        Ok(Self { depot: Arc::clone(depot), source: source::packages(depot, &all)?, packages })
+        let (whole, mut newest_on_top) = (source::packages(depot, &all)?, Source::default());
+        for (package, _) in by_age.filter_map(|name| packages.get(name)) {
+            newest_on_top =
+                source::packages(depot, std::slice::from_ref(package))?.over(&newest_on_top);
+        }
+        Ok(Self {
+            depot: Arc::clone(depot),
+            source: whole.under(Libraries(newest_on_top)),
+            packages,
+        })
     }
 
     /// The package `name`, and then all that it needs.

@@ -1,4 +1,4 @@
-//! What a tool that is a shell script starts, and how it finds its own files.
+//! What a script starts, and how a shell script finds its own files.
 //!
 //! This reads words and runs nothing, so it can only suggest. A trial tells what the script cannot
 //! start without.
@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::layout::{file_name, merged, tidy};
 use crate::lock::{Content, Need};
 use crate::manifest::Name;
+use crate::source::Found;
 use crate::wasm::Launcher;
 use crate::wrapper::Wrapper;
 
@@ -46,6 +47,11 @@ fn lines(script: &str) -> impl Iterator<Item = &str> {
     script.lines().map(str::trim_start).filter(|line| !line.starts_with('#'))
 }
 
+/// `/usr/bin/sed` as `sed`.
+fn unrooted(word: &str) -> &str {
+    word.trim_start_matches("/usr").trim_start_matches("/bin/")
+}
+
 /// The words that stand where a command does, or that a variable is set to.
 fn commands(script: &str) -> BTreeSet<&str> {
     let mut commands = BTreeSet::new();
@@ -56,11 +62,15 @@ fn commands(script: &str) -> BTreeSet<&str> {
             line.split_once(')').filter(|(start, _)| is_pattern(start)).map_or(line, |(_, it)| it);
         for command in line.split([';', '&', '|', '(', '`']) {
             for word in command.trim_start_matches(['{', ' ']).split_whitespace() {
-                let value =
-                    word.split_once('=').map(|(_, it)| it.rsplit(":-").next().unwrap_or(it));
-                let name = value.unwrap_or(word).trim_matches(['"', '\'', '\\', ')', '}']);
-                commands.insert(name.trim_start_matches("/usr").trim_start_matches("/bin/"));
-                if value.is_none() && !LEADERS.split(' ').any(|leader| leader == name) {
+                let name = word.trim_matches(['"', '\'', '\\', ')', '}']);
+                if let Some((_, value)) = word.split_once('=') {
+                    commands.extend(
+                        value.split(['$', '{', '}', '-', ':', '"', '\'', '\\']).map(unrooted),
+                    );
+                    continue;
+                }
+                commands.insert(unrooted(name));
+                if !LEADERS.split(' ').any(|leader| leader == name) {
                     break;
                 }
             }
@@ -69,18 +79,25 @@ fn commands(script: &str) -> BTreeSet<&str> {
     commands
 }
 
-impl Resolver<'_> {
-    /// The text of the tool's program, and the path of its shell, if it is a shell script.
-    fn shell_script(&self, context: &Context<'_>) -> Result<Option<(String, PathBuf)>> {
-        let interpreters = shebang_of(&context.program).unwrap_or_default();
-        let shell = interpreters.into_iter().last().filter(|it| SHELLS.contains(&file_name(it)));
-        let Some(shell) = shell else { return Ok(None) };
-        Ok(Some((String::from_utf8_lossy(&head_of(&context.program, MOST_BYTES)?).into(), shell)))
-    }
+/// The text of `script`, and the path of its shell if it has one. `None` if it is no script.
+fn read(script: &Found) -> Result<Option<(String, Option<PathBuf>)>> {
+    let Some(interpreter) = shebang_of(script).unwrap_or_default().pop() else { return Ok(None) };
+    let text = String::from_utf8_lossy(&head_of(script, MOST_BYTES)?).into();
+    Ok(Some((text, Some(interpreter).filter(|it| SHELLS.contains(&file_name(it))))))
+}
 
+/// The commands that a script in another language pipes through, in the strings that it gives `sh`.
+fn piped(script: &str) -> BTreeSet<&str> {
+    lines(script)
+        .flat_map(|line| line.split(" | ").skip(1))
+        .filter_map(|it| it.split(' ').next())
+        .collect()
+}
+
+impl Resolver<'_> {
     /// Has a script that uses `$0` started by the path at which it was found.
     pub(super) fn wrap_script(&mut self, context: &Context<'_>, tool: &Name) -> Result<()> {
-        let Some((text, shell)) = self.shell_script(context)? else { return Ok(()) };
+        let Some((text, Some(shell))) = read(&context.program)? else { return Ok(()) };
         let program = &context.program;
         // The first link that is no folder's is the one by the tool's name.
         let is_last = |(link, _): &&(PathBuf, _)| {
@@ -101,23 +118,27 @@ impl Resolver<'_> {
     }
 
     /// Suggests the utilities, interpreters and programs of its own packages that a script starts.
-    pub(super) fn suggest_commands(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let Some((text, _)) = self.shell_script(context)? else { return Ok(()) };
-        let commands = commands(&text);
+    pub(super) fn suggest_commands(
+        &mut self,
+        context: &mut Context<'_>,
+        script: &Found,
+    ) -> Result<()> {
+        let Some((text, shell)) = read(script)? else { return Ok(()) };
+        let commands = if shell.is_some() { commands(&text) } else { piped(&text) };
         let mut names: BTreeSet<_> = UTILITIES
             .split_whitespace()
             .filter(|it| commands.contains(it))
             .map(String::from)
             .collect();
-        if let Some(set) = &mut context.packages {
-            set.programs.extend(context.program.file().map(Into::into));
+        if let Some(set) = context.packages.as_mut().filter(|_| shell.is_some()) {
             for package in &set.own {
                 let files = self.ownership.files(package)?;
                 let public =
                     files.paths.iter().filter(|it| purpose::of(&files, it) == Purpose::Program);
+                let is_itself = |path: &PathBuf| matches!(context.source.find(path), Ok(Some(it)) if it.path == context.program.path);
                 let others =
-                    public.filter(|path| **path != context.program.path).map(|it| file_name(it));
-                names.extend(others.filter(|name| commands.contains(name)).map(String::from));
+                    public.filter(|path| commands.contains(file_name(path)) && !is_itself(path));
+                names.extend(others.map(|path| file_name(path).into()));
             }
             // A script may reach its interpreter in many ways, such as `$JAVA_HOME/bin/java`.
             let words = || lines(&text).flat_map(|line| line.split(|c: char| !c.is_alphanumeric()));
