@@ -46,6 +46,11 @@ fn the_widest_change_comes_first() {
     let outcome = project.toolcell("diff old toolsets/new.toml --json");
     let mut found = changes(outcome.exits(1));
     found.retain(|line| ![" library ", " link ", " closure "].iter().any(|it| line.contains(it)));
+    let packages: Vec<_> = found.extract_if(.., |line| line.contains(" package ")).collect();
+    assert!(
+        packages.iter().any(|it| it.starts_with("pins added package dpkg:libjq1@")),
+        "{packages:?}"
+    );
     let expected = [
         "programs added tool jq",
         "policy added mount /var/empty at /data: read",
@@ -107,11 +112,19 @@ fn a_narrower_policy_is_told_from_a_wider_one() {
     let run = "exec run files from the workspace, /tmp and HOME";
     assert_eq!(
         changes(project.toolcell("diff wide.toml narrow.toml --json").exits(1)),
-        [&format!("narrower removed {run}"), "narrower changed workspace read"]
+        [
+            &format!("narrower removed {run}"),
+            "narrower changed workspace read",
+            "narrower removed library c-runtime"
+        ]
     );
     assert_eq!(
         changes(project.toolcell("diff narrow.toml wide.toml --json").exits(1)),
-        [&format!("policy added {run}"), "policy changed workspace read and write"]
+        [
+            &format!("policy added {run}"),
+            "policy changed workspace read and write",
+            "policy added library c-runtime"
+        ]
     );
 }
 

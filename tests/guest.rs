@@ -57,6 +57,9 @@ fn promises(record: &Record) {
         record.expect(&format!("outside {attempt}"), 0, "allowed");
         record.expect(&format!("inside {attempt}"), 0, "denied");
     }
+    record.expect("root-notes", 0, "allowed");
+    record.expect("root-cell-notes", 0, "denied");
+    record.expect("root-cell-processors", 0, "allowed");
     record.expect("own-socket", 0, "allowed");
     record.expect("workspace", 0, "allowed");
 }

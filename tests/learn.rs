@@ -242,12 +242,10 @@ fn an_installation_in_the_home_is_shown_with_its_interpreters_and_nothing_privat
         let script =
             format!("#!/usr/bin/env sh\ncd {app}; cat share/app/a share/app/b share/app/key notes");
         let tools = "[tools]\napp = \"*\"\ncat = \"*\"\nenv = \"*\"\nsh = \"*\"\n";
-        let files =
-            format!("[files]\n\"{app}/share/app/a\" = \"*\"\n\"{app}/share/app/b\" = \"*\"\n");
         with_installed(&project, "app", &script, "")
             .outcome()
             .exits(1)
-            .prints(&format!("{tools}\n{files}"))
+            .prints(tools)
             .says("contents of share/app/a")
             .says("share/app/key, which is private")
             .omits("contents of share/app/key")

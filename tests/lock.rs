@@ -75,11 +75,15 @@ fn a_change_of_policy_leaves_it_alone() {
     project.toolcell("lock").succeeds();
     let before = project.read(LOCK);
     let policy =
-        "[workspace]\nexec = true\n[env]\npass = ['CI']\n[mounts]\n'/data' = { from = '~' }";
+        "[workspace]\nmode = 'read'\n[env]\npass = ['CI']\n[mounts]\n'/data' = { from = '~' }";
     project.declare("cat", policy);
     project.toolcell("lock --check").succeeds();
     project.toolcell("lock --update").succeeds();
     assert_eq!(project.read(LOCK), before);
+
+    // This one alone brings files.
+    project.declare("cat", "[workspace]\nexec = true");
+    project.toolcell("lock --check").exits(1).says("libraries.c-runtime is not pinned");
 }
 
 #[test]

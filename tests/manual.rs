@@ -127,6 +127,7 @@ pages! {
     reference::sources: "docs/sources.md" as Current,
     reference::apt: "docs/apt.md" as Current,
     reference::modules: "docs/modules.md" as Current,
+    reference::tools: "docs/tools.md" as Current,
     reference::recipes: "docs/recipes.md" as Current,
     reference::wasm: "docs/wasm.md" as Current,
     reference::network: "docs/network.md" as Current,

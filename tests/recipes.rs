@@ -131,8 +131,7 @@ fn a_feature_needs_its_tools_declared_and_keeps_them() {
     let project = Project::new();
     project.toolcell("init git").succeeds();
     project.toolcell("add git[submodul]").exits(3).says("did you mean `submodule`");
-    project.toolcell("add git[submodule]").exits(3).says("toolcell add sh");
-    project.toolcell("add git[submodule] sh sed").succeeds();
+    project.toolcell("add git[submodule]").succeeds().says("added sed").says("added sh");
     project.toolcell("add git[https] git").succeeds();
     assert!(project.read("toolcell.toml").contains(r#"features = ["submodule", "https"]"#));
     project.toolcell("remove sed").exits(3).says("needs `sed`");

@@ -101,6 +101,9 @@ mod tests {
             let contents = kind.contents(|| Ok::<_, ()>(bundle.into())).unwrap();
             format!("{:.12}", Hash::of(contents))
         });
-        assert_eq!(hashes, ["", "", "", "", ""]);
+        assert_eq!(
+            hashes,
+            ["aeb18879899d", "0ce8ba981f39", "ed0d846467a3", "2cf4a598c2bc", "7ba7aa9df057"]
+        );
     }
 }

@@ -185,3 +185,14 @@ fn pins_stay_when_the_index_moves_on() {
     declare(&project, "hello = \"apt:helo\"");
     toolcell(&project, "lock").exits(3).says("did you mean \"apt:hello\"");
 }
+
+#[test]
+fn a_name_that_several_packages_have_is_refused_with_their_list() {
+    let mut mirror = Mirror::start();
+    for name in ["one", "two"] {
+        mirror.add(name, "1", "", &["usr/bin/shared"]);
+    }
+    mirror.publish("one", true);
+    let refused = toolcell(&configured(&mirror, "shared = \"*\""), "lock");
+    refused.exits(3).says("have a program `shared`: one, two").says("toolcell add shared=apt:one");
+}

@@ -84,7 +84,10 @@ fn python_git_and_rg_are_all_that_there_is() {
     let lock = project.read("toolcell.lock");
     let origins: Vec<_> = lock.lines().filter_map(|line| line.strip_prefix("origin = ")).collect();
     assert!(
-        origins.len() > 10 && origins.iter().all(|origin| origin.starts_with("\"conda:")),
+        origins.len() > 10
+            && origins
+                .iter()
+                .all(|origin| origin.starts_with("\"conda:") || origin.starts_with("\"toolcell:")),
         "{origins:?}"
     );
     assert!(!lock.contains("://"), "{lock}");
@@ -139,4 +142,33 @@ fn learn_finds_a_tool_and_a_library_in_packages_of_other_names() {
     let outcome = learn.arg("echo a | wc -l >count && late").outcome();
     outcome.succeeds().prints("[tools]\nwc = \"*\"\n\n[libraries]\n\"libuv.so.1\" = \"*\"\n");
     assert_eq!(project.read("count"), "1\n");
+}
+
+#[test]
+fn c_builds_with_cmake_from_one_line() {
+    let project = project();
+    project.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.16)\nproject(a)\nadd_executable(hello a.c)",
+    );
+    project.write("a.c", "#include <stdio.h>\nint main(void) { puts(\"hello\"); }");
+    project.toolcell("init --base conda preset:c cmake").succeeds();
+    let script = "cmake -B /tmp/b >&2 && cmake --build /tmp/b >&2 && /tmp/b/hello";
+    project.command("run -- bash -c").arg(script).outcome().succeeds().prints("hello\n");
+}
+
+#[test]
+fn pure_python_packages_follow_the_declared_python() {
+    let project = project();
+    project.write(
+        "test_a.py",
+        "import six, socket\ndef test_a(): assert socket.getservbyname('ssh') == 22",
+    );
+    project.toolcell("init --base conda pytest conda:six").succeeds().says("added python3");
+    assert!(project.read("toolcell.toml").contains("[libraries]\nsix = \"conda:six\""));
+    project.toolcell("run -- pytest").succeeds().shows("1 passed");
+    project.toolcell("add python3=conda:python@3.12").succeeds();
+    project.toolcell("run -- pytest").succeeds().shows("Python 3.12").shows("1 passed");
+    let other = project.checked_out_by(User::Current).reaching_conda().sharing_downloads();
+    other.rebuilds(&project);
 }

@@ -115,3 +115,20 @@ fn a_lock_that_lies_about_a_package_is_refused() {
     project.write("toolcell.lock", lock);
     assert_greets(&project);
 }
+
+#[test]
+fn a_tool_brings_its_packages_data_and_variables_and_may_lie_outside_bin() {
+    let mut channel = Channel::new();
+    channel.works.write("tree/share/words/list", "words");
+    let script = "export WORDS=\"$CONDA_PREFIX/share/words\"\ntouch /tmp/ran\n";
+    channel.works.write("tree/etc/conda/activate.d/words.sh", script);
+    channel.publish("words-1-0.conda", &[], &[]);
+    channel.works.write("tree/share/unused/list", "unused");
+    channel.library("libunused", "1");
+    channel.works.compile("tree/libexec/reader/reader", "int main(void) {}", &[]);
+    channel.works.write("tree/share/reader/own", "own");
+    channel.publish("reader-1-0.conda", &["words", "libunused"], &[]);
+    let project = channel.project("bash = '*'\nreader = 'conda:reader'");
+    let script = "reader && echo $(<$WORDS/list) /opt/conda/share/*";
+    project.bash(script).prints("words /opt/conda/share/reader /opt/conda/share/words\n");
+}

@@ -139,6 +139,11 @@ prevents gain_privilege
 prevents hold_capability
 prevents make_user_namespace
 prevents use_keyring
+notes=/sys/devices/system/cpu/cpu0/crash_notes
+as_root="env TOOLCELL_HOME=/root-home toolcell $run"
+record root-notes probe open_to_read $notes
+record root-cell-notes $as_root probe open_to_read $notes
+record root-cell-processors $as_root probe open_to_read /sys/devices/system/cpu/online
 record workspace plain $run probe open_to_write note
 record own-socket plain $run probe dial_own_socket /tmp/own.sock
 record landlock-9 probe use_landlock_version 9

@@ -95,6 +95,15 @@ pub(super) fn modules(page: &mut Page) {
     page.loads("pypi:requests");
 }
 
+pub(super) fn tools(page: &mut Page) {
+    page.reading("cmake", "file");
+    page.part("data = false", "", "");
+    page.project.bash("file /etc/passwd; jq -n 1").succeeds().shows("ASCII text\n1");
+    page.project.remove("toolcell.toml");
+    page.project.remove("toolcell.lock");
+    page.console("toolcell init make");
+}
+
 pub(super) fn recipes(page: &mut Page) {
     page.part("features = ", "", "");
     page.project.toolcell("ls").succeeds().shows("git-remote-http");

@@ -10,7 +10,8 @@ use crate::support::{Project, elf};
 
 /// Programs that would grant far more than the tool that brought them along.
 const GENERAL_PURPOSE: &[&str] = &[
-    "awk", "bash", "busybox", "dash", "env", "gawk", "mawk", "node", "perl", "python", "sed", "sh",
+    "awk", "bash", "busybox", "curl", "dash", "env", "gawk", "java", "lua", "mawk", "nc", "node",
+    "perl", "php", "python", "ruby", "sed", "sh", "ssh", "tclsh", "wget", "zsh",
 ];
 
 /// A closure that has passed.
@@ -34,7 +35,11 @@ impl Audit {
         let tools = declared_tools(lock);
         let on_path = fs::read_dir(root.join("opt/toolcell/bin")).unwrap();
         let on_path = on_path.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        assert_eq!(on_path.collect::<BTreeSet<_>>(), tools, "PATH is not what was declared");
+        let mut on_path: BTreeSet<_> = on_path.collect();
+        // bash may answer to this name too, which is no further program.
+        let file = |name| fs::canonicalize(root.join("opt/toolcell/bin").join(name)).ok();
+        on_path.retain(|name| name != "sh" || tools.contains("sh") || file("sh") != file("bash"));
+        assert_eq!(on_path, tools, "PATH is not what was declared");
 
         let helpers: BTreeSet<_> = records(lock)
             .filter(|record| !record.contains("\"declared by tools."))

@@ -84,7 +84,7 @@ fn git_clones_and_pushes_over_http_and_https() {
 #[test]
 fn git_clones_and_pushes_over_ssh() {
     let rest = "git = { from = '*', features = ['ssh'] }\ndropbear = 'path:/usr/sbin/dropbear'";
-    let tools = "bash sh mkdir ssh-keygen dropbearkey git-upload-pack git-receive-pack";
+    let tools = "bash sh mkdir ssh ssh-keygen dropbearkey git-upload-pack git-receive-pack";
     let workshop = Workshop::with_tools(Builds::Debian, tools, rest);
     workshop.audit();
 

@@ -28,7 +28,8 @@ pub(super) fn assert_no_network_client(audit: &Audit) {
 fn manifests_in(folder: &str) -> BTreeSet<String> {
     let entries = fs::read_dir(Path::new(REPOSITORY).join(folder)).unwrap();
     let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    names.filter_map(|name| Some(name.strip_suffix(".toml")?.to_owned())).collect()
+    let names = names.filter_map(|name| Some(name.strip_suffix(".toml")?.to_owned()));
+    names.filter(|name| !name.ends_with(".extras")).collect()
 }
 
 fn toolset(name: &str) -> Workshop {

@@ -106,6 +106,7 @@ impl Recipe {
     pub(crate) fn built_in_key(&self) -> Option<&'static str> {
         let keys = [
             ("general-purpose", self.general_purpose),
+            ("real", !self.real.is_empty()),
             ("when", !self.when.is_empty()),
             ("index", self.index.is_some()),
         ];

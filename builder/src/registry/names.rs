@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use super::conda;
 use crate::package::Registry;
 use crate::wildcard;
 
@@ -19,8 +20,10 @@ pub(crate) fn package_of(registry: Registry, name: &str) -> Option<&'static str>
     Some(package)
 }
 
-/// Every source that the table has for `name`, as a manifest writes it.
+/// Every source that the tables have for `name`, as a manifest writes it.
 pub(crate) fn sources_of(name: &str) -> Vec<String> {
     let source = |registry: &Registry| Some(format!("{registry}:{}", package_of(*registry, name)?));
-    NAMES.keys().filter_map(source).collect()
+    let listed: Vec<_> = NAMES.keys().filter_map(source).collect();
+    let likely = conda::likely_package_of(name).filter(|_| listed.is_empty());
+    listed.into_iter().chain(likely.map(|package| format!("conda:{package}"))).collect()
 }

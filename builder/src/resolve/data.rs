@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::elf::Kind;
+use super::privacy::is_login;
 use super::process::{Object, Process};
 use super::record::closure_path;
 use super::sources::Whereabouts;
@@ -136,7 +137,7 @@ impl<'linker> Resolver<'linker> {
         self.record.entry(at, Content::Tree(tree.clone()), reason)?;
 
         if top == at && !top.starts_with(PROJECT) {
-            self.link_targets(source, at, &scan)?;
+            self.link_targets(source, at, &scan, placement.package.is_some())?;
         }
         let source = if top == at {
             beside.unwrap_or(source).clone()
@@ -151,8 +152,15 @@ impl<'linker> Resolver<'linker> {
     }
 
     /// Records the files outside a tree that its links lead to, as `/etc/ssl/certs` needs.
-    /// Folders and files that not everyone may read are left behind: nobody asked for them.
-    fn link_targets(&mut self, source: &Source, top: &Path, scan: &Scan) -> Result<()> {
+    /// Folders and files that not everyone may read are left behind: nobody asked for them. So
+    /// are logins, if the tree is only a package's.
+    fn link_targets(
+        &mut self,
+        source: &Source,
+        top: &Path,
+        scan: &Scan,
+        is_packages: bool,
+    ) -> Result<()> {
         let reason = Reason::of(Need::Data, &closure_path(top)?);
         let is_public = |on_disk: &Path| {
             let allows =
@@ -169,7 +177,8 @@ impl<'linker> Resolver<'linker> {
             let is_private = || {
                 Ok::<_, crate::Error>(
                     matches!(source.origin(&found.path)?, Origin::Host(_))
-                        && !found.file().is_some_and(is_public),
+                        && (!found.file().is_some_and(is_public)
+                            || (is_packages && is_login(&found.path))),
                 )
             };
             if !is_inside && (is_kernels || is_private()? || is_program(&found)?) {

@@ -1,20 +1,25 @@
 //! Private helpers: programs that a tool starts, which are in the closure but not on `PATH`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::context::Context;
 use super::elf::Kind;
 use super::language::Language;
+use super::mentions::{self, Naming};
 use super::package_data::Candidate;
 use super::process::Process;
+use super::purpose::{self, Purpose};
+use super::script::is_shell_script;
 use super::tool::{is_multi_call, shebang_of};
-use super::{ResolveError, Resolver, mentions};
+use super::{ResolveError, Resolver, existing};
+use crate::depot::unpack::is_executable;
 use crate::error::Result;
 use crate::layout::{self, file_name};
 use crate::lock::{Content, Need};
+use crate::ownership::{Files, PackageId};
 use crate::recipe::{self, Helper};
-use crate::source::Found;
+use crate::source::{Found, Node};
 
 impl<'linker> Resolver<'linker> {
     /// Whether the program would give an agent far more than one tool's help, and so must stand in
@@ -99,6 +104,54 @@ impl<'linker> Resolver<'linker> {
             self.variable(context, variable, known_as.display().to_string())?;
         }
         Ok(Some(process))
+    }
+
+    /// Sorts out a package's programs: those on `PATH`, the compiled `programs` among its other
+    /// files, and the scripts among its `data`. Some are helpers, and some only if they are named.
+    pub(super) fn package_programs<'p>(
+        &mut self,
+        context: &mut Context<'linker>,
+        (package, files): (&PackageId, &Files),
+        programs: Vec<PathBuf>,
+        data: impl Iterator<Item = &'p Path>,
+    ) -> Result<()> {
+        let is_own = context.packages.as_ref().is_some_and(|set| set.own.contains(package));
+        let is_own = is_own && context.request.as_tool().is_some();
+        let is_in_libexec = |path: &Path| purpose::split(files, path).1.starts_with("libexec");
+        let public =
+            files.paths.iter().filter(|it| is_own && purpose::of(files, it) == Purpose::Program);
+        let mut candidates = Vec::from_iter(public.map(|path| (path.clone(), Naming::Path)));
+        let mut helpers = Vec::new();
+        for path in programs.into_iter().filter(|path| !purpose::is_for_tests(path)) {
+            // What a package keeps in some `bin` is for people to start, and the rest for its tools.
+            let folder = purpose::split(files, &path).1.parent().map_or("", file_name);
+            let is_for_people = matches!(folder, "" | "bin" | "sbin");
+            let is_at_top = is_in_libexec(&path)
+                || purpose::own_folder(files, &path).is_none_or(|it| path.parent() == Some(&it));
+            if is_own && !is_for_people && is_at_top {
+                helpers.push(path);
+            } else if is_own || !is_for_people {
+                candidates.push((path, Naming::PathOrName));
+            }
+        }
+        for path in data.filter(|path| is_own && is_in_libexec(path)) {
+            let Some(Node::File(on_disk)) = files.source.node(path)? else { continue };
+            let script = existing(&files.source, path.into())?;
+            // A script's own scripts are where its work is done.
+            if is_executable(&on_disk)
+                && is_shell_script(&script)
+                && is_shell_script(&context.program)
+            {
+                helpers.push(path.into());
+            } else if is_executable(&on_disk) && shebang_of(&script).is_ok() {
+                candidates.push((path.into(), Naming::PathOrName));
+            }
+        }
+        if let Some(set) = &mut context.packages {
+            let candidate = |(path, naming)| Candidate { path, naming, is_private: true };
+            set.candidates.extend(candidates.into_iter().map(candidate));
+        }
+        helpers.iter().try_for_each(|path| self.package_helper(context, path).map(drop))
     }
 
     /// Brings or suggests those programs of the tool's packages that the tool or a helper names.

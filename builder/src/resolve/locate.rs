@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::layout::file_name;
 use crate::lock::Origin;
 use crate::manifest::{Base, Name, Provider, Request, Want};
+use crate::ownership::Database;
 use crate::package::{Registry, Spec};
 use crate::registry::{conda, download, names};
 use crate::source::{Found, Source};
@@ -104,9 +105,20 @@ impl Resolver<'_> {
                     }
                     .into());
                 }
-                packages.first().map(|package| (Registry::Apt, Spec::any(package)))
+                let behind = |package: &&str| {
+                    suite.behind(package, &path).map(|it| it.unwrap_or(Spec::any(package)))
+                };
+                let is_listed = suite.owner(&path)?.is_some();
+                packages
+                    .first()
+                    .filter(|_| !is_listed)
+                    .map(behind)
+                    .transpose()?
+                    .map(|spec| (Registry::Apt, spec))
             }
-            (Base::Conda, _) => Some((Registry::Conda, conda::package_of(program.as_ref()))),
+            (Base::Conda, _) => {
+                Some((Registry::Conda, self.sources.conda_package_of(program.as_ref())))
+            }
             _ => None,
         };
         let found = self.search(&source, program, None);

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use memchr::memmem::{self, Finder};
 
+use super::script::UTILITIES;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::recipe;
@@ -66,6 +67,37 @@ impl Mentions {
     pub(super) fn starts_sh(&self) -> bool {
         self.has_any(&OF_SH)
     }
+}
+
+/// The utilities that the compiled code in a file starts: those whose paths it holds, and if it
+/// `starts_sh`, those with which one of its strings begins. The larger a file, the more such words it
+/// has for other reasons, so past a size they do not count.
+pub(super) fn utilities(on_disk: &Path, starts_sh: bool) -> Result<BTreeSet<&'static str>> {
+    /// Commands, what must follow one in its string, and the largest file in which that counts.
+    const COMMANDS: [(&str, &str, u64); 2] = [
+        ("awk grep gzip sed sort tar", "\0", 2 << 20),
+        ("awk cp diff grep gzip mkdir mv rm sed sort tar", " -", 8 << 20),
+    ];
+    let size = on_disk.metadata().doing("read", on_disk)?.len();
+    let rows = COMMANDS.into_iter().filter(|(.., largest)| starts_sh && size <= *largest);
+    let sought: Vec<_> = rows
+        .flat_map(|(names, end, _)| {
+            names.split(' ').map(move |name| (name, format!("\0{name}{end}")))
+        })
+        .collect();
+    let mut found = BTreeSet::new();
+    read(on_disk, |bytes| {
+        for at in memmem::find_iter(bytes, "/bin/") {
+            let name = bytes[at + "/bin/".len()..].split(|byte| b"\0 ".contains(byte)).next();
+            let is_whole = [&b"\0"[..], b"\0/usr"].iter().any(|start| bytes[..at].ends_with(start));
+            found.extend(
+                UTILITIES.split_whitespace().find(|it| is_whole && Some(it.as_bytes()) == name),
+            );
+        }
+        let held = sought.iter().filter(|(_, text)| memmem::find(bytes, text.as_bytes()).is_some());
+        found.extend(held.map(|(name, _)| *name));
+    })?;
+    Ok(found)
 }
 
 /// How a file must name a program for that to count.

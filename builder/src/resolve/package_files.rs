@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::context::Context;
 use super::data::{Placement, is_program};
-use super::mentions::Naming;
-use super::package_data::{Candidate, PackageSet};
+use super::package_data::PackageSet;
 use super::purpose::{self, Purpose};
 use super::{ResolveError, Resolver, existing, php};
 use crate::depot::unpack::is_executable;
@@ -102,7 +101,7 @@ impl<'linker> Resolver<'linker> {
         files: &Files,
     ) -> Result<()> {
         let Some(set) = &context.packages else { return Ok(()) };
-        let (is_own, mut folders) = (set.own.contains(package), BTreeMap::<_, Vec<_>>::new());
+        let mut folders = BTreeMap::<_, Vec<_>>::new();
         let made = self.made_on_host(package, files)?;
         for path in files.paths.iter().chain(&made).filter(|path| set.wants(files, path)) {
             // conda's packages may have the same path, and an installer lets one of them win.
@@ -128,25 +127,8 @@ impl<'linker> Resolver<'linker> {
             }
             paths.iter().try_for_each(|path| self.follow_link(context, files, path))?;
         }
-        let public = files.paths.iter().filter(|it| purpose::of(files, it) == Purpose::Program);
-        let mut candidates =
-            Vec::from_iter(public.filter(|_| is_own).map(|it| (it.clone(), Naming::Path)));
-        for path in programs.into_iter().filter(|path| !purpose::is_for_tests(path)) {
-            // What a package keeps in some `bin` is for people to start, and the rest for its tools.
-            let rest = purpose::split(files, &path).1;
-            let is_for_people = matches!(rest.parent().map_or("", file_name), "" | "bin" | "sbin");
-            let is_at_top = rest.starts_with("libexec")
-                || purpose::own_folder(files, &path).is_none_or(|it| path.parent() == Some(&it));
-            if is_own && !is_for_people && is_at_top {
-                self.package_helper(context, &path)?;
-            } else if is_own || !is_for_people {
-                candidates.push((path, Naming::PathOrName));
-            }
-        }
-        if let Some(set) = &mut context.packages {
-            let candidate = |(path, naming)| Candidate { path, naming, is_private: true };
-            set.candidates.extend(candidates.into_iter().map(candidate));
-        }
+        let data = folders.into_values().flatten().map(PathBuf::as_path);
+        self.package_programs(context, (package, files), programs, data)?;
         self.as_installed(context, package, files)
     }
 

@@ -44,6 +44,16 @@ fn is_public(path: &Path, prefix: &Path) -> bool {
     allows(path, 0o004) && folders.all(|folder| allows(folder, 0o001))
 }
 
+fn is_setting(path: &Path) -> bool {
+    path.iter().any(|name| ["conf", "config", "etc"].iter().any(|folder| name == *folder))
+        || matches_any(&SETTINGS, file_name(path))
+}
+
+/// Whether the host's file at `path` is a setting that looks as if it held a login.
+pub(super) fn is_login(path: &Path) -> bool {
+    is_setting(path) && holds_a_login(&text(path))
+}
+
 impl Resolver<'_> {
     /// Whether a file of the host stays out: not everyone may read it, or it is a setting that
     /// someone may have edited and that looks as if it held a login.
@@ -62,11 +72,9 @@ impl Resolver<'_> {
         if !is_public(path, prefix) && !is_all_private {
             return Ok(true);
         }
-        let is_setting = ["conf", "config", "etc"].iter().any(|folder| rest.starts_with(folder))
-            || matches_any(&SETTINGS, file_name(path));
         let may_be_edited = match files.settings.get(path) {
             Some(sum) => !sum.fits(path),
-            None => is_setting && (files.prefix.is_some() || !files.paths.contains(path)),
+            None => is_setting(rest) && (files.prefix.is_some() || !files.paths.contains(path)),
         };
         if !may_be_edited || !holds_a_login(&text(path)) {
             return Ok(false);

@@ -28,9 +28,10 @@ const MOST_BYTES: u64 = 1 << 20;
 const SHELLS: [&str; 5] = ["ash", "bash", "dash", "ksh", "sh"];
 
 /// Programs that any script may take for granted, and that no shell has built in.
-const UTILITIES: &str = "awk basename cat chmod cmp cp cut date diff dirname egrep env expr find \
-    getopt grep gzip head id ln ls mkdir mktemp mv nproc readlink realpath rm rmdir sed seq sleep sort \
-    stat tail tar tee touch tr uname uniq wc which xargs";
+pub(super) const UTILITIES: &str = "awk base64 basename cat chmod cksum cmp comm cp cut date df diff dirname du egrep \
+    env expr fgrep find fold getopt grep gzip head id join ln ls md5sum mkdir mkfifo mktemp mv nl nohup \
+    nproc od paste readlink realpath rm rmdir sed seq sha1sum sha256sum sha512sum sleep sort stat tac \
+    tail tar tee timeout touch tr uname uniq wc which whoami xargs";
 /// Words after which a command may start.
 const LEADERS: &str = "! -v command do elif else env eval exec if then until which while xargs";
 
@@ -83,7 +84,11 @@ fn commands(script: &str) -> BTreeSet<&str> {
 fn read(script: &Found) -> Result<Option<(String, Option<PathBuf>)>> {
     let Some(interpreter) = shebang_of(script).unwrap_or_default().pop() else { return Ok(None) };
     let text = String::from_utf8_lossy(&head_of(script, MOST_BYTES)?).into();
-    Ok(Some((text, Some(interpreter).filter(|it| SHELLS.contains(&file_name(it))))))
+    Ok(Some((text, is_shell_script(script).then_some(interpreter))))
+}
+
+pub(super) fn is_shell_script(found: &Found) -> bool {
+    shebang_of(found).unwrap_or_default().last().is_some_and(|it| SHELLS.contains(&file_name(it)))
 }
 
 /// The commands that a script in another language pipes through, in the strings that it gives `sh`.
@@ -165,7 +170,7 @@ mod tests {
     fn commands_are_told_from_other_words() {
         let script = r#"# sort
             if [ "`uname`" = x ]; then exec /bin/gzip "$@"; fi
-            dir=$(dirname "$0" | tr a b) grep=${GREP:-egrep}
+            dir=$(dirname "$0" | tr a b); grep=${GREP:-egrep}
             case $1 in
                 tail|head) echo "please find it" ;;
                 *) { LC_ALL=C sed p; } ;;

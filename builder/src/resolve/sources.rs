@@ -1,6 +1,6 @@
 //! Opens the sources that a manifest's entries come from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -85,6 +85,8 @@ pub(super) struct Sources<'a> {
     /// Where the base keeps programs, in order.
     pub(super) search_path: Vec<PathBuf>,
     conda: Option<conda::Solved>,
+    /// The conda packages that were taken for programs that have no package of their own name.
+    guesses: BTreeMap<String, &'static str>,
     pub(super) apt: Option<apt::Suite>,
 }
 
@@ -133,6 +135,7 @@ impl<'a> Sources<'a> {
             base: Source::default(),
             search_path: Vec::new(),
             conda: None,
+            guesses: BTreeMap::new(),
             apt: None,
         };
         if matches!(base, Base::Apt(_)) || uses(Registry::Apt) {
@@ -178,15 +181,41 @@ impl<'a> Sources<'a> {
             named.filter(|_| !is_base).flat_map(|(request, want)| conda_specs(request, want)),
         );
         let glibc = if is_base { conda::GLIBC } else { self.glibc(linker)? };
-        let solved = self
-            .setting
-            .pick(Registry::Conda, |target| conda::solve(target, &specs, glibc))
-            .map_err(|error| self.blame(error))?;
+        let solved = loop {
+            let error = match self
+                .setting
+                .pick(Registry::Conda, |target| conda::solve(target, &specs, glibc))
+            {
+                Ok(solved) => break solved,
+                Err(error) => error,
+            };
+            // Only a program's name is open to a guess, and not a package that the manifest names.
+            let Some(DepotError::NoPackage { name, .. }) = error.as_depot_error() else {
+                return Err(self.blame(error));
+            };
+            let is_named =
+                self.setting.specs(Registry::Conda).iter().any(|spec| spec.name == *name);
+            let is_guess = self.guesses.values().any(|guess| guess == name);
+            let Some(guess) = conda::likely_package_of(name).filter(|_| !is_named && !is_guess)
+            else {
+                return Err(self.blame(error));
+            };
+            specs
+                .iter_mut()
+                .filter(|spec| spec.name == *name)
+                .for_each(|spec| *spec = Spec::any(guess));
+            self.guesses.insert(name.clone(), guess);
+        };
         if is_base {
             self.base = solved.source.with_library_folder(&Path::new(conda::PREFIX).join("lib"));
         }
         self.conda = Some(solved);
         Ok(())
+    }
+
+    /// The package of the base `conda` that was asked for the program `name`.
+    pub(super) fn conda_package_of(&self, name: &str) -> Spec {
+        self.guesses.get(name).map_or_else(|| conda::package_of(name), |guess| Spec::any(guess))
     }
 
     /// The base, with conda's packages under their prefix.

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::context::Context;
 use super::elf::Kind;
 use super::language::{Language, PYTHON};
-use super::mentions::Mentions;
+use super::mentions::{self, Mentions};
 use super::process::{Object, Process};
 use super::{ResolveError, Resolver, elf};
 use crate::error::Result;
@@ -57,11 +57,36 @@ impl<'linker> Resolver<'linker> {
         {
             self.record.traits(&context.program)?.starts_sh = true;
         }
+        if self.is_own_code(context, object)? {
+            let mut utilities = mentions::utilities(on_disk, mentions.starts_sh())?;
+            utilities.remove(file_name(&context.program.path));
+            utilities.extend((!utilities.is_empty() && mentions.starts_sh()).then_some("sh"));
+            for name in utilities.into_iter().filter_map(|name| name.parse().ok()) {
+                self.suggest(context, &name)?;
+            }
+        }
         self.use_package_of(context, object, &mentions)?;
         for known in recipe::of_system().filter(|known| mentions.has_any(&known.recipe.when)) {
             self.apply_system_recipe(context, known)?;
         }
         Ok(())
+    }
+
+    /// Whether `object` is the tool's program, or a library of the same package that it links to.
+    fn is_own_code(&self, context: &Context<'_>, object: &Object) -> Result<bool> {
+        let Some(set) = context.packages.as_ref().filter(|_| context.request.as_tool().is_some())
+        else {
+            return Ok(false);
+        };
+        let Some(program) = self.linker.elf(&context.program)? else { return Ok(false) };
+        let is_linked = object
+            .elf
+            .dynamic
+            .soname
+            .as_ref()
+            .is_some_and(|it| program.dynamic.needed.contains(it));
+        Ok(object.found.path == context.program.path
+            || (is_linked && self.ownership.owner_among(&set.own, &object.found.path)?.is_some()))
     }
 
     /// The base supplies these, so that tools from all sources agree on them. Only conda's tools

@@ -124,7 +124,8 @@ impl<'a> Resolver<'a> {
     ) -> Result<PackageSet> {
         let name = context.request.key();
         let asked = want.program.as_ref().map_or(&*name, Name::as_ref);
-        let usual = (context.base == conda::PREFIX).then(|| conda::package_of(asked).name);
+        let usual =
+            (context.base == conda::PREFIX).then(|| self.sources.conda_package_of(asked).name);
         let named = Sources::package_of(want).map(|package| package.name).or(usual);
         let own = self.own_packages(context, &[asked, named.as_deref().unwrap_or(asked)])?;
         let interpreters = shebang_of(&context.program).unwrap_or_default();

@@ -17,8 +17,8 @@ use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::{UnlinkatFlags, chdir, fchdir, pivot_root, unlinkat};
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, access, chdir, fchdir, pivot_root, unlinkat};
 
 use crate::step::{BLANK, CPath, Filesystem, Flags, Step};
 use crate::sys::{Depth, attach, clone_tree, is_mount_point, new_filesystem, set_attributes};
@@ -195,20 +195,43 @@ pub(super) fn mask(path: &CPath) -> Result<()> {
     }
 }
 
-/// Shows the processors' folder of the host's `/sys`. A cell starts without it where the host has
-/// none, or does not let it be bound.
+/// Shows the processors' folder of the host's `/sys`, if the host has it and lets it be seen.
 pub(super) fn processors(root: BorrowedFd) -> Result<()> {
-    let (source, target) = (c"/sys/devices/system/cpu", c"sys/devices/system/cpu");
-    for folder in [c"sys", c"sys/devices", c"sys/devices/system", target] {
+    const FOLDER: &CStr = c"/sys/devices/system/cpu";
+    /// What the kernel shows to user 0 without asking for a capability: a physical address, and a
+    /// serial number.
+    const FOR_ROOT: [&CStr; 2] = [
+        c"/sys/devices/system/cpu/cpu0/crash_notes",
+        c"/sys/devices/system/cpu/cpu0/topology/ppin",
+    ];
+    const LISTS: [&CStr; 3] = [
+        c"/sys/devices/system/cpu/online",
+        c"/sys/devices/system/cpu/possible",
+        c"/sys/devices/system/cpu/present",
+    ];
+    let inside = |path: &'static CStr| &path[1..];
+    let show = |path: &'static CStr| {
+        let (none, flags) = (None::<&CStr>, MsFlags::MS_BIND | MsFlags::MS_REC);
+        mount(Some(path), inside(path), none, flags, none)?;
+        // A cell that root has started could otherwise take processors offline.
+        set_attributes(root, inside(path), Depth::All, INERT | READ_ONLY, 0)
+    };
+    for folder in [c"sys", c"sys/devices", c"sys/devices/system", inside(FOLDER)] {
         mkdirat(root, folder, Mode::from_bits_truncate(0o755))?;
     }
-    let none = None::<&CStr>;
-    if mount(Some(source), target, none, MsFlags::MS_BIND | MsFlags::MS_REC, none).is_err() {
-        // Programs that count the entries would take an empty folder for no processor at all.
-        return unlinkat(root, target, UnlinkatFlags::RemoveDir);
+    // Covering those files would cost a mount for each processor.
+    if FOR_ROOT.into_iter().any(|path| access(path, AccessFlags::R_OK).is_ok()) {
+        return LISTS.into_iter().try_for_each(|path| {
+            mknodat(root, inside(path), SFlag::S_IFREG, Mode::empty(), 0).and_then(|()| show(path))
+        });
     }
-    // This must not be passed over: a cell that root has started could take processors offline.
-    set_attributes(root, target, Depth::All, INERT | READ_ONLY, 0)
+    match show(FOLDER) {
+        // Programs that count the entries would take an empty folder for no processor at all.
+        Err(Errno::ENOENT | Errno::EACCES) => {
+            unlinkat(root, inside(FOLDER), UnlinkatFlags::RemoveDir)
+        }
+        shown => shown,
+    }
 }
 
 pub(super) fn filesystem(root: BorrowedFd, kind: Filesystem, target: &CPath) -> Result<()> {

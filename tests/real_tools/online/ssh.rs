@@ -25,7 +25,7 @@ const CLIENT: &str = r#"export GIT_SSH_COMMAND="ssh -i $WORKSPACE/key -o StrictH
 
 #[test]
 fn git_clones_and_pushes() {
-    let tools = "sh = '*'\ngit = { from = '*', features = ['ssh'] }";
+    let tools = "sh = '*'\nssh = '*'\ngit = { from = '*', features = ['ssh'] }";
     let client = Client::new(Builds::Debian, tools, CLIENT);
     let mut keygen = client.workshop.program("ssh-keygen");
     keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", "key"]).outcome().succeeds();

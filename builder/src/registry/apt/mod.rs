@@ -91,6 +91,22 @@ impl Suite {
         self.archive.choose(&*self.archive.catalog.require(name)?, name)
     }
 
+    /// If `package` lacks `program`, and only stands for a dependency of a like name that has it or
+    /// would register it: that dependency.
+    pub(crate) fn behind(&self, package: &str, program: &Path) -> Result<Option<Spec>> {
+        let own = self.only(&Spec::any(package))?;
+        if own.node(program)?.is_some() {
+            return Ok(None);
+        }
+        let is_part = |name: &&String| name.contains(package);
+        for part in self.archive.catalog.require(package)?.depends.iter().filter(is_part) {
+            if self.only(&Spec::any(part))?.node(program)?.is_some() {
+                return Ok(Some(Spec::any(part)));
+            }
+        }
+        Ok(None)
+    }
+
     /// One of the named packages alone, with the alternatives that it would register.
     pub(crate) fn only(&self, spec: &Spec) -> Result<Source> {
         let depot = &self.archive.depot;

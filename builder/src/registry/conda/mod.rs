@@ -29,6 +29,15 @@ pub(crate) fn package_of(name: &str) -> Spec {
     Spec::any(listed.unwrap_or_else(|| name.split(".so").next().unwrap_or(name)))
 }
 
+/// The package that is likely to have a program, where conda has none of the program's name: the one
+/// whose namesake has it in Debian. `packaging/list-conda-programs` writes the table.
+pub(crate) fn likely_package_of(program: &str) -> Option<&'static str> {
+    include_str!("programs.txt").lines().find_map(|line| {
+        let (package, programs) = line.split_once(' ')?;
+        programs.split(' ').any(|other| other == program).then_some(package)
+    })
+}
+
 /// The program that stands in for one that conda lacks.
 pub(crate) fn program_for(name: &str) -> Option<&'static str> {
     (name == "sh").then_some("bash")
@@ -69,6 +78,7 @@ mod tests {
         ] {
             assert_eq!(package_of(name).name, package);
         }
+        assert_eq!([likely_package_of("ncks"), likely_package_of("nck")], [Some("nco"), None]);
         assert_eq!(program_for("sh"), Some("bash"));
     }
 }
