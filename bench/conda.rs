@@ -86,13 +86,13 @@ pub(crate) fn run() -> Result {
     Ok(())
 }
 
-fn online(mut command: Command) -> Command {
+pub(crate) fn online(mut command: Command) -> Command {
     command.envs(settings::for_conda());
     command
 }
 
 /// The caller's, or else conda-forge's: its libraries are found from where it lies.
-fn find_micromamba(site: &Site) -> Result<PathBuf> {
+pub(crate) fn find_micromamba(site: &Site) -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let mut candidates = env::split_paths(&path).map(|folder| folder.join("micromamba"));
     if let Some(found) = candidates.find(|file| file.is_file()) {

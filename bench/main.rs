@@ -8,6 +8,7 @@ mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
 mod elf;
+mod everyday;
 mod import;
 mod mcp;
 mod network;
@@ -39,6 +40,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("import", import::run),
     ("conda", conda::run),
     ("toolsets", toolsets::run),
+    ("everyday", everyday::run),
     ("python", python::run),
     ("network", network::run),
     ("scale-files", scale::files::run),

@@ -28,32 +28,30 @@ pub(crate) fn run() -> Result {
     println!("  {:<14} {columns} | {:>8} {columns}", "", "packages");
     for (name, manifest) in manifests(&site)? {
         fs::write(site.workspace.join("toolcell.toml"), manifest)?;
-        let root = site.closure()?;
-        let (mut closure, mut owners) = (Census::default(), Vec::new());
-        for entry in WalkDir::new(&root) {
-            let entry = entry?;
-            if entry.file_type().is_file() {
-                closure.count(entry.path())?;
-                owners.extend(
-                    database.owner(&Path::new("/").join(entry.path().strip_prefix(&root)?)),
-                );
-            }
-        }
-        let packages = database.with_dependencies(owners);
-        let (mut whole, mut seen) = (Census::default(), BTreeSet::new());
-        for path in database.paths(&packages) {
-            // Slim images leave out the manuals that dpkg lists.
-            let Ok(metadata) = path.symlink_metadata() else { continue };
-            // Hard links count once here and each time in the closure: any doubt is against us.
-            if metadata.is_file() && seen.insert((metadata.dev(), metadata.ino())) {
-                whole.count(path)?;
-            }
-        }
-        println!("  {name:<14} {closure} | {:>8} {whole}", packages.len());
+        let (closure, packages, whole) = against_debian(&site.closure()?, &database)?;
+        println!("  {name:<14} {closure} | {packages:>8} {whole}");
         fs::remove_file(site.workspace.join("toolcell.lock"))?;
     }
     println!();
     Ok(())
+}
+
+/// What the closure at `root` holds; and the number of the installed packages that own its files,
+/// with their dependencies, and what those hold.
+pub(crate) fn against_debian(
+    root: &Path,
+    database: &dpkg::Database,
+) -> Result<(Census, usize, Census)> {
+    let (mut closure, mut owners) = (Census::default(), Vec::new());
+    for entry in WalkDir::new(root) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            closure.count(entry.path())?;
+            owners.extend(database.owner(&Path::new("/").join(entry.path().strip_prefix(root)?)));
+        }
+    }
+    let packages = database.with_dependencies(owners);
+    Ok((closure, packages.len(), Census::of_whole(database.paths(&packages))?))
 }
 
 /// Every toolset is taken from the host here, whatever its base: the packages are Debian's.
@@ -81,15 +79,28 @@ fn manifests(site: &Site) -> Result<Vec<(String, String)>> {
 
 /// A count of files by their content.
 #[derive(Default)]
-struct Census {
+pub(crate) struct Census {
     /// ELF programs. The loader is a library by its content.
-    programs: usize,
+    pub(crate) programs: usize,
     /// Executable files that start with `#!`.
     scripts: usize,
-    bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 impl Census {
+    /// Hard links count once here and each time in a closure: any doubt is against us.
+    pub(crate) fn of_whole(paths: impl Iterator<Item: AsRef<Path>>) -> Result<Self> {
+        let (mut whole, mut seen) = (Self::default(), BTreeSet::new());
+        for path in paths {
+            // Slim images leave out the manuals that dpkg lists.
+            let Ok(metadata) = path.as_ref().symlink_metadata() else { continue };
+            if metadata.is_file() && seen.insert((metadata.dev(), metadata.ino())) {
+                whole.count(path.as_ref())?;
+            }
+        }
+        Ok(whole)
+    }
+
     fn count(&mut self, file: &Path) -> Result {
         let metadata = file.metadata()?;
         self.bytes += metadata.len();

@@ -18,6 +18,7 @@ mod doctor;
 mod downloads;
 mod editing;
 mod environment;
+mod everyday;
 mod exit_codes;
 mod faults;
 mod flake;

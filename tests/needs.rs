@@ -130,3 +130,54 @@ fn the_utilities_that_a_program_or_its_private_scripts_start_are_declared() {
     project.toolcell("run -- app go").succeeds().prints("done\n");
     project.toolcell("run -- unique").succeeds();
 }
+
+#[test]
+fn a_line_that_someone_else_wrote_does_not_choose_the_source_of_a_need() {
+    let project = Project::new();
+    let shell = project.outside("other/sh");
+    project.link(&shell, "/usr/bin/bash");
+    project.toolcell("init true").succeeds();
+    project.write_executable("aaa", &format!("#!{shell}\n"));
+    project.declare("true", "aaa = 'path:aaa'");
+    project.toolcell("add make").succeeds().says("added sh = \"*\"");
+}
+
+#[test]
+fn a_projects_tool_that_is_named_by_its_whole_path_waits_for_trust_too() {
+    let project = Project::new();
+    project.write_executable("app", "#!/bin/sh\n$(echo nl) </dev/null\n");
+    project.declare("sh", &format!("app = 'path:{}'", project.path("app").display()));
+    project.toolcell("lock").succeeds().omits("nl");
+    project.toolcell("trust --yes").succeeds().says("toolcell add nl");
+}
+
+#[test]
+fn a_network_client_is_named_but_added_only_where_a_recipe_needs_it() {
+    let (project, app) = with_app("#!/bin/sh\n$(echo curl) --version\n");
+    project.toolcell(&format!("init {app}")).succeeds().says("toolcell add curl");
+    assert!(!project.read("toolcell.toml").contains("curl"));
+    project.toolcell("add scp").succeeds().says("added ssh");
+}
+
+#[test]
+fn sh_can_be_refused() {
+    let project = Project::with_tools("bash gawk");
+    project.bash("[[ -e /bin/sh ]]").succeeds();
+    project.declare("bash gawk", "sh = false");
+    project.bash("[[ -e /bin/sh ]]").exits(1);
+}
+
+#[test]
+fn an_index_that_only_the_lock_asks_for_is_not_trusted() {
+    let project = Project::new();
+    project.toolcell("init ls cat").succeeds();
+    let (lock, genuine) = (project.read("toolcell.lock"), "host:/usr/lib/locale/C.utf8");
+    assert!(lock.contains(genuine), "{lock}");
+    let forged = lock.replace(genuine, "index:graphviz:/usr/bin/ls");
+    project.write(
+        "toolcell.lock",
+        forged.replace("data of /usr/lib/x86_64-linux-gnu/libc.so.6", "data of tools.ls"),
+    );
+    project.write("toolcell.toml", project.read("toolcell.toml").replace("cat = \"*\"", ""));
+    project.toolcell("run -- ls").exits(125).says("index:graphviz:/usr/bin/ls");
+}

@@ -69,6 +69,8 @@ fn a_packages_own_program_is_a_helper_and_one_for_people_is_absent() {
             std::fs::read(format!("/usr/bin/{name}")).unwrap(),
         );
     }
+    project.write_executable(format!("{prefix}/libexec/runner"), "");
+    project.write(format!("{prefix}/libexec/runner"), std::fs::read("/usr/bin/bash").unwrap());
     project.cell(["report", "--render"]).succeeds().prints("rendered\n");
     project.toolcell("why render").succeeds().shows("helper of tools.report");
     project.bash("render").exits(127);
@@ -84,12 +86,18 @@ fn what_is_private_or_holds_a_login_stays_out() {
     project.write(format!("{prefix}/share/report/key"), "key");
     project.chmod(format!("{prefix}/share/report/key"), 0o600);
     project.write(format!("{prefix}/.env"), "A=1");
+    project.write(format!("{prefix}/share/report/server.key"), "-----BEGIN PRIVATE KEY-----");
+    project.write(format!("{prefix}/share/report/secrets.yaml"), "password: hunter2");
+    // A program that is not everyone's does not make every private file the tool's.
+    project.chmod(format!("{prefix}/bin/report"), 0o750);
     // A link must not bring what would stay out by itself.
     project.link(format!("{prefix}/share/report/login"), "../../etc/login.conf");
     let hint = format!("toolcell add {prefix}/etc/login.conf");
     project.toolcell("lock").succeeds().says(&hint).omits("plain.conf");
     project.cell(["report", "etc/plain.conf"]).succeeds();
-    for absent in ["etc/login.conf", "share/report/login", "share/report/key", ".env"] {
+    let shared =
+        ["login", "key", "server.key", "secrets.yaml"].map(|it| format!("share/report/{it}"));
+    for absent in shared.iter().map(String::as_str).chain(["etc/login.conf", ".env"]) {
         project.cell(["report", absent]).exits(1);
     }
     project.toolcell(&hint["toolcell ".len()..]).succeeds();
@@ -174,8 +182,11 @@ fn a_command_of_a_virtual_environment_brings_what_pip_recorded() {
     let mut python = project.program(format!("{venv}/bin/python"));
     let site =
         python.args(["-c", "import site; print(site.getsitepackages()[0])"]).outcome().text();
-    for (name, more) in [("greet", "../../../bin/greet,,\n"), ("some_words", ""), ("stranger", "")]
-    {
+    for (name, more) in [
+        ("greet", "../../../bin/greet,,\n/etc/debian_version,,\n"),
+        ("some_words", ""),
+        ("stranger", ""),
+    ] {
         project.write(format!("{site}/{name}.py"), "text = 'hello'");
         project.write(format!("{site}/{name}-1.dist-info/RECORD"), format!("{name}.py,,\n{more}"));
     }
@@ -186,4 +197,25 @@ fn a_command_of_a_virtual_environment_brings_what_pip_recorded() {
     project.toolcell(&format!("init path:{venv}/bin/greet")).succeeds().says("python3 = \"*\"");
     project.toolcell("run -- greet some_words").succeeds().prints("hello\n");
     project.toolcell("run -- greet stranger").exits(1).says("No module named");
+    project.toolcell("ls --all").shows("some_words").omits("debian_version");
+}
+
+#[test]
+fn a_shell_leaves_with_its_line_though_a_package_has_it() {
+    let (project, prefix) = installed("app");
+    let dash = format!("{prefix}/libexec/dash");
+    project.write_executable(&dash, "");
+    project.write(&dash, std::fs::read("/usr/bin/dash").unwrap());
+    project.toolcell(&format!("add path:{dash}")).succeeds();
+    project.toolcell("lock --update").succeeds();
+    project.cell([&dash, "-c", "true"]).succeeds();
+    project.toolcell("remove dash").succeeds();
+    project.cell([&dash, "-c", "true"]).exits(127);
+}
+
+#[test]
+fn an_installation_under_a_strict_umask_brings_its_data() {
+    let (project, prefix) = installed("app");
+    project.program("chmod").args(["-R", "go=", &prefix]).outcome().succeeds();
+    project.cell(["report", "share/report/title"]).succeeds().prints("Sales\n");
 }

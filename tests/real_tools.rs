@@ -13,3 +13,5 @@ mod online;
 mod python;
 mod shipped;
 mod utilities;
+
+pub(crate) use self::audit::Audit;

@@ -42,7 +42,7 @@ static RUNTIME: LazyLock<PathBuf> = LazyLock::new(|| {
 pub(crate) fn give_runtime_a_head_start() {
     static START: Once = Once::new();
     START.call_once(|| {
-        if env::args_os().len() == 1 {
+        if env::args().skip(1).all(|argument| argument.starts_with("--skip=")) {
             thread::spawn(|| LazyLock::force(&RUNTIME));
         }
     });

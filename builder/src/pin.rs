@@ -9,7 +9,7 @@ use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::kernel;
 use crate::lock::{Entries, Entry, Lock, LockError, LockFiles, Pins, Rivals, Role};
-use crate::manifest::{Manifest, ManifestError, Provider, Request, Want};
+use crate::manifest::{Manifest, ManifestError, Name, Provider, Request, Want};
 use crate::package::{Package, Registry};
 use crate::platform::Platform;
 use crate::resolve::{self, ResolveError, Resolved, Setting};
@@ -84,11 +84,9 @@ fn answered(manifest: &Manifest, lock: &Lock) -> BTreeSet<Request> {
     // A script is resolved again, and so refused, once its interpreter has gone.
     for pins in lock.platforms.values() {
         for (entry, file) in pins.entries.files() {
-            if file
-                .traits
-                .needs
-                .values()
-                .any(|name| !manifest.wants.contains_key(&Request::Tool(name.clone())))
+            let is_gone = |name: &Name| !manifest.wants.contains_key(&Request::Tool(name.clone()));
+            if file.traits.needs.values().any(is_gone)
+                || (file.traits.starts_sh && manifest.refuses_sh())
             {
                 let chains = pins.entries.chains(entry);
                 requests.retain(|request, _| !chains.contains_key(request));
@@ -322,10 +320,7 @@ impl Pinner<'_> {
                     }
                     let supply =
                         Supply::of_manifest(self.manifest, &self.session.store, self.host_path);
-                    fresh.entries.retain(|entry| !entry.is_index());
-                    for index in supply.reindex(self.session, &mut entries)? {
-                        fresh.entries.insert(index).map_err(|rivals| resolve::clash(&rivals))?;
-                    }
+                    fresh.take_indexes(supply.reindex(self.session, &mut entries)?)?;
                     return Ok((supply.seal(self.session, entries, platform)?, fresh));
                 }
                 Err(rivals) => rivals,

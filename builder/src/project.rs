@@ -13,10 +13,11 @@ use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
 use crate::inventory::Inventory;
 use crate::layout::ClosurePath;
-use crate::lock::{Contents, Entries, Explanation, Lock, LockFiles, Pins};
+use crate::lock::{Contents, Entries, Entry, Explanation, Lock, LockFiles, Origin, Pins};
 use crate::manifest::{Addition, Edit, Manifest, Provider, Request};
 use crate::pin::{self, Pinner, Update};
 use crate::platform::Platform;
+use crate::recipe;
 use crate::resolve::{self, MissingTool, Resolved, Setting};
 use crate::smoke::{self, Trial};
 use crate::store::{Closure, Record, Session, Sharing, Store};
@@ -36,6 +37,7 @@ pub struct Pinned {
     lock: Lock,
     previous: Option<Lock>,
     fresh: Entries,
+    remade: Vec<Entry>,
     has_fresh_kernel: bool,
     suggested: Vec<MissingTool>,
     withheld: BTreeSet<PathBuf>,
@@ -75,6 +77,7 @@ impl Builder {
 
     /// Declares those of `missing` that a vouched entry needs, and returns them. A recipe of the
     /// project's asks in vain: an agent may have left it for the tool that the user would add next.
+    /// A network client that the tool can do without is the user's to choose.
     fn add_missing(
         &mut self,
         edit: &mut Edit,
@@ -86,6 +89,7 @@ impl Builder {
         let is_due = |tool: &&MissingTool| {
             let entry = Request::Tool(tool.name.clone());
             tool.needed_by.iter().any(is_heard)
+                && (tool.is_required || !recipe::is_network_client(tool.name.as_ref()))
                 && !manifest.wants.contains_key(&entry)
                 && !manifest.removes(&entry)
         };
@@ -117,8 +121,9 @@ impl Builder {
             // A lock that would be refused later is better never written.
             files.own.parse()?;
         }
-        let Resolved { entries: fresh, trials, suggested, withheld } = fresh;
-        let pinned = Pinned { lock, previous, fresh, has_fresh_kernel, suggested, withheld, files };
+        let Resolved { entries: fresh, remade, trials, suggested, withheld } = fresh;
+        let pinned =
+            Pinned { lock, previous, fresh, remade, has_fresh_kernel, suggested, withheld, files };
         self.try_tools(manifest, &pinned, trials)?;
         Ok(pinned)
     }
@@ -178,7 +183,7 @@ impl Builder {
             let mut missed = attempt.map(|it| it.missed_tools()).unwrap_or_default();
             missed.retain(|name| manifest.tools().all(|declared| declared != name));
             if !missed.is_empty() {
-                let names = Vec::from_iter(missed.iter().map(AsRef::as_ref)).join(" ");
+                let names = missed.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(" ");
                 tracing::warn!(
                     "`{tool}` starts tools that are not declared; to grant them, run `toolcell add {names}`"
                 );
@@ -312,6 +317,7 @@ impl Pinned {
             previous: Some(lock.clone()),
             lock,
             fresh: Entries::default(),
+            remade: Vec::new(),
             has_fresh_kernel: false,
             suggested: Vec::new(),
             withheld: BTreeSet::new(),
@@ -404,7 +410,27 @@ impl Pinned {
         // The base decides on the suite that it comes from.
         let is_witnessed = self.has_fresh_kernel && trusted.contains(&base);
         let kernel = self.pins().kernel.as_ref().filter(|_| is_witnessed);
-        Grants::of_pins(&self.fresh.needed_by(counts)).with_kernel(kernel)
+        let found = self.fresh.needed_by(counts);
+        let mut read = found.clone();
+        read.retain(|entry| !entry.is_index());
+        let witnessed = Grants::of_pins(&read).with_kernel(kernel);
+        let indexes = self.witnessed_indexes(&found, &witnessed.clone().with(trusted));
+        witnessed.with(&indexes)
+    }
+
+    /// An index is a program's output, so it counts only if all that the program saw is `trusted`,
+    /// and if it is among those `found` just now or takes the place of a trusted one.
+    fn witnessed_indexes(&self, found: &Entries, trusted: &Grants) -> Grants {
+        let mut seen = self.pins().entries.clone();
+        seen.retain(|it| !it.is_index() && !matches!(it.origin(), Some(Origin::Project(_))));
+        let is_sound = Grants::of_pins(&seen).iter().all(|pin| trusted.contains(pin));
+        let known = self.remade.iter().filter(|index| trusted.has_tree_like(index));
+        let counted: Vec<_> = found.iter().chain(known).filter(|it| it.is_index()).collect();
+        let mut indexes = self.pins().entries.clone();
+        indexes.retain(|entry| {
+            is_sound && counted.iter().any(|it| entry.is_index() && it.path == entry.path)
+        });
+        Grants::of_pins(&indexes)
     }
 
     /// The entries that need a file of the project.

@@ -23,7 +23,7 @@ import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
-LOG = open("log", "ab", buffering=0)
+LOG = open("log", "ab", buffering=0)  # noqa: SIM115 (open as long as the server runs)
 RELEASES = threading.Semaphore(0)
 http.client._MAXHEADERS = 2000
 
@@ -135,8 +135,8 @@ class Site(BaseHTTPRequestHandler):
 
 def secure(context):
     def serve(client, *rest):
-        with context.wrap_socket(client, server_side=True) as client:
-            Site(client, *rest)
+        with context.wrap_socket(client, server_side=True) as wrapped:
+            Site(wrapped, *rest)
 
     return serve
 

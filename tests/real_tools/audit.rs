@@ -15,7 +15,7 @@ const GENERAL_PURPOSE: &[&str] = &[
 ];
 
 /// A closure that has passed.
-pub(super) struct Audit {
+pub(crate) struct Audit {
     /// The names on `PATH`.
     pub(super) tools: BTreeSet<String>,
     /// The file names of the other programs, the loader among them.
@@ -26,7 +26,7 @@ impl Audit {
     /// Asserts that the lock lists every program, that only the declared ones can be called by
     /// name, and that no helper is a general-purpose program.
     #[track_caller]
-    pub(super) fn of(root: &Path, lock: &str) -> Self {
+    pub(crate) fn of(root: &Path, lock: &str) -> Self {
         let (found, listed) = (programs_in(root), listed_programs(lock));
         assert!(!found.is_empty(), "the scan found no program in {}", root.display());
         let unlisted: Vec<_> = found.difference(&listed).collect();

@@ -1,6 +1,11 @@
 """Writes an archive as docs/formats.md describes it, with the flaw that argv[1] names."""
 
-import hashlib, io, subprocess, sys, tarfile
+import hashlib
+import io
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
 
 flaw = sys.argv[1]
 sha = lambda data: hashlib.sha256(data).hexdigest().encode()
@@ -45,7 +50,7 @@ root.update(
         "through-link": {b"door/planted": b"x"},
         "climbing-link": {b"up": Link(b"data/../../..")},
         "deep": {b"a/" * 1000 + b"a": b"x"},
-        "program": {b"true": open("/usr/bin/true", "rb").read()},
+        "program": {b"true": Path("/usr/bin/true").read_bytes()},
     }.get(flaw, {})
 )
 trees = {"program": {b"true": root.get(b"true")}, "foreign-tree": {b"x": b"x"}}

@@ -148,7 +148,15 @@ impl Grants {
                 pinned: format!("the tool {tool}"),
             }),
         );
-        let tools = entries.tools().into_iter();
+        let tools = entries.tools();
+        let is_declared = |name: &str| tools.keys().any(|tool| tool.as_ref() == name);
+        if is_declared("bash")
+            && !is_declared("sh")
+            && entries.files().any(|(_, it)| it.traits.starts_sh)
+        {
+            grants.insert(Grant::Program { name: "sh".into(), pinned: "the tool bash".into() });
+        }
+        let tools = tools.into_iter();
         grants.extend(tools.map(|(name, entry)| Grant::Program {
             name: name.to_string(),
             pinned: entry.path.to_string(),
@@ -168,6 +176,15 @@ impl Grants {
 
     pub(crate) fn contains(&self, grant: &Grant) -> bool {
         self.0.contains(grant)
+    }
+
+    /// Whether they pin a tree of the same place and origin as `entry`, with any contents.
+    pub(crate) fn has_tree_like(&self, entry: &Entry) -> bool {
+        let Some(origin) = entry.origin() else { return false };
+        let start = format!("the tree {origin} sha256:");
+        self.iter().any(|grant| {
+            matches!(grant, Grant::Pin { path, pinned } if *path == entry.path && pinned.starts_with(&start))
+        })
     }
 
     /// These and `other`.

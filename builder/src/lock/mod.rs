@@ -54,7 +54,7 @@ impl Lock {
         let wire = wire::Lock {
             version: wire::VERSION,
             base: self.base.clone(),
-            presets: Vec::from_iter(self.presets.iter().cloned()).join(" "),
+            presets: self.presets.iter().cloned().collect::<Vec<_>>().join(" "),
             requests: self.requests.clone(),
             platforms: self.platforms.iter().map(|(key, pins)| (*key, pins.into())).collect(),
         };

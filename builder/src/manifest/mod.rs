@@ -42,7 +42,7 @@ pub use watch::{Tripwire, Watch};
 use self::preset::Presets;
 use crate::error::Result;
 use crate::hash::Digest;
-use crate::lock::Entries;
+use crate::lock::{self, Entries, Origin};
 use crate::platform::Platform;
 use crate::recipe::{self, Known};
 use crate::wasm::Runtime;
@@ -133,6 +133,11 @@ impl Manifest {
         self.removed.contains(&entry.to_string())
     }
 
+    /// Whether `sh = false` keeps bash from answering to that name.
+    pub(crate) fn refuses_sh(&self) -> bool {
+        self.removed.contains("tools.sh")
+    }
+
     /// The manifest's own file, free of links.
     pub fn path(&self) -> &Path {
         &self.path
@@ -182,7 +187,15 @@ impl Manifest {
         let is_own =
             |want: &Want| want.recipe.is_some() || matches!(want.from, Provider::Url { .. });
         let own = self.wants.iter().filter(|(_, want)| is_own(want));
-        own.map(|(request, _)| request.clone()).chain(entries.project_requests()).collect()
+        // A file of the project may be named by its whole path too.
+        let recipes = recipe::folder_for(self.folder());
+        let root = recipes.ancestors().nth(2).unwrap_or(self.folder());
+        let is_inside = |entry: &&lock::Entry| matches!(entry.origin(), Some(Origin::Host(at)) if Path::new(at).starts_with(root));
+        let inside = entries.iter().filter(is_inside).flat_map(|it| entries.requests_needing(it));
+        own.map(|(request, _)| request.clone())
+            .chain(entries.project_requests())
+            .chain(inside)
+            .collect()
     }
 
     /// The files that decide what a cell holds: manifests, their locks and pinned project files.

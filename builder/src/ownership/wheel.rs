@@ -51,6 +51,11 @@ pub(super) fn files(info: &Path) -> Files {
     let prefix = info.ancestors().nth(4).unwrap_or(info);
     // Which bytecode exists depends on what the host happened to import.
     let paths = recorded(info).into_iter().filter(|it| it.iter().all(|it| it != "__pycache__"));
+    // Whoever can write `RECORD` must not be able to name the rest of the host.
+    let is_inside = |path: &PathBuf| {
+        path.parent().and_then(|it| it.canonicalize().ok()).is_some_and(|it| it.starts_with(prefix))
+    };
+    let paths = paths.filter(is_inside);
     // By this file, a virtual environment's Python finds its modules.
     let paths = paths.chain([prefix.join("pyvenv.cfg")]);
     Files { prefix: Some(prefix.into()), ..Files::of_host(format!("pip:{name}@{version}"), paths) }

@@ -161,9 +161,23 @@ pub(crate) fn split_name(name: &str) -> (&str, &str) {
 
 /// Whether a program is one that sends whatever it is given over the network.
 pub(crate) fn is_network_client(name: &str) -> bool {
-    const CLIENTS: [&str; 15] = [
-        "aria2c", "curl", "ftp", "http", "https", "nc", "ncat", "netcat", "rsync", "scp", "sftp",
-        "socat", "ssh", "telnet", "wget",
+    const CLIENTS: [&str; 16] = [
+        "apt-helper",
+        "aria2c",
+        "curl",
+        "ftp",
+        "http",
+        "https",
+        "nc",
+        "ncat",
+        "netcat",
+        "rsync",
+        "scp",
+        "sftp",
+        "socat",
+        "ssh",
+        "telnet",
+        "wget",
     ];
     CLIENTS.contains(&name.split('.').next().unwrap_or(name))
 }

@@ -101,7 +101,7 @@ fn lacking(tools: &[MissingTool]) -> String {
     let names: Vec<_> = tools.iter().map(|tool| format!("`{}`", tool.name)).collect();
     format!(
         "{} {} {}, which {} not declared",
-        Vec::from_iter(users.iter().map(String::as_str)).join(", "),
+        users.iter().map(String::as_str).collect::<Vec<_>>().join(", "),
         if users.len() == 1 { "needs" } else { "need" },
         names.join(", "),
         if names.len() == 1 { "is" } else { "are" },

@@ -10,8 +10,9 @@ use super::mentions::{self, Naming};
 use super::package_data::Candidate;
 use super::process::Process;
 use super::purpose::{self, Purpose};
+use super::record::closure_path;
 use super::script::is_shell_script;
-use super::tool::{is_multi_call, shebang_of};
+use super::tool::{is_multi_call, is_shell, shebang_of};
 use super::{ResolveError, Resolver, existing};
 use crate::depot::unpack::is_executable;
 use crate::error::Result;
@@ -34,7 +35,7 @@ impl<'linker> Resolver<'linker> {
         let is_the_tool = stem(file_name(&found.path)) == stem(file_name(&context.program.path))
             && self.linker.elf(&context.program)?.is_none()
             && !context.program.path.starts_with(layout::PROJECT);
-        if is_the_tool || self.tools.values().any(|program| *program == found.path) {
+        if is_the_tool || found.path == context.program.path {
             return Ok(false);
         }
         // An interpreter under a name of its own still links to its language.
@@ -42,7 +43,8 @@ impl<'linker> Resolver<'linker> {
             self.linker.elf(found)?.map(|elf| elf.dynamic.needed.clone()).unwrap_or_default();
         Ok(needed.iter().any(|library| Language::of_library(library).is_some())
             || recipe::is_general_purpose(name, file_name(&found.path))
-            || is_multi_call(found)?)
+            || is_multi_call(found)?
+            || is_shell(found)?)
     }
 
     pub(super) fn recipe_helper(
@@ -84,7 +86,12 @@ impl<'linker> Resolver<'linker> {
     ) -> Result<Option<Process<'linker>>> {
         if self.must_be_declared(context, name, found)? {
             let name = name.parse().map_err(ResolveError::BadPath)?;
-            self.miss(&context.request, name, None, true);
+            match self.tools.iter().find(|(_, program)| **program == found.path) {
+                Some((tool, _)) => {
+                    self.depend(&context.program, closure_path(&found.path)?, tool.clone())?;
+                }
+                None => self.miss(&context.request, name, None, true),
+            }
             return Ok(None);
         }
         let reason = context.reason(Need::Helper);
@@ -120,7 +127,7 @@ impl<'linker> Resolver<'linker> {
         let is_in_libexec = |path: &Path| purpose::split(files, path).1.starts_with("libexec");
         let public =
             files.paths.iter().filter(|it| is_own && purpose::of(files, it) == Purpose::Program);
-        let mut candidates = Vec::from_iter(public.map(|path| (path.clone(), Naming::Path)));
+        let mut candidates: Vec<_> = public.map(|path| (path.clone(), Naming::Path)).collect();
         let mut helpers = Vec::new();
         for path in programs.into_iter().filter(|path| !purpose::is_for_tests(path)) {
             // What a package keeps in some `bin` is for people to start, and the rest for its tools.

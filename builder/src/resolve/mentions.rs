@@ -13,6 +13,8 @@ use crate::recipe;
 
 /// Signs that a program starts commands through `sh`.
 const OF_SH: [&str; 3] = ["/bin/sh", "\0popen\0", "\0system\0"];
+/// Signs that a program in Rust or Go starts others. Its strings run together, so `sh` may be one.
+const OF_SPAWNING: [&str; 2] = ["the CLOEXEC pipe failed", "os/exec.Command"];
 /// No text that is sought is longer.
 const LONGEST: usize = 512;
 
@@ -43,7 +45,8 @@ fn is_in_name(byte: u8) -> bool {
 impl Mentions {
     pub(super) fn of(on_disk: &Path) -> Result<Self> {
         let when = recipe::of_system().flat_map(|known| &known.recipe.when).map(String::as_str);
-        let sought: Vec<_> = when.chain(OF_SH).map(|text| (text, Finder::new(text))).collect();
+        let sought: Vec<_> =
+            when.chain(OF_SH).chain(OF_SPAWNING).map(|text| (text, Finder::new(text))).collect();
         let mut mentions = Self::default();
         read(on_disk, |bytes| {
             let held = sought.iter().filter(|(_, finder)| finder.find(bytes).is_some());
@@ -66,6 +69,10 @@ impl Mentions {
 
     pub(super) fn starts_sh(&self) -> bool {
         self.has_any(&OF_SH)
+    }
+
+    pub(super) fn may_start_sh(&self) -> bool {
+        self.starts_sh() || self.has_any(&OF_SPAWNING)
     }
 }
 

@@ -53,7 +53,7 @@ use sources::Sources;
 use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::layout::is_soname;
-use crate::lock::Entries;
+use crate::lock::{Entries, Entry};
 use crate::manifest::{Name, Offer, Provider, Request, Want};
 use crate::ownership::Ownership;
 use crate::package::Registry;
@@ -87,12 +87,28 @@ struct Resolver<'a> {
 #[derive(Default)]
 pub(crate) struct Resolved {
     pub(crate) entries: Entries,
+    /// The indexes that a lock asked for, and that were made again.
+    pub(crate) remade: Vec<Entry>,
     /// The smoke tests of the tools among them.
     pub(crate) trials: Vec<Trial>,
     /// The undeclared tools that some of their work needs.
     pub(crate) suggested: Vec<MissingTool>,
     /// The host's settings that stay out, since they look as if they held a login.
     pub(crate) withheld: BTreeSet<PathBuf>,
+}
+
+impl Resolved {
+    /// Puts the indexes that were `made` in the place of those that were only asked for.
+    pub(crate) fn take_indexes(&mut self, made: Vec<Entry>) -> Result<()> {
+        let is_asked =
+            |index: &Entry| self.entries.at(&index.path).any(|it| it.origin() == index.origin());
+        let asked: Vec<_>;
+        (asked, self.remade) = made.into_iter().partition(is_asked);
+        self.entries.retain(|entry| !entry.is_index());
+        asked
+            .into_iter()
+            .try_for_each(|it| self.entries.insert(it).map_err(|rivals| clash(&rivals)))
+    }
 }
 
 fn blame(request: &Request, want: &Want, error: Error) -> Error {
@@ -257,7 +273,13 @@ pub(crate) fn resolve(
             }
         }
         let suggested = resolver.missing.into_values().collect();
-        Ok(Resolved { entries, trials: resolver.trials, suggested, withheld: resolver.withheld })
+        Ok(Resolved {
+            entries,
+            remade: Vec::new(),
+            trials: resolver.trials,
+            suggested,
+            withheld: resolver.withheld,
+        })
     })
 }
 

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::language::Language;
 use super::record::closure_path;
 use super::tool::shebang_of;
-use super::{ResolveError, Resolver};
+use super::{ResolveError, Resolver, Setting};
 use crate::error::Result;
 use crate::layout::{ClosurePath, file_name};
 use crate::lock::{Need, Origin, Reason};
@@ -82,7 +82,13 @@ impl Resolver<'_> {
     ) {
         let new = MissingTool { is_required, ..MissingTool::required(name.clone(), by) };
         let new = MissingTool { from: from.unwrap_or(new.from.clone()), ..new };
-        let known = self.missing.entry(name).or_insert(new);
+        let Setting { manifest, vouched, .. } = self.sources.setting;
+        let is_heard = |entry: &Request| vouched.contains(entry) && !manifest.has_own_recipe(entry);
+        let known = self.missing.entry(name).or_insert(new.clone());
+        // An entry that the user did not ask for must not choose the source of a line that `add` writes.
+        if is_heard(by) && !known.needed_by.iter().any(is_heard) {
+            known.from = new.from;
+        }
         known.needed_by.insert(by.clone());
         known.is_required |= is_required;
     }
@@ -90,7 +96,8 @@ impl Resolver<'_> {
     /// The declared tool that answers to `name`. Where `sh` is not declared, bash does.
     pub(super) fn declared_as(&self, name: &str) -> Option<Name> {
         let declared = |name: &str| self.tools.keys().find(|tool| tool.as_ref() == name).cloned();
-        declared(name).or_else(|| declared("bash").filter(|_| name == "sh"))
+        let may_serve = name == "sh" && !self.sources.setting.manifest.refuses_sh();
+        declared(name).or_else(|| declared("bash").filter(|_| may_serve))
     }
 
     /// Notes that `program` seeks the declared `tool` at the path `at`.
@@ -122,8 +129,7 @@ impl Resolver<'_> {
                 self.record.traits(&context.program)?.starts_sh = true;
             }
             context.uses.insert(tool);
-        } else if !recipe::is_network_client(name.as_ref())
-            && !self.sources.setting.manifest.removes(&Request::Tool(name.clone()))
+        } else if !self.sources.setting.manifest.removes(&Request::Tool(name.clone()))
             && let Some(from) = self.offer(context, name)?
         {
             self.miss(&context.request, name.clone(), Some(from), false);

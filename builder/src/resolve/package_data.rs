@@ -38,6 +38,8 @@ pub(super) struct PackageSet {
     pub(super) reachable: BTreeSet<PackageId>,
     /// The languages whose modules it can use.
     pub(super) languages: BTreeSet<&'static Language>,
+    /// Those whose interpreter it has linked in, and which needs its standard library there.
+    pub(super) embedded: BTreeSet<&'static Language>,
     /// The languages whose interpreters it depends on.
     pub(super) interpreters: BTreeSet<&'static Language>,
     /// The declared Python that runs it, and compiles its modules.
@@ -69,10 +71,12 @@ impl PackageSet {
                 || matches_any(&self.trim.without, &package.name))
     }
 
-    /// Whether a dependency may serve the tool, as far as its name tells.
+    /// Whether a dependency may serve the tool, as far as its name tells. Only conda keeps a standard
+    /// library in the interpreter's package.
     fn may_use(&self, package: &PackageId) -> bool {
         !self.leaves_out(package)
-            && Language::of_interpreter_package(&package.name).is_none()
+            && Language::of_interpreter_package(&package.name)
+                .is_none_or(|it| package.manager == Manager::Conda && self.embedded.contains(it))
             && Language::of_module_package(&package.name)
                 .is_none_or(|it| self.languages.contains(it))
     }

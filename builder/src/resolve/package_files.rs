@@ -77,7 +77,7 @@ impl PackageSet {
             Purpose::Module(language) => self.languages.contains(language),
             Purpose::Development => self.has_headers,
             // A link or script by which the linker finds a library.
-            Purpose::Library => self.has_headers && file_name(path).ends_with(".so"),
+            Purpose::Library => self.has_headers && path.extension().is_some_and(|it| it == "so"),
             // Beside its programs, a package may keep their settings.
             Purpose::Program => {
                 matches!(files.source.node(path), Ok(Some(Node::File(it))) if !is_executable(&it))

@@ -16,11 +16,17 @@ use crate::manifest::Request;
 use crate::ownership::{Files, text};
 
 /// The names of settings, wherever they lie.
-const SETTINGS: [&str; 7] = ["*.cfg", "*.cnf", "*.conf", "*.env", "*.ini", "*.properties", "*rc"];
+const SETTINGS: [&str; 9] =
+    ["*.cfg", "*.cnf", "*.conf", "*.env", "*.ini", "*.key", "*.pem", "*.properties", "*rc"];
+/// Formats in which packages have much data too. Such a file is a setting if it lies at most
+/// `NEAR_THE_TOP`, or by its name.
+const STRUCTURED: [&str; 5] = ["*.json", "*.toml", "*.xml", "*.yaml", "*.yml"];
+const NEAR_THE_TOP: usize = 2;
+const OF_LOGINS: [&str; 4] = ["credentials*", "id_*", "secret*", "token*"];
 
 /// A key such as `password` with a word for its value, a login in an address, or a private key.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    let key = r"(?i:passw(?:or)?d|passphrase|secret|token|api[-_]?key|access[-_]?key|_auth|bindpw)";
+    let key = r"(?i:passw(?:or)?d|passphrase|[-_]pass|[-_]pwd|secret|token|(?:api|access|private|secret)[-_]?key|_auth|bindpw)";
     let value = r#"["']?\s*[=:>]\s*["']?(?<value>[^\s"'<$%{]+)["']?\s*(?:$|[<,;#])"#;
     Regex::new(&format!(r"{key}{value}|://[^/\s:@]+:[^/\s@]+@|PRIVATE KEY-"))
         .expect("a test uses it")
@@ -35,18 +41,33 @@ fn holds_a_login(text: &str) -> bool {
     })
 }
 
-/// Whether everyone may read the host's file, and enter the folders from `prefix` down to it.
-fn is_public(path: &Path, prefix: &Path) -> bool {
-    let allows = |path: &Path, bit| {
-        path.symlink_metadata().ok().is_none_or(|it| it.permissions().mode() & bit != 0)
-    };
-    let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != prefix);
-    allows(path, 0o004) && folders.all(|folder| allows(folder, 0o001))
+/// Who may read a file, from the fewest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Readers {
+    Owner,
+    Group,
+    Everyone,
+}
+
+/// Who may read the host's `path`, and enter the folders from `prefix` down to it.
+fn readers(path: &Path, prefix: &Path) -> Readers {
+    let mode = |path: &Path| path.symlink_metadata().map_or(0o777, |it| it.permissions().mode());
+    let folders = path.ancestors().skip(1).take_while(|folder| *folder != prefix);
+    // A class's bit for entering lies two below its bit for reading.
+    match folders.fold(mode(path), |bits, folder| bits & (mode(folder) << 2)) {
+        bits if bits & 0o004 != 0 => Readers::Everyone,
+        bits if bits & 0o040 != 0 => Readers::Group,
+        _ => Readers::Owner,
+    }
 }
 
 fn is_setting(path: &Path) -> bool {
+    let name = file_name(path);
+    let is_structured = matches_any(&STRUCTURED, name);
     path.iter().any(|name| ["conf", "config", "etc"].iter().any(|folder| name == *folder))
-        || matches_any(&SETTINGS, file_name(path))
+        || matches_any(&SETTINGS, name)
+        || (is_structured && path.iter().count() <= NEAR_THE_TOP && !name.starts_with("package"))
+        || ((is_structured || !name.contains('.')) && matches_any(&OF_LOGINS, name))
 }
 
 /// Whether the host's file at `path` is a setting that looks as if it held a login.
@@ -68,8 +89,11 @@ impl Resolver<'_> {
         }
         let (prefix, rest) = purpose::split(files, path);
         // Under a strict umask nothing of an installation is public, and yet all of it is the tool.
-        let is_all_private = files.prefix.is_some() && !is_public(&context.program.path, prefix);
-        if !is_public(path, prefix) && !is_all_private {
+        let usual = match (&files.prefix, context.program.path.parent()) {
+            (Some(_), Some(bin)) => readers(bin, prefix),
+            _ => Readers::Everyone,
+        };
+        if readers(path, prefix) < usual {
             return Ok(true);
         }
         let may_be_edited = match files.settings.get(path) {
@@ -96,6 +120,8 @@ mod tests {
         for line in [
             "password = hunter2",
             "//registry.example.com/:_authToken=abc",
+            "AWS_SECRET_KEY=abc",
+            "DB_PASS=abc",
             "<password>abc</password>",
             r#""api_key": "abc","#,
             "index-url = https://me:abc@example.com/simple",

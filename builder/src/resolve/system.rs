@@ -51,8 +51,9 @@ impl<'linker> Resolver<'linker> {
         // An interpreter may have the code that starts commands in its library.
         let is_interpreter = Language::of_library(file_name(&object.found.path)).is_some();
         if (object.elf.kind == Kind::Program || is_interpreter)
-            && mentions.starts_sh()
+            && mentions.may_start_sh()
             && !is_shell
+            && !self.sources.setting.manifest.refuses_sh()
             && context.request.as_tool().is_some()
         {
             self.record.traits(&context.program)?.starts_sh = true;

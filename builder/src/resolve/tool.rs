@@ -1,5 +1,6 @@
 //! Programs and libraries.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -130,15 +131,23 @@ impl<'a> Resolver<'a> {
         let own = self.own_packages(context, &[asked, named.as_deref().unwrap_or(asked)])?;
         let interpreters = shebang_of(&context.program).unwrap_or_default();
         let programs = interpreters.iter().chain([&context.program.path]).map(|it| file_name(it));
-        let embedded = context.process.sonames().filter_map(Language::of_library);
-        let languages = programs.filter_map(Language::of_program).chain(embedded).collect();
+        let embedded: BTreeSet<_> =
+            context.process.sonames().filter_map(Language::of_library).collect();
+        let languages = programs.filter_map(Language::of_program).chain(embedded.clone()).collect();
         let needs = self.record.traits(&context.program)?.needs.values();
         let mut needs = needs.filter_map(|tool| self.tools.get(tool));
         let python =
             needs.find(|path| Language::of_program(file_name(path)) == Some(PYTHON)).cloned();
         let has_headers = known.is_some_and(|known| known.recipe.marks.contains(&Mark::Compiler));
-        let mut set =
-            PackageSet { own, languages, python, has_headers, trim, ..PackageSet::default() };
+        let mut set = PackageSet {
+            own,
+            languages,
+            embedded,
+            python,
+            has_headers,
+            trim,
+            ..PackageSet::default()
+        };
         set.programs.extend(context.program.file().map(Into::into));
         set.own.clone().iter().try_for_each(|package| self.reach(&mut set, package))?;
         Ok(set)
@@ -236,14 +245,28 @@ pub(super) fn shebang_of(script: &Found) -> Result<Vec<PathBuf>> {
 
 /// Judged by its usage text, since its applets are often hard links under their own names.
 pub(super) fn is_multi_call(program: &Found) -> Result<bool> {
+    has_sign(
+        program,
+        [["multi-call", " binary"], ["--coreutils", "-prog="], ["Toybox", " multicall"]],
+    )
+}
+
+/// Whether it is bash, dash or zsh under any name.
+pub(super) fn is_shell(program: &Found) -> Result<bool> {
+    has_sign(
+        program,
+        [["GNU bash, ", "version %s"], ["\0Bad fd ", "number\0"], ["ZSH_PATCH", "LEVEL\0"]],
+    )
+}
+
+/// Each of `signs` is in two pieces, or toolcell's own binary would hold it.
+fn has_sign(program: &Found, signs: [[&str; 2]; 3]) -> Result<bool> {
     const LARGEST: u64 = 16 << 20;
     let fits = program
         .file()
         .and_then(|on_disk| on_disk.metadata().ok())
         .is_some_and(|m| m.len() <= LARGEST);
     let bytes = if fits { head_of(program, LARGEST)? } else { Vec::new() };
-    // In two pieces, or toolcell's own binary would hold them.
-    let signs = [["multi-call", " binary"], ["--coreutils", "-prog="], ["Toybox", " multicall"]];
     Ok(bytes.starts_with(&super::elf::MAGIC)
         && signs
             .iter()

@@ -17,6 +17,7 @@ use crate::lock::Entries;
 use crate::manifest::{Name, Request};
 use crate::ownership::PackageId;
 use crate::progress::Progress;
+use crate::recipe::is_network_client;
 use crate::sandbox::Lookup;
 use crate::smoke::{self, Attempt};
 use crate::source::{self, Source};
@@ -132,7 +133,8 @@ impl<'linker> Resolver<'linker> {
         attempt: &Attempt,
     ) -> Result<()> {
         let has_complained = attempt.complains_of(name.as_ref());
-        if has_complained && !attempt.succeeded {
+        // What a tool prints is no reason to grant it a network client.
+        if has_complained && !attempt.succeeded && !is_network_client(name.as_ref()) {
             if self.declared_as(name.as_ref()).is_some() {
                 return self.require(&context.request, &context.program, name);
             }
@@ -163,7 +165,10 @@ impl<'linker> Resolver<'linker> {
         let Ok(name) = file_name(path).parse::<Name>() else { return Ok(()) };
         match self.declared_as(name.as_ref()) {
             Some(tool) => self.depend(&context.program, closure_path(path)?, tool),
-            None if !attempt.succeeded && context.source.find_file(path)?.is_some() => {
+            None if !attempt.succeeded
+                && !is_network_client(name.as_ref())
+                && context.source.find_file(path)?.is_some() =>
+            {
                 let Context { request, source, program, .. } = &*context;
                 self.require_at(request, source, program, path, false)
             }

@@ -86,7 +86,7 @@ pub(super) fn compare(old: Option<&Contents>, new: &Contents) -> Vec<Change> {
     changes.extend(single.into_iter().map(|(_, change)| change));
     let touched = of_packages.into_iter().filter_map(|(part, _)| part.package_name());
     changes.extend(
-        BTreeSet::from_iter(touched).into_iter().map(|name| package(name, &before, &after)),
+        touched.collect::<BTreeSet<_>>().into_iter().map(|name| package(name, &before, &after)),
     );
     changes.extend(kernel(old.map_or(&[], |old| &old.kernel), &new.kernel));
     changes.extend(closure(old, new));

@@ -33,7 +33,7 @@ async def request(client, order):
         else:
             result = await client.list_tools()
         tell(id=order["id"], result=result.model_dump(mode="json", by_alias=True, exclude_none=True))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (the test reads whatever the SDK raises)
         tell(id=order["id"], error=str(error))
 
 

@@ -136,6 +136,13 @@ pub(super) struct Tree {
     pub(super) with_libc: bool,
 }
 
+/// The package of which all the others are variants, as `a-next` is of `a`.
+fn plainest(candidates: &[Arc<Candidate>]) -> Option<&str> {
+    let names = || candidates.iter().map(|it| it.package.name.as_str());
+    let is_variant = |name: &str, of| name.strip_prefix(of).is_some_and(|it| it.starts_with('-'));
+    names().find(|plain| names().all(|name| name == *plain || is_variant(name, *plain)))
+}
+
 impl Tree {
     fn candidate(&self, name: &str) -> Result<Option<Arc<Candidate>>> {
         Ok(self.archive.catalog.get(name)?.filter(|candidate| self.with_libc || !candidate.is_libc))
@@ -154,8 +161,11 @@ impl Tree {
             .filter_map(|name| self.candidate(name).transpose())
             .collect::<Result<_>>()?;
         // The sort is stable, so the last name wins a tie, as it does when a tree is read again.
+        let plainest = plainest(&candidates).map(String::from);
         candidates.sort_by_key(|one| {
-            (scope.standing(&one.package.name), path.ends_with(&one.package.name), one.priority)
+            let (name, standing) = (&one.package.name, scope.standing(&one.package.name));
+            let is_plainest = standing == Standing::Outside && plainest.as_ref() == Some(name);
+            (standing, path.ends_with(name), one.priority, is_plainest)
         });
         candidates.reverse();
         Ok(candidates)
@@ -169,6 +179,7 @@ impl Tree {
                 self.is_outside(first)
                     && !path.ends_with(&first.package.name)
                     && first.priority == second.priority
+                    && plainest(&ranked).is_none()
             }
             _ => false,
         };

@@ -2,10 +2,13 @@
 
 import sys
 
+NAMES = ["argparse", "asyncio", "email.parser", "json", "logging", "sqlite3", "ssl", "subprocess", "unittest"]
+
 compiled = []
 sys.addaudithook(lambda event, args: event == "compile" and compiled.append(args[1]))
 
-import argparse, asyncio, email.parser, json, logging, sqlite3, ssl, subprocess, unittest
+for name in NAMES:
+    __import__(name)
 
 print("compiled on import:", [name for name in compiled if name.endswith(".py")])
 
