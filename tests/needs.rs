@@ -23,6 +23,7 @@ fn init_and_add_write_the_lines_that_a_tool_needs_and_trust_them() {
     // Only some of its work needs this one.
     project.toolcell("remove tr").succeeds();
     project.toolcell("remove env").exits(3).says("tools.app needs `env`");
+    project.toolcell("remove app").succeeds().says("toolcell remove env`");
 }
 
 #[test]
@@ -163,7 +164,11 @@ fn a_network_client_is_named_but_added_only_where_a_recipe_needs_it() {
 fn sh_can_be_refused() {
     let project = Project::with_tools("bash gawk");
     project.bash("[[ -e /bin/sh ]]").succeeds();
-    project.declare("bash gawk", "sh = false");
+    project.write("common.toml", "tools.sh = '*'");
+    project.write(
+        "toolcell.toml",
+        "extends = ['common.toml']\n".to_owned() + &project.read("toolcell.toml") + "sh = false",
+    );
     project.bash("[[ -e /bin/sh ]]").exits(1);
 }
 
@@ -180,4 +185,11 @@ fn an_index_that_only_the_lock_asks_for_is_not_trusted() {
     );
     project.write("toolcell.toml", project.read("toolcell.toml").replace("cat = \"*\"", ""));
     project.toolcell("run -- ls").exits(125).says("index:graphviz:/usr/bin/ls");
+}
+
+#[test]
+fn tar_comes_with_gzip() {
+    let project = Project::new();
+    project.toolcell("init tar").succeeds().says("added gzip");
+    project.toolcell("run -- tar czf /tmp/a.tgz toolcell.toml").succeeds();
 }

@@ -196,3 +196,14 @@ fn a_name_that_several_packages_have_is_refused_with_their_list() {
     let refused = toolcell(&configured(&mirror, "shared = \"*\""), "lock");
     refused.exits(3).says("have a program `shared`: one, two").says("toolcell add shared=apt:one");
 }
+
+#[test]
+fn a_name_that_a_package_shares_with_its_variants_is_its_own() {
+    let mut mirror = Mirror::start();
+    for name in ["one", "one-next"] {
+        mirror.add(name, "1", "", &["usr/bin/shared"]);
+    }
+    mirror.publish("one", true);
+    let project = configured(&mirror, "shared = \"*\"");
+    toolcell(&project, "run --trust -- shared").succeeds().prints("one 1\n");
+}

@@ -96,6 +96,17 @@ impl Edit {
         }
     }
 
+    /// The tools whose lines say that they were added for none but the `gone` entries.
+    pub fn added_for(&self, gone: &[Request]) -> Vec<String> {
+        let is_orphan = |item: &Item| {
+            let comment = item.as_value()?.decor().suffix()?.as_str()?;
+            let mut users = comment.trim().strip_prefix("# for ")?.split(", ");
+            Some(users.all(|user| gone.iter().any(|it| it.key() == user)))
+        };
+        let tools = self.document.get("tools").and_then(Item::as_table).into_iter().flatten();
+        tools.filter(|(_, item)| is_orphan(item) == Some(true)).map(|(key, _)| key.into()).collect()
+    }
+
     /// Writes the hash of a download that this file declares.
     pub(crate) fn set_hash(&mut self, request: &Request, hash: Hash) {
         if let Some(entry) =
@@ -218,7 +229,10 @@ fn add_to_list(list: &mut Value, items: &[impl AsRef<str>]) {
 impl Manifest {
     /// The entry whose key is `word`.
     pub fn request_named(&self, word: &str) -> Result<Request> {
-        let key = request_for(word).map_or_else(|_| word.to_owned(), |request| request.key());
+        // `add`'s own spelling, such as `conda:numpy`, names its entry too.
+        let added = || word.parse::<Addition>().ok()?.request().cloned();
+        let key =
+            request_for(word).ok().or_else(added).map_or_else(|| word.to_owned(), |it| it.key());
         let found = self.wants.keys().find(|request| request.key() == key);
         found.cloned().ok_or_else(|| {
             let nearest = nearest(word, self.wants.keys().map(Request::key));

@@ -95,7 +95,9 @@ pub(crate) enum ResolveError {
     Clash { path: PathBuf, first: String, second: String },
 }
 
+/// Says what cannot start. The hint has the lines for the rest of the work too.
 fn lacking(tools: &[MissingTool]) -> String {
+    let tools: Vec<_> = tools.iter().filter(|tool| tool.is_required).collect();
     let users: BTreeSet<_> =
         tools.iter().flat_map(|tool| &tool.needed_by).map(Request::to_string).collect();
     let names: Vec<_> = tools.iter().map(|tool| format!("`{}`", tool.name)).collect();

@@ -97,6 +97,8 @@ pub(super) fn utilities(on_disk: &Path, starts_sh: bool) -> Result<BTreeSet<&'st
         for at in memmem::find_iter(bytes, "/bin/") {
             let name = bytes[at + "/bin/".len()..].split(|byte| b"\0 ".contains(byte)).next();
             let is_whole = [&b"\0"[..], b"\0/usr"].iter().any(|start| bytes[..at].ends_with(start));
+            // With a word after it, it is more likely a `#!` line that the program reads or writes.
+            let is_whole = is_whole && !bytes[at..].starts_with(b"/bin/env ");
             found.extend(
                 UTILITIES.split_whitespace().find(|it| is_whole && Some(it.as_bytes()) == name),
             );

@@ -4,7 +4,7 @@
 //! start without.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -16,9 +16,10 @@ use super::record::closure_path;
 use super::tool::{head_of, shebang_of};
 use super::{ResolveError, Resolver};
 use crate::error::Result;
-use crate::layout::{file_name, merged, tidy};
+use crate::layout::{VARIABLES, file_name, merged, tidy};
 use crate::lock::{Content, Need};
 use crate::manifest::Name;
+use crate::registry::conda;
 use crate::source::Found;
 use crate::wasm::Launcher;
 use crate::wrapper::Wrapper;
@@ -91,12 +92,12 @@ pub(super) fn is_shell_script(found: &Found) -> bool {
     shebang_of(found).unwrap_or_default().last().is_some_and(|it| SHELLS.contains(&file_name(it)))
 }
 
-/// The commands that a script in another language pipes through, in the strings that it gives `sh`.
-fn piped(script: &str) -> BTreeSet<&str> {
-    lines(script)
-        .flat_map(|line| line.split(" | ").skip(1))
-        .filter_map(|it| it.split(' ').next())
-        .collect()
+/// The commands that a script in another language seeks with `which`, or pipes through in the
+/// strings that it gives `sh`.
+fn started(script: &str) -> BTreeSet<&str> {
+    let after = |sign| lines(script).flat_map(move |line| line.split(sign).skip(1));
+    let piped = after(" | ").filter_map(|it| it.split(' ').next());
+    piped.chain(after("which(").filter_map(|it| it.split(['"', '\'']).nth(1))).collect()
 }
 
 impl Resolver<'_> {
@@ -129,12 +130,20 @@ impl Resolver<'_> {
         script: &Found,
     ) -> Result<()> {
         let Some((text, shell)) = read(script)? else { return Ok(()) };
-        let commands = if shell.is_some() { commands(&text) } else { piped(&text) };
+        let commands = if shell.is_some() { commands(&text) } else { started(&text) };
         let mut names: BTreeSet<_> = UTILITIES
             .split_whitespace()
+            // Only a shell has these built in.
+            .chain(["echo", "true"].into_iter().filter(|_| shell.is_none()))
             .filter(|it| commands.contains(it))
             .map(String::from)
             .collect();
+        // Set for all tools, it would have pip, uv and cmake take the prefix for a live environment.
+        if context.base == conda::PREFIX && shell.is_some() && text.contains(conda::PREFIX_VARIABLE)
+        {
+            let path = Path::new(VARIABLES).join(conda::PREFIX_VARIABLE);
+            self.unless_taken(context, &path, Content::Variable(conda::PREFIX.into()))?;
+        }
         if let Some(set) = context.packages.as_mut().filter(|_| shell.is_some()) {
             for package in &set.own {
                 let files = self.ownership.files(package)?;
@@ -179,6 +188,12 @@ mod tests {
         let utilities: Vec<_> =
             UTILITIES.split_whitespace().filter(|it| found.contains(it)).collect();
         assert_eq!(utilities, ["dirname", "egrep", "gzip", "sed", "tr", "uname"]);
+    }
+
+    #[test]
+    fn another_language_starts_what_it_seeks_or_pipes_through() {
+        let script = "$prg ||= ::which(\"echo\");\nopen(F, \"$x | sort -u\"); print 'cat';";
+        assert_eq!(started(script), ["echo", "sort"].into());
     }
 
     #[test]

@@ -58,7 +58,9 @@ impl<'linker> Resolver<'linker> {
         {
             self.record.traits(&context.program)?.starts_sh = true;
         }
-        if self.is_own_code(context, object)? {
+        // An interpreter's strings name its own functions, such as `sort`.
+        let is_language = Language::of_program(file_name(&context.program.path)).is_some();
+        if !is_language && self.is_own_code(context, object)? {
             let mut utilities = mentions::utilities(on_disk, mentions.starts_sh())?;
             utilities.remove(file_name(&context.program.path));
             utilities.extend((!utilities.is_empty() && mentions.starts_sh()).then_some("sh"));

@@ -164,6 +164,8 @@ impl<'linker> Resolver<'linker> {
     ) -> Result<()> {
         let Ok(name) = file_name(path).parse::<Name>() else { return Ok(()) };
         match self.declared_as(name.as_ref()) {
+            // A wrapper that seeks the real program would start itself for ever.
+            Some(tool) if Some(&tool) == context.request.as_tool() => Ok(()),
             Some(tool) => self.depend(&context.program, closure_path(path)?, tool),
             None if !attempt.succeeded
                 && !is_network_client(name.as_ref())

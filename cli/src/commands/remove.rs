@@ -1,7 +1,7 @@
 use toolcell_builder::Grant;
 
 use crate::failure::Failure;
-use crate::output::Format;
+use crate::output::{Format, quoted};
 use crate::project::Choice;
 
 /// Take tools, libraries or files out of the manifest and the lock
@@ -23,6 +23,13 @@ impl Remove {
             keys.into_iter().map(|key| edit.remove(key)).collect::<Result<Vec<_>, _>>()?;
         let is_own = |grant: &Grant| grant.entry().is_some_and(|entry| removed.contains(entry));
         let pinned = project.save_edit(&builder, &edit, is_own)?;
+        if let left @ [_, ..] = &edit.added_for(&removed)[..] {
+            let words: Vec<_> = left.iter().map(|key| quoted(key)).collect();
+            let remove = project.command(&format!("remove {}", words.join(" ")));
+            tracing::warn!(
+                "the tools that were added for it stay; to take them away, run {remove}"
+            );
+        }
         super::report_lock(&project, &pinned, self.format)
     }
 }

@@ -19,6 +19,8 @@ use crate::source::{Node, Source, SourceTree};
 
 /// Names in `/usr/bin`, and the programs there that may stand behind them, the usual one first.
 const PROGRAMS: &[(&str, &str)] = &[
+    ("aclocal", "aclocal-1.18 aclocal-1.17 aclocal-1.16"),
+    ("automake", "automake-1.18 automake-1.17 automake-1.16"),
     ("awk nawk", "mawk gawk original-awk"),
     ("bat", "batcat"),
     ("c++", "g++ clang++"),

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::PREFIX;
+use super::{PREFIX, PREFIX_VARIABLE};
 use crate::error::Result;
 use crate::manifest::VariableName;
 use crate::ownership::{Files, text};
@@ -58,7 +58,7 @@ fn read_script(script: &str, variables: &mut Variables, exists: impl Fn(&str) ->
             let used = found.get(1).or(found.get(2)).map_or("", |used| used.as_str());
             let default = found.get(3).map(|it| it.as_str()).or((used == name).then_some(""));
             let own = variables.get(used).map(String::as_str);
-            let value = own.or((used == "CONDA_PREFIX").then_some(PREFIX)).or(default);
+            let value = own.or((used == PREFIX_VARIABLE).then_some(PREFIX)).or(default);
             is_known &= value.is_some();
             value.unwrap_or_default().to_owned()
         });

@@ -17,6 +17,8 @@ use crate::package::{Registry, Spec};
 use crate::platform::Platform;
 
 pub(crate) const PREFIX: &str = "/opt/conda";
+/// The variable in which activation keeps that.
+pub(crate) const PREFIX_VARIABLE: &str = "CONDA_PREFIX";
 
 /// The glibc of the conda base: the first with the usual NSS modules built in, and new enough for
 /// most wheels and downloads.
