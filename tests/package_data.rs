@@ -197,7 +197,8 @@ fn a_command_of_a_virtual_environment_brings_what_pip_recorded() {
     project.toolcell(&format!("init path:{venv}/bin/greet")).succeeds().says("python3 = \"*\"");
     project.toolcell("run -- greet some_words").succeeds().prints("hello\n");
     project.toolcell("run -- greet stranger").exits(1).says("No module named");
-    project.toolcell("ls --all").shows("some_words").omits("debian_version");
+    let lock = project.read("toolcell.lock");
+    assert!(lock.contains("some_words") && !lock.contains("debian_version"), "{lock}");
 }
 
 #[test]

@@ -22,14 +22,16 @@ pub(crate) enum Generated {
     FindLibrary,
     /// Java's `cacerts`.
     JavaKeystore,
+    Empty,
 }
 
-const NAMES: [(Generated, &str); 5] = [
+const NAMES: [(Generated, &str); 6] = [
     (Generated::Services, "services"),
     (Generated::MimeTypes, "mime-types"),
     (Generated::OsRelease, "os-release"),
     (Generated::FindLibrary, "find-library"),
     (Generated::JavaKeystore, "java-keystore"),
+    (Generated::Empty, "empty"),
 ];
 
 impl Generated {
@@ -39,6 +41,7 @@ impl Generated {
         bundle: impl FnOnce() -> Result<Vec<u8>, E>,
     ) -> Result<Vec<u8>, E> {
         Ok(match self {
+            Self::Empty => Vec::new(),
             Self::Services => include_bytes!("../generated/services").into(),
             Self::MimeTypes => include_bytes!("../generated/mime.types").into(),
             Self::OsRelease => include_bytes!("../generated/os-release").into(),
@@ -103,7 +106,14 @@ mod tests {
         });
         assert_eq!(
             hashes,
-            ["aeb18879899d", "0ce8ba981f39", "ed0d846467a3", "2cf4a598c2bc", "7ba7aa9df057"]
+            [
+                "aeb18879899d",
+                "0ce8ba981f39",
+                "ed0d846467a3",
+                "2cf4a598c2bc",
+                "7ba7aa9df057",
+                "e3b0c44298fc"
+            ]
         );
     }
 }

@@ -76,14 +76,18 @@ impl Mirror {
     }
 
     /// Adds a package with the program `name`, which prints that and `version`; with `data`, which
-    /// are paths of files; and with `fields` in its stanza. Returns its file.
+    /// are paths of files, and in `usr/bin` of copies of it; and with `fields` in its stanza. Returns its file.
     pub(super) fn add(&mut self, name: &str, version: &str, fields: &str, data: &[&str]) -> String {
         let (files, tree) = (&self.files, format!("build/{name}-{version}"));
         let program = format!("bin/{name}");
         let source = format!("#include <stdio.h>\nint main() {{ puts(\"{name} {version}\"); }}");
         files.compile(format!("{tree}/{program}"), &source, &["-static"]);
         for path in data {
-            files.write(format!("{tree}/{path}"), name);
+            if path.starts_with("usr/bin/") {
+                files.compile(format!("{tree}/{path}"), &source, &["-static"]);
+            } else {
+                files.write(format!("{tree}/{path}"), name);
+            }
         }
         let control = format!(
             "Package: {name}\nVersion: {version}\nArchitecture: {ARCHITECTURE}\n{fields}\

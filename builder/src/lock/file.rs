@@ -106,6 +106,9 @@ impl LockFiles {
         if manifest.policy().wall == Wall::Microvm {
             wishes.push_str("\0kernel");
         }
+        if manifest.refuses_sh() {
+            wishes.push_str("\0no sh");
+        }
         let locks = [&self.own].into_iter().chain(&self.parents);
         let locks = locks.flat_map(|lock| {
             [lock.path.as_os_str().as_bytes(), lock.bytes.as_deref().unwrap_or_default()]

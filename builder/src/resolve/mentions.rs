@@ -12,7 +12,7 @@ use crate::error::{IoContext, Result};
 use crate::recipe;
 
 /// Signs that a program starts commands through `sh`.
-const OF_SH: [&str; 3] = ["/bin/sh", "\0popen\0", "\0system\0"];
+const OF_SH: [&str; 4] = ["/bin/sh", "\0popen\0", "\0system\0", "rm -f "];
 /// Signs that a program in Rust or Go starts others. Its strings run together, so `sh` may be one.
 const OF_SPAWNING: [&str; 2] = ["the CLOEXEC pipe failed", "os/exec.Command"];
 /// No text that is sought is longer.
@@ -80,16 +80,18 @@ impl Mentions {
 /// `starts_sh`, those with which one of its strings begins. The larger a file, the more such words it
 /// has for other reasons, so past a size they do not count.
 pub(super) fn utilities(on_disk: &Path, starts_sh: bool) -> Result<BTreeSet<&'static str>> {
-    /// Commands, what must follow one in its string, and the largest file in which that counts.
-    const COMMANDS: [(&str, &str, u64); 2] = [
-        ("awk grep gzip sed sort tar", "\0", 2 << 20),
-        ("awk cp diff grep gzip mkdir mv rm sed sort tar", " -", 8 << 20),
+    /// Commands, what must stand before and after one, and the largest file in which that counts.
+    const COMMANDS: [(&str, [&str; 2], u64); 3] = [
+        ("awk grep gzip sed sort tar", ["\0", "\0"], 2 << 20),
+        ("awk cp diff grep gzip mkdir mv rm sed sort tar", ["\0", " -"], 8 << 20),
+        // A compiler may put so short a string into an instruction.
+        ("mv rm", ["", " -f "], 2 << 20),
     ];
     let size = on_disk.metadata().doing("read", on_disk)?.len();
     let rows = COMMANDS.into_iter().filter(|(.., largest)| starts_sh && size <= *largest);
     let sought: Vec<_> = rows
-        .flat_map(|(names, end, _)| {
-            names.split(' ').map(move |name| (name, format!("\0{name}{end}")))
+        .flat_map(|(names, [start, end], _)| {
+            names.split(' ').map(move |name| (name, format!("{start}{name}{end}")))
         })
         .collect();
     let mut found = BTreeSet::new();
