@@ -31,7 +31,7 @@ pub(crate) fn run() -> Result {
 
     println!("everyday: programs, scripts and MB of each closure, and of its packages");
     let (micromamba, mut programs, mut bytes) = (find_micromamba(&site)?, Vec::new(), Vec::new());
-    for row in Row::all() {
+    for row in Row::all().into_iter().filter(|row| row.has("sampled")) {
         let (manifest, lock) =
             (site.workspace.join("toolcell.toml"), site.workspace.join("toolcell.lock"));
         [&manifest, &lock].into_iter().try_for_each(fs::remove_file)?;
@@ -49,12 +49,8 @@ pub(crate) fn run() -> Result {
     for (what, ratios, goal) in
         [("programs", programs, PROGRAMS_GOAL), ("bytes", bytes, BYTES_GOAL)]
     {
-        let draws: Vec<_> = ratios.chunks(30).map(|draw| format!("{:.2}", median(draw))).collect();
-        let (all, draws) = (median(&ratios), draws.join(" and "));
-        println!(
-            "  {what}: median ratio {all:.2} (by draw {draws}), goal {goal}: {}",
-            verdict(all <= goal)
-        );
+        let all = median(&ratios);
+        println!("  {what}: median ratio {all:.2}, goal {goal}: {}", verdict(all <= goal));
     }
     println!();
     Ok(())

@@ -12,6 +12,10 @@ impl Row {
         tables.cloned().map(Self).collect()
     }
 
+    pub(crate) fn has(&self, field: &str) -> bool {
+        self.0.contains_key(field)
+    }
+
     /// A field that is left out is empty.
     pub(crate) fn text(&self, field: &str) -> &str {
         self.0.get(field).and_then(|value| value.as_str()).unwrap_or_default()
@@ -25,6 +29,6 @@ impl Row {
 
     /// What its manifest needs besides.
     pub(crate) fn policy(&self) -> &str {
-        if self.0.contains_key("exec") { "[workspace]\nexec = true\n" } else { "" }
+        if self.has("exec") { "[workspace]\nexec = true\n" } else { "" }
     }
 }
