@@ -92,11 +92,13 @@ fn what_is_private_or_holds_a_login_stays_out() {
     project.chmod(format!("{prefix}/bin/report"), 0o750);
     // A link must not bring what would stay out by itself.
     project.link(format!("{prefix}/share/report/login"), "../../etc/login.conf");
+    project.write(format!("{prefix}/settings.json"), r#"{"password": "hunter2",}"#);
+    project.link(format!("{prefix}/share/report/settings"), "../../settings.json");
     let hint = format!("toolcell add {prefix}/etc/login.conf");
     project.toolcell("lock").succeeds().says(&hint).omits("plain.conf");
     project.cell(["report", "etc/plain.conf"]).succeeds();
-    let shared =
-        ["login", "key", "server.key", "secrets.yaml"].map(|it| format!("share/report/{it}"));
+    let shared = ["login", "settings", "key", "server.key", "secrets.yaml"]
+        .map(|it| format!("share/report/{it}"));
     for absent in shared.iter().map(String::as_str).chain(["etc/login.conf", ".env"]) {
         project.cell(["report", absent]).exits(1);
     }

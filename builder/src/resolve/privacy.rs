@@ -70,9 +70,10 @@ fn is_setting(path: &Path) -> bool {
         || ((is_structured || !name.contains('.')) && matches_any(&OF_LOGINS, name))
 }
 
-/// Whether the host's file at `path` is a setting that looks as if it held a login.
+/// Whether the host's file at `path` is a setting that looks as if it held a login. Its prefix is
+/// not known here, so it may lie near the top of one.
 pub(super) fn is_login(path: &Path) -> bool {
-    is_setting(path) && holds_a_login(&text(path))
+    (is_setting(path) || is_setting(file_name(path).as_ref())) && holds_a_login(&text(path))
 }
 
 impl Resolver<'_> {
