@@ -193,3 +193,18 @@ fn tar_comes_with_gzip() {
     project.toolcell("init tar").succeeds().says("added gzip");
     project.toolcell("run -- tar czf /tmp/a.tgz toolcell.toml").succeeds();
 }
+
+#[test]
+fn a_helper_that_is_declared_later_keeps_sh_once_its_tool_has_gone() {
+    let project = Project::new();
+    let (app, helper) = (project.outside("app/bin/app"), project.outside("app/libexec/work"));
+    project.compile(&app, "int main(void) {}", &[]);
+    // The trial, which passes a flag, sees no start.
+    let source = r#"#include <stdlib.h>
+        int main(int count, char **words) { return count == 1 && system(":"); }"#;
+    project.compile(&helper, source, &[]);
+    project.toolcell(&format!("init bash path:{app}")).succeeds();
+    project.toolcell(&format!("add path:{helper}")).succeeds();
+    project.toolcell("remove app").succeeds();
+    project.toolcell("run -- work").succeeds();
+}

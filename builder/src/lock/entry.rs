@@ -192,6 +192,7 @@ impl Entry {
                 ours.blob.executable |= theirs.blob.executable;
                 ours.traits.needs.extend(theirs.traits.needs.clone());
                 ours.traits.marks.extend(&theirs.traits.marks);
+                ours.traits.starts_sh |= theirs.traits.starts_sh;
             }
             // An index is made again whenever the closure changes.
             (Content::Tree(ours), Content::Tree(theirs))
