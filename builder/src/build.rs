@@ -211,7 +211,7 @@ impl<'a> Supply<'a> {
             Origin::Index(kind, program) => {
                 // Building runs nothing that a project supplies, and shows a program none of it.
                 let mut seen = world.clone();
-                seen.retain(|entry| !matches!(entry.origin(), Some(Origin::Project(_))));
+                seen.retain(|entry| !entry.is_of_project());
                 index::make(*kind, program, top, self.listing(session, &seen, false)?, session)
             }
             _ => self.fetch_tree(top, tree, Intake::Keep(session)),
@@ -283,20 +283,19 @@ impl<'a> Supply<'a> {
     pub(crate) fn reindex(&self, session: &Session, entries: &mut Entries) -> Result<Vec<Entry>> {
         let indexes: Vec<_> = entries.iter().filter(|entry| entry.is_index()).cloned().collect();
         let mut made = Vec::new();
+        // A cache that knew nothing of the project's own fonts would hide them.
+        let is_blind = entries.iter().any(|other| {
+            other.is_of_project() && other.path.as_path().iter().any(|name| name == "fonts")
+        });
         for entry in indexes {
             let is_cache =
                 matches!(entry.origin(), Some(Origin::Index(kind, _)) if kind.is_cache());
-            // A cache that knew nothing of the project's own fonts would hide them.
-            let is_blind = entries.iter().any(|other| {
-                matches!(other.origin(), Some(Origin::Project(_)))
-                    && other.path.as_path().iter().any(|name| name == "fonts")
-            });
             match (!(is_cache && is_blind)).then(|| self.made(session, entries, entry)) {
                 Some(Err(error)) if is_cache => tracing::debug!(%error, "a cache is left out"),
                 index => made.extend(index.transpose()?),
             }
         }
-        entries.retain(|entry| !entry.is_index());
+        entries.drop_indexes();
         for entry in &made {
             entries.insert(entry.clone()).map_err(|rivals| resolve::clash(&rivals))?;
         }

@@ -91,7 +91,7 @@ pub(crate) fn merged(path: &Path) -> PathBuf {
 }
 
 /// Whether a file's name is that of a shared library, such as `libz.so` or `libz.so.1`.
-pub(crate) fn is_soname(name: &str) -> bool {
+pub fn is_soname(name: &str) -> bool {
     name.split('.').skip(1).any(|part| part == "so")
 }
 

@@ -40,6 +40,7 @@ mod resolve;
 mod sandbox;
 mod selection;
 mod share;
+mod shell;
 mod smoke;
 mod source;
 mod store;
@@ -56,7 +57,7 @@ pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};
 pub use inventory::{Ingredient, Inventory, Supplier};
 pub use kernel::{Kernel, KernelPin};
-pub use layout::{ClosurePath, TOOLS};
+pub use layout::{ClosurePath, TOOLS, is_soname};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
     Action, Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network,
@@ -69,6 +70,7 @@ pub use project::{Builder, Pinned};
 pub use resolve::{Miss, MissingTool};
 pub use sandbox::{Job, JobOutput, Lookup, Sandbox};
 pub use share::{Admit, Extra, Surroundings, Transfer};
+pub use shell::quoted;
 pub use store::{Closure, Collection, Damage, Fault, Kept, KeptBecause, Store, Verification};
 pub use suggest::nearest;
 pub use wasm::WORKSPACE_VARIABLE;

@@ -147,8 +147,8 @@ fn staleness(
         let (mut theirs, mut ours) =
             (seed.entries.clone(), Seed::new(lock, platform, seed.requests.clone(), None).entries);
         // What else lies in a tree's folder is each lock's own matter.
-        theirs.retain(|entry| !entry.is_index());
-        ours.retain(|entry| !entry.is_index());
+        theirs.drop_indexes();
+        ours.drop_indexes();
         theirs.trees_mut().chain(ours.trees_mut()).for_each(|(_, tree)| tree.merged = None);
         theirs != ours
     };

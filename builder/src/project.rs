@@ -13,7 +13,7 @@ use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
 use crate::inventory::Inventory;
 use crate::layout::ClosurePath;
-use crate::lock::{Contents, Entries, Entry, Explanation, Lock, LockFiles, Origin, Pins};
+use crate::lock::{Contents, Entries, Entry, Explanation, Lock, LockFiles, Pins};
 use crate::manifest::{Addition, Edit, Manifest, Provider, Request};
 use crate::pin::{self, Pinner, Update};
 use crate::platform::Platform;
@@ -75,20 +75,17 @@ impl Builder {
         }
     }
 
-    /// Declares those of `missing` that a vouched entry needs, and returns them. A recipe of the
-    /// project's asks in vain: an agent may have left it for the tool that the user would add next.
-    /// A network client that the tool can do without is the user's to choose.
+    /// Declares those of `missing` that a vouched entry needs, and returns them. A network client
+    /// that the tool can do without is the user's to choose.
     fn add_missing(
         &mut self,
         edit: &mut Edit,
         manifest: &Manifest,
         missing: &[MissingTool],
     ) -> Vec<MissingTool> {
-        let is_heard =
-            |entry: &Request| self.vouched.contains(entry) && !manifest.has_own_recipe(entry);
         let is_due = |tool: &&MissingTool| {
             let entry = Request::Tool(tool.name.clone());
-            tool.needed_by.iter().any(is_heard)
+            tool.needed_by.iter().any(|entry| manifest.is_heard(entry, &self.vouched))
                 && (tool.is_required || !recipe::is_network_client(tool.name.as_ref()))
                 && !manifest.wants.contains_key(&entry)
                 && !manifest.removes(&entry)
@@ -137,7 +134,7 @@ impl Builder {
     ) -> Result<()> {
         let entries = &pinned.pins().entries;
         let mut waiting = manifest.needs_trust_to_run(entries);
-        waiting.retain(|it| !self.vouched.contains(it) || manifest.has_own_recipe(it));
+        waiting.retain(|it| !manifest.is_heard(it, &self.vouched));
         let tried: Vec<_> = trials.iter().map(|it| Request::Tool(it.tool.clone())).collect();
         let (mut needs, mut tools) = (entries.with_needs(tried), BTreeSet::new());
         trials.retain(|_| {
@@ -149,7 +146,7 @@ impl Builder {
         }
         // The other tools' files would make adding one cost as much as all of them.
         let mut tried = entries.needed_by(|request| tools.contains(request));
-        tried.retain(|entry| !entry.is_index());
+        tried.drop_indexes();
         let listing = Supply::of_manifest(manifest, &self.session.store, &self.host_path).listing(
             &self.session,
             &tried,
@@ -206,8 +203,7 @@ impl Builder {
         let entries = &pinned.pins().entries;
         let own_pins = |entries: &Entries| {
             let mut own = entries.needed_by(|other| other == request);
-            // An index tells of the whole closure, and has no source.
-            own.retain(|entry| !entry.is_index());
+            own.drop_indexes();
             Grants::of_pins(&own)
         };
         let pins = own_pins(entries);
@@ -412,7 +408,7 @@ impl Pinned {
         let kernel = self.pins().kernel.as_ref().filter(|_| is_witnessed);
         let found = self.fresh.needed_by(counts);
         let mut read = found.clone();
-        read.retain(|entry| !entry.is_index());
+        read.drop_indexes();
         let witnessed = Grants::of_pins(&read).with_kernel(kernel);
         let indexes = self.witnessed_indexes(&found, &witnessed.clone().with(trusted));
         witnessed.with(&indexes)
@@ -421,16 +417,21 @@ impl Pinned {
     /// An index is a program's output, so it counts only if all that the program saw is `trusted`,
     /// and if it is among those `found` just now or takes the place of a trusted one.
     fn witnessed_indexes(&self, found: &Entries, trusted: &Grants) -> Grants {
-        let mut seen = self.pins().entries.clone();
-        seen.retain(|it| !it.is_index() && !matches!(it.origin(), Some(Origin::Project(_))));
-        let is_sound = Grants::of_pins(&seen).iter().all(|pin| trusted.contains(pin));
         let known = self.remade.iter().filter(|index| trusted.has_tree_like(index));
         let counted: Vec<_> = found.iter().chain(known).filter(|it| it.is_index()).collect();
-        let mut indexes = self.pins().entries.clone();
-        indexes.retain(|entry| {
-            is_sound && counted.iter().any(|it| entry.is_index() && it.path == entry.path)
-        });
-        Grants::of_pins(&indexes)
+        if counted.is_empty() {
+            return Grants::default();
+        }
+        let pins = |keeps: &dyn Fn(&Entry) -> bool| {
+            let mut entries = self.pins().entries.clone();
+            entries.retain(keeps);
+            Grants::of_pins(&entries)
+        };
+        let seen = pins(&|entry| !entry.is_index() && !entry.is_of_project());
+        if !seen.iter().all(|pin| trusted.contains(pin)) {
+            return Grants::default();
+        }
+        pins(&|entry| entry.is_index() && counted.iter().any(|it| it.path == entry.path))
     }
 
     /// The entries that need a file of the project.

@@ -10,6 +10,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use toolcell_builder::Mark;
+pub(crate) use toolcell_builder::quoted;
 
 pub(crate) use self::ask::{agrees, can_ask};
 pub(crate) use self::draft::Draft;
@@ -113,13 +114,6 @@ pub(crate) fn size(bytes: u64) -> String {
 /// Adds up sizes, which a lock may claim to be anything.
 pub(crate) fn sum(sizes: impl IntoIterator<Item = u64>) -> u64 {
     sizes.into_iter().fold(0, u64::saturating_add)
-}
-
-/// A word as a POSIX shell needs it.
-pub(crate) fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty()
-        && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-+./:=@,".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// `bash [interpreter]`.

@@ -110,7 +110,7 @@ fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
     for (name, program) in &mut tools {
         *program = launchers.get(name.as_ref()).unwrap_or(program);
     }
-    let programs = tools.clone();
+    let bash = tools.iter().find(|(name, _)| name.as_ref() == "bash").map(|(_, bash)| *bash);
     for wrapper in entries.iter().filter(|entry| matches!(entry.content, Content::Wrapper(_))) {
         let own = tools.iter_mut().filter(|(name, _)| name.as_ref() == wrapper.path.name());
         own.for_each(|(_, program)| *program = wrapper);
@@ -129,8 +129,7 @@ fn link_tools(listing: &mut Listing, entries: &Entries) -> Result<(), Clash> {
             let _ = listing.insert(&at, link(&at, program.path.as_path()));
         }
     }
-    let bash = programs.iter().find(|(name, _)| name.as_ref() == "bash");
-    if let Some((_, bash)) = bash.filter(|_| entries.files().any(|(_, it)| it.traits.starts_sh)) {
+    if let Some(bash) = bash.filter(|_| entries.starts_sh()) {
         for at in [TOOLS, "/usr/bin"].map(|folder| Path::new(folder).join("sh")) {
             // A declared `sh` is there already.
             let _ = listing.insert(&at, link(&at, bash.path.as_path()));

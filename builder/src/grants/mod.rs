@@ -150,14 +150,10 @@ impl Grants {
         );
         let tools = entries.tools();
         let is_declared = |name: &str| tools.keys().any(|tool| tool.as_ref() == name);
-        if is_declared("bash")
-            && !is_declared("sh")
-            && entries.files().any(|(_, it)| it.traits.starts_sh)
-        {
+        if is_declared("bash") && !is_declared("sh") && entries.starts_sh() {
             grants.insert(Grant::Program { name: "sh".into(), pinned: "the tool bash".into() });
         }
-        let tools = tools.into_iter();
-        grants.extend(tools.map(|(name, entry)| Grant::Program {
+        grants.extend(tools.into_iter().map(|(name, entry)| Grant::Program {
             name: name.to_string(),
             pinned: entry.path.to_string(),
         }));

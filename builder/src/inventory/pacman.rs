@@ -11,15 +11,16 @@ use flate2::read::GzDecoder;
 use super::host::{Installed, Sum};
 use super::purl::Distribution;
 use crate::disk;
+use crate::ownership::pacman::{FOLDER, section};
 
 pub(super) fn installed(root: &Path, distribution: &Distribution) -> Vec<Installed> {
-    let folders = disk::entries(&root.join("var/lib/pacman/local")).unwrap_or_default();
+    let folders = disk::entries(&root.join(FOLDER)).unwrap_or_default();
     folders.iter().filter_map(|folder| package(folder, distribution)).collect()
 }
 
 fn package(folder: &Path, distribution: &Distribution) -> Option<Installed> {
     let description = fs::read_to_string(folder.join("desc")).ok()?;
-    let field = |name: &str| description.lines().skip_while(|line| *line != name).nth(1);
+    let field = |name| section(&description, name).next();
     let qualifiers = [("arch", field("%ARCH%"))];
     let supplier = distribution.package("alpm", field("%NAME%")?, field("%VERSION%")?, &qualifiers);
     let mtree = io::read_to_string(GzDecoder::new(File::open(folder.join("mtree")).ok()?)).ok()?;

@@ -149,6 +149,10 @@ impl Entry {
         matches!(&self.content, Content::Tree(tree) if tree.is_index())
     }
 
+    pub(crate) fn is_of_project(&self) -> bool {
+        matches!(self.origin(), Some(Origin::Project(_)))
+    }
+
     pub(crate) fn origin(&self) -> Option<&Origin> {
         match &self.content {
             Content::File(File { origin, .. }) | Content::Tree(Tree { origin, .. }) => Some(origin),
@@ -326,7 +330,7 @@ impl Entries {
 
     /// The requests that need a file of the project.
     pub(crate) fn project_requests(&self) -> BTreeSet<Request> {
-        let of_project = self.iter().filter(|it| matches!(it.origin(), Some(Origin::Project(_))));
+        let of_project = self.iter().filter(|entry| entry.is_of_project());
         of_project.flat_map(|entry| self.requests_needing(entry)).collect()
     }
 
@@ -396,6 +400,16 @@ impl Entries {
 
     pub(crate) fn retain(&mut self, mut keeps: impl FnMut(&Entry) -> bool) {
         self.0.retain(|_, entry| keeps(entry));
+    }
+
+    /// Takes out the indexes, which tell of a whole closure and have no source.
+    pub(crate) fn drop_indexes(&mut self) {
+        self.retain(|entry| !entry.is_index());
+    }
+
+    /// Whether some program may start `sh`.
+    pub(crate) fn starts_sh(&self) -> bool {
+        self.files().any(|(_, file)| file.traits.starts_sh)
     }
 
     pub(crate) fn at(&self, path: &ClosurePath) -> impl Iterator<Item = &Entry> {

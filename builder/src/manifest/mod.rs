@@ -181,6 +181,13 @@ impl Manifest {
         self.wants.get(entry).is_some_and(|want| want.recipe.is_some())
     }
 
+    /// Whether what `entry` asks for comes from the user, who has just named the `vouched` entries.
+    /// A recipe of the project's asks in vain: an agent may have left it for the tool that the user
+    /// would add next.
+    pub(crate) fn is_heard(&self, entry: &Request, vouched: &BTreeSet<Request>) -> bool {
+        vouched.contains(entry) && !self.has_own_recipe(entry)
+    }
+
     /// The entries that run nothing before they are trusted: those that have a file or a recipe of
     /// the project's among `entries`, and downloads.
     pub(crate) fn needs_trust_to_run(&self, entries: &Entries) -> BTreeSet<Request> {

@@ -6,7 +6,7 @@
 pub(crate) mod dpkg;
 mod lists;
 mod node;
-mod pacman;
+pub(crate) mod pacman;
 mod prefix;
 mod rpm;
 mod wheel;

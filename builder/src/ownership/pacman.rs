@@ -8,13 +8,15 @@ use super::{Database, Files, System, text};
 use crate::disk;
 use crate::error::Result;
 
+pub(crate) const FOLDER: &str = "var/lib/pacman/local";
+
 pub(super) struct Pacman {
     /// Each package's folder and `desc`.
     packages: BTreeMap<String, (PathBuf, String)>,
     lists: Lists,
 }
 
-fn section<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
+pub(crate) fn section<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
     text.lines().skip_while(move |line| *line != name).skip(1).take_while(|line| !line.is_empty())
 }
 
@@ -26,7 +28,7 @@ impl Pacman {
     /// `None` if the system below `root` has no such database.
     pub(super) fn open(root: &Path) -> Option<Self> {
         let (mut packages, mut lists) = (BTreeMap::new(), Lists::default());
-        for folder in disk::entries(&root.join("var/lib/pacman/local")).ok()? {
+        for folder in disk::entries(&root.join(FOLDER)).ok()? {
             let description = text(&folder.join("desc"));
             let name = section(&description, "%NAME%").next().map(str::to_owned);
             if let Some(name) = name {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::conda;
 use crate::package::Registry;
-use crate::wildcard;
+use crate::wildcard::matches_any;
 
 /// For each registry, the names that each package has.
 type Names = BTreeMap<Registry, BTreeMap<String, Vec<String>>>;
@@ -15,8 +15,7 @@ static NAMES: LazyLock<Names> =
 
 /// The package of `registry` that people mean by the program or soname `name`, if the table has it.
 pub(crate) fn package_of(registry: Registry, name: &str) -> Option<&'static str> {
-    let is_name = |known: &String| wildcard::matches(known.as_bytes(), name.as_bytes());
-    let (package, _) = NAMES.get(&registry)?.iter().find(|(_, names)| names.iter().any(is_name))?;
+    let (package, _) = NAMES.get(&registry)?.iter().find(|(_, names)| matches_any(names, name))?;
     Some(package)
 }
 

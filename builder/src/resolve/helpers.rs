@@ -12,7 +12,7 @@ use super::process::Process;
 use super::purpose::{self, Purpose};
 use super::record::closure_path;
 use super::script::is_shell_script;
-use super::tool::{is_multi_call, is_shell, shebang_of};
+use super::tool::{is_multi_call_or_shell, shebang_of};
 use super::{ResolveError, Resolver, existing};
 use crate::depot::unpack::is_executable;
 use crate::error::Result;
@@ -43,8 +43,7 @@ impl<'linker> Resolver<'linker> {
             self.linker.elf(found)?.map(|elf| elf.dynamic.needed.clone()).unwrap_or_default();
         Ok(needed.iter().any(|library| Language::of_library(library).is_some())
             || recipe::is_general_purpose(name, file_name(&found.path))
-            || is_multi_call(found)?
-            || is_shell(found)?)
+            || is_multi_call_or_shell(found)?)
     }
 
     pub(super) fn recipe_helper(

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::recipe::split_name;
 use crate::selection::covers;
-use crate::wildcard;
+use crate::wildcard::matches_any;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Language {
@@ -95,10 +95,6 @@ const LANGUAGES: &[Language] = &[
         module_packages: &[],
     },
 ];
-
-pub(super) fn matches_any(patterns: &[impl AsRef<str>], name: &str) -> bool {
-    patterns.iter().any(|pattern| wildcard::matches(pattern.as_ref().as_bytes(), name.as_bytes()))
-}
 
 impl Language {
     /// The name under which a manifest declares its interpreter.

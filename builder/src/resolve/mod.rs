@@ -104,7 +104,7 @@ impl Resolved {
             |index: &Entry| self.entries.at(&index.path).any(|it| it.origin() == index.origin());
         let asked: Vec<_>;
         (asked, self.remade) = made.into_iter().partition(is_asked);
-        self.entries.retain(|entry| !entry.is_index());
+        self.entries.drop_indexes();
         asked
             .into_iter()
             .try_for_each(|it| self.entries.insert(it).map_err(|rivals| clash(&rivals)))

@@ -16,6 +16,7 @@ use crate::ownership::Manager;
 use crate::package::Registry;
 use crate::recipe;
 use crate::registry::names;
+use crate::shell::quoted;
 use crate::source::{Found, Source};
 
 const FROM_BASE: &str = "*";
@@ -51,12 +52,10 @@ impl MissingTool {
 
     /// The word by which `toolcell add` declares it, quoted for a shell.
     pub fn addition(&self) -> String {
-        let word = match &*self.from {
-            FROM_BASE => self.name.to_string(),
-            from => format!("{}={from}", self.name),
-        };
-        let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "+-./:=@_".contains(c));
-        if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        match &*self.from {
+            FROM_BASE => quoted(self.name.as_ref()),
+            from => quoted(&format!("{}={from}", self.name)),
+        }
     }
 }
 
@@ -80,14 +79,18 @@ impl Resolver<'_> {
         from: Option<String>,
         is_required: bool,
     ) {
-        let new = MissingTool { is_required, ..MissingTool::required(name.clone(), by) };
-        let new = MissingTool { from: from.unwrap_or(new.from.clone()), ..new };
+        let from = from.unwrap_or_else(|| FROM_BASE.into());
         let Setting { manifest, vouched, .. } = self.sources.setting;
-        let is_heard = |entry: &Request| vouched.contains(entry) && !manifest.has_own_recipe(entry);
-        let known = self.missing.entry(name).or_insert(new.clone());
+        let is_heard = |entry: &Request| manifest.is_heard(entry, vouched);
+        let known = self.missing.entry(name.clone()).or_insert_with(|| MissingTool {
+            name,
+            from: from.clone(),
+            needed_by: BTreeSet::new(),
+            is_required,
+        });
         // An entry that the user did not ask for must not choose the source of a line that `add` writes.
         if is_heard(by) && !known.needed_by.iter().any(is_heard) {
-            known.from = new.from;
+            known.from = from;
         }
         known.needed_by.insert(by.clone());
         known.is_required |= is_required;
@@ -149,9 +152,9 @@ impl Resolver<'_> {
         };
         let path = Path::new(context.base).join("bin").join(name.as_ref());
         let owner = self.reachable_owner(context, &path)?;
-        let base = self.sources.setting.manifest.base.to_string();
+        let base = &self.sources.setting.manifest.base;
         let own = owner.and_then(|owner| match owner.manager {
-            Manager::Conda if owner.name == name.as_ref() && base == "conda" => {
+            Manager::Conda if owner.name == name.as_ref() && *base == Base::Conda => {
                 Some(FROM_BASE.into())
             }
             Manager::Conda => Some(format!("conda:{}", owner.name)),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::Resolver;
 use super::context::Context;
 use super::elf::Kind;
-use super::language::{Language, matches_any};
+use super::language::Language;
 use super::mentions::{Mentions, Naming};
 use super::process::Object;
 use super::purpose::{self, Purpose};
@@ -18,6 +18,7 @@ use crate::layout::{file_name, is_soname};
 use crate::ownership::{Files, Manager, PackageId};
 use crate::recipe::Trim;
 use crate::source::{Found, Source};
+use crate::wildcard::matches_any;
 
 /// Packages that are libc, that the recipes for the system take from, or that serve to install and
 /// run a machine.

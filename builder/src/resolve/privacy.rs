@@ -7,13 +7,13 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::context::Context;
-use super::language::matches_any;
 use super::{Resolver, purpose};
 use crate::error::Result;
 use crate::layout::file_name;
 use crate::lock::Origin;
 use crate::manifest::Request;
 use crate::ownership::{Files, text};
+use crate::wildcard::matches_any;
 
 /// The names of settings, wherever they lie.
 const SETTINGS: [&str; 9] =

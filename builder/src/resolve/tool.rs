@@ -243,24 +243,24 @@ pub(super) fn shebang_of(script: &Found) -> Result<Vec<PathBuf>> {
     Ok(paths.ok_or_else(|| ResolveError::NotAProgram { path: path() })?)
 }
 
+/// A text that gives a program away. It is in two pieces, or toolcell's own binary would hold it.
+type Sign = [&'static str; 2];
+const OF_MULTI_CALL: [Sign; 3] =
+    [["multi-call", " binary"], ["--coreutils", "-prog="], ["Toybox", " multicall"]];
+const OF_SHELLS: [Sign; 3] =
+    [["GNU bash, ", "version %s"], ["\0Bad fd ", "number\0"], ["ZSH_PATCH", "LEVEL\0"]];
+
 /// Judged by its usage text, since its applets are often hard links under their own names.
-pub(super) fn is_multi_call(program: &Found) -> Result<bool> {
-    has_sign(
-        program,
-        [["multi-call", " binary"], ["--coreutils", "-prog="], ["Toybox", " multicall"]],
-    )
+fn is_multi_call(program: &Found) -> Result<bool> {
+    has_sign(program, &OF_MULTI_CALL)
 }
 
-/// Whether it is bash, dash or zsh under any name.
-pub(super) fn is_shell(program: &Found) -> Result<bool> {
-    has_sign(
-        program,
-        [["GNU bash, ", "version %s"], ["\0Bad fd ", "number\0"], ["ZSH_PATCH", "LEVEL\0"]],
-    )
+/// Whether it is that, or bash, dash or zsh under any name.
+pub(super) fn is_multi_call_or_shell(program: &Found) -> Result<bool> {
+    has_sign(program, [OF_MULTI_CALL, OF_SHELLS].as_flattened())
 }
 
-/// Each of `signs` is in two pieces, or toolcell's own binary would hold it.
-fn has_sign(program: &Found, signs: [[&str; 2]; 3]) -> Result<bool> {
+fn has_sign(program: &Found, signs: &[Sign]) -> Result<bool> {
     const LARGEST: u64 = 16 << 20;
     let fits = program
         .file()

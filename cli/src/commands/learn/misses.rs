@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use toolcell_builder::is_soname;
 use toolcell_executor::{Act, Event, Spec, View};
 
 use super::layout;
@@ -51,7 +52,7 @@ pub(super) struct Misses {
 fn kind_of(path: &Path, name: &str, act: Act) -> Kind {
     if act == Act::Execute || path.parent().is_some_and(layout::is_for_programs) {
         Kind::Program
-    } else if name.starts_with("lib") && name.split('.').skip(1).any(|part| part == "so") {
+    } else if name.starts_with("lib") && is_soname(name) {
         Kind::Library
     } else {
         Kind::File
