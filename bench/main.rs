@@ -4,6 +4,7 @@
 //! of their medians is the figure to quote: the times themselves describe the machine.
 
 mod build;
+mod calls;
 mod conda;
 mod dpkg;
 #[path = "../tests/support/elf.rs"]
@@ -35,6 +36,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("walls", walls::run),
     ("mcp", mcp::run),
     ("workspace", workspace::run),
+    ("calls", calls::run),
     ("build", build::run),
     ("rebuild", rebuild::run),
     ("import", import::run),

@@ -271,20 +271,17 @@ fn the_learning_cell_has_no_home_no_network_and_nothing_of_toolcells() {
         let project = Project::owned_by(user);
         let secret = project.outside("user/secret");
         project.write(&secret, "x");
-        project.write(".envrc", "");
         project.toolcell("init").succeeds();
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let acts = [
             format!("test -e {secret}"),
             format!("test -e {}/store", project.home()),
             format!("exec 3<>/dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port()),
-            "test -w .envrc".into(),
-            "test -w toolcell.toml".into(),
             "test -e /etc/shadow".into(),
         ];
         let script = acts.map(|act| format!("({act}) 2>/dev/null; printf %s, $?; ")).concat();
-        project.program("bash").args(["-c", &script]).outcome().prints("0,0,0,0,0,0,");
-        learn(&project, "", &["bash", "-c", &script]).succeeds().says("1,1,1,1,1,1,");
+        project.program("bash").args(["-c", &script]).outcome().prints("0,0,0,0,");
+        learn(&project, "", &["bash", "-c", &script]).succeeds().says("1,1,1,1,");
     });
 }
 
@@ -303,10 +300,16 @@ fn learning_needs_trust_and_gives_none() {
 
 #[test]
 fn a_manifest_lock_or_recipe_that_the_work_writes_is_not_adopted() {
-    for script in [": >toolcell.toml", ": >toolcell.lock", "mkdir -p toolsets/recipes"] {
-        let outcome = learn(&Project::new(), "--write", &["sh", "-c", script]);
-        outcome.exits(3).prints("").says("appeared during the work");
-    }
+    let script = "echo '# planted' | tee toolcell.toml toolcell.lock > toolsets/recipes/sh.toml";
+    let project = Project::new();
+    project.write("toolsets/README", "");
+    let outcome = learn(&project, "--write", &["sh", "-c", "mkdir toolsets/recipes"]);
+    outcome.exits(3).prints("").says("appeared during the work");
+    project.remove("toolsets/recipes");
+    let script = format!("mkdir toolsets/recipes; {script}");
+    learn(&project, "--write", &["sh", "-c", &script]).succeeds().says("held back");
+    assert!(!(project.read("toolcell.toml") + &project.read("toolcell.lock")).contains("planted"));
+    assert!(!project.has("toolsets/recipes"));
 }
 
 #[test]

@@ -119,6 +119,8 @@ pages! {
     guides::dev_and_agent: "docs/dev-and-agent.md" as Ordinary,
     guides::ci: "docs/ci.md" as Current,
     guides::learn: "docs/learn.md" as Current,
+    guides::git: "docs/git.md" as Current,
+    guides::held: "docs/held.md" as Ordinary,
     guides::review: "docs/review.md" as Current,
     guides::sharing: "docs/sharing.md" as Current,
     guides::doctor: "docs/doctor.md" as Current,

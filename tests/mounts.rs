@@ -83,5 +83,6 @@ fn nor_may_a_part_of_the_workspace_even_through_a_link() {
 fn a_second_view_of_the_workspace_does_not_unprotect_it() {
     let project = project("'/again' = { from = '.', mode = 'write' }");
     project.bash(": > /again/note").succeeds();
-    project.bash(": > /again/toolcell.toml").exits(1).says("Read-only");
+    project.bash(": > /again/toolcell.toml");
+    assert!(project.has("note") && !project.read("toolcell.toml").is_empty());
 }

@@ -95,7 +95,7 @@ fn protected_and_hidden_names_are_held_back_and_locked_files_are_not() {
                            chmod 0 upper-0/shut/file upper-0/shut",
         );
         project.toolcell("review --apply").succeeds().shows("held back .envrc");
-        assert!(!project.has(".envrc") && !project.has("n/.git/hooks"));
+        assert!(!project.has(".envrc") && !project.has("n/.git/hooks/x"));
         assert_eq!(project.read("d/secret") + &project.read("shut/file"), "keptx\n");
         assert_eq!(on_host(&project, "stat -c %a setuid shut"), "755\n0");
     });

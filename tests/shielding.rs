@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Launch, Project, Running, as_each_user, eventually};
+use crate::support::{Launch, Project, Running, as_each_user};
 
 fn git(project: &Project, words: &str) -> String {
     project.program("git").args(words.split_whitespace()).outcome().succeeds().text()
@@ -80,7 +80,7 @@ fn protection_survives_the_hosts_saving_a_file() {
         let project = Project::owned_by(user);
         project.git_init();
         project.write(".env", "old");
-        project.declare("bash sleep", "[workspace]\nhide = ['/.env']");
+        project.declare("bash sleep", "[workspace]\nhide = ['/.env']\nprotect = ['/.git/config']");
         // The cell waits for the mounts to come back, and says so if they never do.
         let check = "for n in {1..200}; do [[ -s .env || -w .git/config ]] || exit 0; sleep 0.05; done; exit 9";
         let mut cell =
@@ -95,31 +95,13 @@ fn protection_survives_the_hosts_saving_a_file() {
 
 #[test]
 fn the_run_ends_where_protection_cannot_be_restored() {
-    let project = Project::with_tools("bash");
+    let project = Project::new();
+    project.declare("bash", "[workspace]\nprotect = ['/.envrc']");
     project.write(".envrc", "");
     let mut cell = waiting(&project, "");
     project.link("new", "elsewhere");
     fs::rename(project.path("new"), project.path(".envrc")).unwrap();
     cell.wait().finish().exits(126).says("the host replaced a file").says(".envrc");
-}
-
-#[test]
-fn new_sensitive_names_are_reported_and_a_commondir_is_moved_aside() {
-    let project = Project::with_tools("bash");
-    project.git_init();
-    project.bash("echo > notes").succeeds().omits("warning");
-    project
-        .bash("echo > .envrc; echo ../evil > .git/commondir")
-        .succeeds()
-        .says(".envrc appeared")
-        .says("moved the new .git/commondir");
-    assert!(!project.has(".git/commondir"));
-
-    let mut cell = project.bash_command("echo ../evil > .git/commondir; read").start();
-    eventually("the file is there", || project.has(".git/commondir"));
-    cell.signal(nix::sys::signal::Signal::SIGKILL).finish();
-    project.bash("true").succeeds().says("moved the new");
-    git(&project, "status");
 }
 
 #[test]
@@ -141,7 +123,7 @@ fn commits_work_in_a_subfolder_a_worktree_and_a_submodule_as_the_user() {
         let work = "[user]\nemail = work@example.com";
         project.write(project.outside("user/work"), work);
         let config = format!(
-            "[user]\nname = \"A \\\"B\\\" C\"\nemail = home@example.com\n[alias]\nprivate = version\n[protocol \"file\"]\nallow = always\n\
+            "[user]\nname = \"A \\\"B\\\" C\"\nemail = home@example.com\n[alias]\nprivate = !echo\n[protocol \"file\"]\nallow = always\n\
              [includeIf \"gitdir:{}/\"]\npath = work\n[includeIf \"gitdir:/elsewhere/\"]\npath = other",
             project.workspace.display()
         );
@@ -179,7 +161,8 @@ fn commits_work_in_a_subfolder_a_worktree_and_a_submodule_as_the_user() {
                 git(&project, &format!("-C {folder} log -1 --format=%s,%an,%ae")),
                 "inside,A \"B\" C,work@example.com"
             );
-            assert!(!cell("config core.fsmonitor x").status.success());
+            cell("config core.fsmonitor x");
+            assert!(!git(&project, &format!("-C {folder} config --list")).contains("fsmonitor"));
             cell("private").exits(1);
         }
     });
@@ -196,7 +179,8 @@ fn a_dot_git_file_cannot_claim_another_repository() {
 #[test]
 fn no_index_keeps_a_cell_from_starting() {
     for (script, why) in [
-        ("truncate -s 256M .git/index", None),
+        ("git add .env; git rm -q --cached .env", None),
+        ("truncate -s 256M .git/index", Some("Signature mismatch")),
         ("truncate -s 10G .git/index", Some("larger than 256 MiB")),
         ("mkfifo .git/index", Some("not a regular file")),
         ("ln -s /dev/null .git/index", Some("not a regular file")),
@@ -221,8 +205,17 @@ fn gits_settings_are_read_to_their_end_or_refused() {
     project.write("hooks/pre-commit", "");
     let last = "\n[core]\nhooksPath = hooks\n";
     project.write(".git/last", last);
-    let is_protected = || project.bash("echo > hooks/pre-commit").exits(1).says("Read-only").status;
-    let is_refused = |why| project.bash("true").exits(125).says(why).says("hint:").status;
+    let is_kept = |path: &str| {
+        project.bash(&format!("echo > note; echo x > {path}"));
+        assert!(project.read("note") == "\n" && project.read(path).is_empty());
+        project.remove("note");
+    };
+    let is_protected = || is_kept("hooks/pre-commit");
+    // Without a broker the cell does not start. With one, its changes are refused.
+    let is_refused = |why| {
+        project.bash("echo > note").says(why).says("hint:");
+        assert!(!project.has("note"));
+    };
 
     let padded = |size: usize| "#".repeat(size - last.len()) + last;
     project.write(".git/config", padded(16 << 20));
@@ -240,21 +233,10 @@ fn gits_settings_are_read_to_their_end_or_refused() {
     project.write(".git/config", "");
     let module = format!(".git/modules{}", "/m".repeat(64));
     project.write(format!("{module}/config"), "");
-    project.bash(&format!("echo > {module}/config")).exits(1).says("Read-only");
+    project.write(format!("{module}/HEAD"), "ref: refs/heads/main");
+    is_kept(&format!("{module}/config"));
     project.write(format!("{module}/modules/m/config"), "");
     is_refused("more than 64 folders deep");
-}
-
-#[test]
-fn what_gits_config_names_is_reported_when_it_appears() {
-    let project = Project::with_tools("bash mkdir");
-    project.git_init();
-    git(&project, "config include.path ../local.config");
-    git(&project, "config core.hooksPath hooks");
-    let outcome = project.bash("echo > local.config; mkdir hooks");
-    outcome.succeeds().says("local.config appeared").says("hooks appeared");
-    project.write(".git/config", "[core]\nhooksPath =\n");
-    project.bash("echo > note").succeeds();
 }
 
 #[test]
@@ -268,11 +250,12 @@ fn hooks_are_protected_whichever_config_names_them() {
             let mut run = project.command("run --trust -- bash -c");
             run.env("GIT_CONFIG_GLOBAL", project.outside("global"));
             run.env("GIT_CONFIG_SYSTEM", project.outside("system"));
-            run.arg("echo > hooks/pre-commit").outcome()
+            run.arg("echo >> hooks/pre-commit").outcome();
+            project.read("hooks/pre-commit")
         };
-        overwrite().succeeds();
+        assert_eq!(overwrite(), "\n");
         project.write(config, setting);
-        overwrite().exits(1).says("Read-only");
+        assert_eq!(overwrite(), "\n");
     }
 }
 
@@ -285,4 +268,36 @@ fn a_path_that_is_too_long_to_search_is_named_as_that() {
     project.bash(&format!("mkdir -p {}", path(21))).succeeds();
     project.bash("true").exits(125).says("4095 bytes");
     project.remove(path(1));
+}
+
+#[test]
+fn a_pattern_covers_what_it_plainly_means() {
+    let project = Project::new();
+    project.git_init();
+    let absolute = format!("{}/.env", project.workspace.display());
+    for (pattern, path) in [
+        (&*absolute, ".env"),
+        ("/app/[id]/key", "app/[id]/key"),
+        ("secrets, .env", ".env"),
+        (" .env ", ".env"),
+        (".env/", ".env"),
+        (r"secrets\key", "secrets/key"),
+    ] {
+        project.write(path, "text");
+        project.write("other", "other");
+        project.declare("cat", &format!("[workspace]\nhide = ['{pattern}']"));
+        project.cell(["cat", path, "other"]).succeeds().prints("other");
+        project.declare("bash", &format!("[workspace]\nprotect = ['{pattern}']"));
+        project
+            .bash(&format!("echo > other && echo written && echo > '{path}'"))
+            .exits(1)
+            .prints("written\n");
+    }
+    project.write("s[v]c/.env", "text");
+    project.write(
+        "s[v]c/toolcell.toml",
+        "extends = ['../toolcell.toml']\ntools.cat = '*'\nworkspace.hide = ['/.env']",
+    );
+    let mut cat = project.command("run --trust -- cat .env ../.env ../secrets/key");
+    cat.current_dir(project.path("s[v]c")).outcome().succeeds().prints("text");
 }

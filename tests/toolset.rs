@@ -171,5 +171,5 @@ fn a_pinned_library_that_the_manifest_does_not_name_is_protected() {
     project.compile("app", "int own(void); int main(void) { return own(); }", &flags);
     project.declare("bash", "app = \"path:app\"");
     project.bash("echo >> lib/other").succeeds();
-    project.bash("echo >> lib/libown.so").exits(1).says("Read-only");
+    project.bash("echo >> lib/libown.so").succeeds().says("held back from the host: lib/libown.so");
 }

@@ -147,8 +147,6 @@ fn shields_hold_and_come_back_after_the_host_saves() {
         let mut cell = project.bash_command(script).start();
         cell.wait_for("ready");
         project.program("git").args(["config", "user.name", "saved"]).outcome().succeeds();
-        project.write("new", "another secret");
-        std::fs::rename(project.path("new"), project.path(".env")).unwrap();
         cell.send("\n").finish().succeeds().shows("saved");
     }
 }

@@ -13,11 +13,12 @@ fn works_at(user: User, parent: &str, name: &[u8]) {
     let project = Project::placed(user, parent, OsStr::from_bytes(name));
     project.git_init();
     project.toolcell("init bash").succeeds();
-    let script = "printf %s \"$(pwd -P)\"; echo hello > note; [[ ! -w toolcell.toml ]]";
+    let script = "printf %s \"$(pwd -P)\"; echo hello > note; : > toolcell.toml";
     let outcome = project.command("run -- bash -c").arg(script).outcome();
 
     assert_eq!(outcome.succeeds().stdout, project.workspace.as_os_str().as_bytes());
     assert_eq!(project.read("note"), "hello\n");
+    assert_ne!(project.read("toolcell.toml"), "");
     assert_eq!(project.path("note").metadata().unwrap().uid(), user.uid());
 }
 

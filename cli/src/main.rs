@@ -8,7 +8,9 @@ mod commands;
 mod costs;
 mod dirs;
 mod failure;
+mod git;
 mod history;
+mod hold;
 mod kernel;
 mod logging;
 mod mcp;
@@ -32,6 +34,7 @@ use crate::failure::Exit;
 
 fn main() -> ExitCode {
     toolcell_executor::serve_wall();
+    hold::serve_watcher();
     logging::start();
     let exit = match Cli::read() {
         Ok(cli) => cli.execute(),

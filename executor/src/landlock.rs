@@ -2,21 +2,36 @@
 //!
 //! Mount flags decide what may be written or run inside the cell, so one rule grants everything
 //! below its root. That leaves Landlock the ways around the mounts: `/proc/self/fd`, whose links
-//! lead into the host's tree, and sockets, which ignore mount flags.
+//! lead into the host's tree, and sockets, which ignore mount flags. In a brokered cell it also
+//! refuses, in the mounts, all that the broker does in the cell's place.
 
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
+use crate::step::CPath;
+
 const WRITE_FILE: u64 = 1 << 1;
-const READ_FILE: u64 = 1 << 2;
+pub(crate) const READ_FILE: u64 = 1 << 2;
 /// Executing, reading, writing, making, removing and moving.
 const RIGHTS_OF_ABI_2: u64 = (1 << 14) - 1;
 const TRUNCATE: u64 = 1 << 14;
+/// What changes a file's contents.
+pub(crate) const WRITE: u64 = WRITE_FILE | TRUNCATE;
+const MAKE_SOCKET: u64 = 1 << 9;
+/// That, and removing, making and moving. A socket has no contents, and `bind` cannot be brokered.
+pub(crate) const CHANGE: u64 = WRITE | (RIGHTS_OF_ABI_2 & !0b1111 & !MAKE_SOCKET);
 /// Connecting to a socket file that was bound outside the Landlock domain.
 pub(crate) const RESOLVE_UNIX: u64 = 1 << 16;
 
 const SCOPE_ABSTRACT_UNIX_SOCKET: u64 = 1 << 0;
 const SCOPE_SIGNAL: u64 = 1 << 1;
+
+/// Rights on a file of the cell, or on all below a folder.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    pub(crate) path: CPath,
+    pub(crate) rights: u64,
+}
 
 /// The rights that are denied unless a rule grants them, and the scopes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,11 +70,10 @@ impl Ruleset {
     /// The file lies on a host mount without `noexec`, so a regular one gets a single direction:
     /// otherwise the cell could write a program to it and hand that to the loader.
     pub(crate) fn stream_rights(self, flags: OFlag, is_input: bool, is_regular: bool) -> u64 {
-        let write = WRITE_FILE | TRUNCATE;
         let rights = match flags & (OFlag::O_ACCMODE | OFlag::O_PATH) {
-            OFlag::O_RDWR if !is_regular => READ_FILE | write,
+            OFlag::O_RDWR if !is_regular => READ_FILE | WRITE,
             OFlag::O_RDWR if is_input => READ_FILE,
-            OFlag::O_RDWR | OFlag::O_WRONLY => write,
+            OFlag::O_RDWR | OFlag::O_WRONLY => WRITE,
             OFlag::O_RDONLY => READ_FILE,
             _ => 0,
         };

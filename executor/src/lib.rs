@@ -12,6 +12,7 @@
 //!
 //! A [`Standby`] is a PID 1 that is cloned first and sent its plan later, which is faster.
 //! A [`Launch`] has it, and those who want to hear of the paths and hosts that the cell names.
+//! A [`Guard`] has a say in each change that a [`Brokered`] cell makes to its mounts.
 //! A thicker [`Wall`] runs as such a cell's command, with the spec's command behind it.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
@@ -19,6 +20,7 @@ compile_error!("cells need Linux on x86-64 or aarch64");
 
 mod alarm;
 mod bounds;
+mod broker;
 mod capture;
 mod cell;
 mod console;
@@ -30,6 +32,7 @@ mod gap;
 mod landlock;
 mod launch;
 mod limits;
+mod listen;
 mod mutex;
 mod network;
 mod outcome;
@@ -54,6 +57,7 @@ mod wall;
 mod watch;
 mod wiring;
 
+pub use broker::{Change, Guard, Intent, Mounter, Proceed, Process, Target, can_broker};
 pub use console::Console;
 pub use error::Error;
 pub use gap::Gap;
@@ -67,7 +71,7 @@ pub use plan::{Furnishing, Plan, fixture_paths, furnishings};
 pub use relay::Filter;
 pub use run::{Launch, Reservation};
 pub use spawner::{Job, Spawner};
-pub use spec::{Access, Command, Layer, Mount, Spec};
+pub use spec::{Access, Brokered, Command, Cover, Layer, Mount, Spec};
 pub use stand_in::{Caller, Request};
 pub use standby::Standby;
 pub use step::Stage;

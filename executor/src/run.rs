@@ -8,15 +8,18 @@ use std::sync::{Arc, Weak};
 
 use crate::launch::{Running, check_streams};
 use crate::limits::{Cgroup, Limit, Watchdog};
+use crate::listen::Calls;
 use crate::network::{Proxy, Published};
 use crate::signals::Signals;
 use crate::stand_in::Callers;
 use crate::step::Step;
 use crate::terminal::Outer;
-use crate::trace::{CallObserver, Tracer};
+use crate::trace::CallObserver;
 use crate::watch::{SignalSource, Watch};
 use crate::wiring::Wiring;
-use crate::{Caller, Console, Error, Filter, NetworkObserver, Outcome, Plan, Standby, Usage, View};
+use crate::{
+    Caller, Console, Error, Filter, Guard, NetworkObserver, Outcome, Plan, Standby, Usage, View,
+};
 
 /// How to run a plan this once.
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub struct Launch<'a> {
     pub on_call: Option<&'a mut CallObserver<'a>>,
     /// Is sent what a traced cell sees, once it is built. That lasts as long as the cell.
     pub view: Option<Sender<Weak<View>>>,
+    /// Has a say in the calls of a [brokered](crate::Spec::brokered) cell.
+    pub guard: Option<&'a dyn Guard>,
     /// Takes on whoever has run a [stand-in](crate::Spec::stand_ins). It must not wait.
     pub on_request: Option<&'a dyn Fn(Caller)>,
 }
@@ -109,16 +114,12 @@ impl Plan {
         if let Some((gateway, published)) = self.gateway.clone().zip(published)
             && let [Some(lender), ..] = cell.receive()?
         {
-            let started = Proxy::start(gateway, published, lender, launch.on_network);
+            let started = Proxy::start(gateway, published, lender, launch.on_network.take());
             proxy = Some(started.map_err(Error::supervise("set up the cell's network"))?);
         }
-        let tracer = Tracer::attach(self, &cell, launch.on_call)?;
-        if let Some((tracer, asker)) = tracer.as_ref().zip(launch.view) {
-            // It may have lost interest.
-            let _ = asker.send(tracer.view());
-        }
+        let calls = Calls::attach(self, &cell, &mut launch)?;
         let mut watch = Watch {
-            tracer,
+            calls,
             watchdog: Watchdog::new(&self.limits, cgroup.as_ref(), &self.approximate),
             signals: &signals,
             wiring: &wiring,

@@ -26,13 +26,19 @@ pub struct Spec {
     pub scratch_exec: bool,
     /// Host files and folders that look empty, and stay in place, under every mount that shows them.
     pub hidden: Vec<PathBuf>,
+    /// Host files that are shown in place of others, over all that is protected or hidden.
+    pub covers: Vec<Cover>,
+    /// Which calls on the mounts go to [`Launch::guard`](crate::Launch::guard). Only behind
+    /// [`Wall::Namespaces`], and only where [`can_broker`](crate::can_broker).
+    pub brokered: Option<Brokered>,
     /// Where the changes to some mounts go, in place of their sources. A read-only one shows them.
     pub layers: Vec<Layer>,
     /// The real host folder that is the cell's home, which may lie in a concealed one. Without it
     /// the home is scratch space.
     pub home: Option<PathBuf>,
-    /// Files for the generated `/etc`, by name. The root's own win.
-    pub etc: Vec<(String, String)>,
+    /// Generated files, by their paths in the cell; a relative one lies in `/etc`. The root's own
+    /// files and the mounts win.
+    pub etc: Vec<(PathBuf, String)>,
     /// Whether the streams that are a terminal get a private one in its place. Only for
     /// a cell on the caller's own streams, and only where [`is_interactive`](crate::is_interactive).
     pub terminal: bool,
@@ -69,6 +75,8 @@ impl Spec {
             concealed: Vec::new(),
             scratch_exec: false,
             hidden: Vec::new(),
+            covers: Vec::new(),
+            brokered: None,
             layers: Vec::new(),
             home: None,
             etc: Vec::new(),
@@ -108,6 +116,28 @@ pub struct Mount {
     /// Whether the cell may change it.
     pub access: Access,
     /// Whether its files may run as code.
+    pub exec: bool,
+}
+
+/// The calls that the launcher makes in a cell's place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Brokered {
+    /// Those that change a file or a name.
+    Changes,
+    /// Those, and those that open a file to read it.
+    Reads,
+}
+
+/// A host file or link that is mounted over another, wherever a mount shows that one.
+#[derive(Debug, Clone)]
+pub struct Cover {
+    /// The real host path of what is covered.
+    pub path: PathBuf,
+    /// The real host path of what is shown there.
+    pub source: PathBuf,
+    /// Whether the cell may change it, where it may change the mount.
+    pub access: Access,
+    /// Whether it may run as code, where the mount's files may not.
     pub exec: bool,
 }
 

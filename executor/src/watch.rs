@@ -8,11 +8,11 @@ use nix::sys::signal::Signal;
 use crate::cell::FORWARDED;
 use crate::launch::{Running, ready};
 use crate::limits::{Limit, Watchdog};
+use crate::listen::Calls;
 use crate::network::Proxy;
 use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::stand_in::Callers;
-use crate::trace::Tracer;
 use crate::wiring::Wiring;
 use crate::{Caller, Error, Outcome};
 
@@ -28,7 +28,7 @@ pub(crate) struct Watch<'a, 'b> {
     pub(crate) watchdog: Watchdog<'a>,
     pub(crate) leash: Option<BorrowedFd<'b>>,
     pub(crate) proxy: Option<Proxy>,
-    pub(crate) tracer: Option<Tracer<'b>>,
+    pub(crate) calls: Option<Calls<'b>>,
     pub(crate) callers: Option<(Callers, &'b dyn Fn(Caller))>,
 }
 
@@ -36,6 +36,8 @@ impl Watch<'_, '_> {
     /// Returns how the cell ended, and whether the launcher is to end it.
     pub(crate) fn until_end(&mut self, cell: &mut Running) -> Result<(Outcome, bool), Error> {
         loop {
+            let patience = self.watchdog.patience();
+            let patience = self.calls.as_mut().map_or(patience, |calls| calls.use_pause(patience));
             let fds = [
                 Some(cell.report()),
                 Some(match self.signals {
@@ -46,19 +48,19 @@ impl Watch<'_, '_> {
                 self.proxy.as_ref().map(Proxy::halt),
                 self.leash,
                 self.callers.as_ref().map(|(callers, _)| callers.as_fd()),
-                self.tracer.as_ref().map(Tracer::as_fd),
+                self.calls.as_ref().map(Calls::as_fd),
             ];
-            let [events @ .., traced] = ready(fds, self.watchdog.patience())?;
+            let [events @ .., waiting] = ready(fds, patience)?;
             let [reported, signaled, is_too_long, is_halted, is_pulled, is_called] =
                 events.map(|events| !events.is_empty());
             if is_too_long {
                 return Ok((Outcome::Exceeded(Limit::Output), true));
             }
             // After a mere hang-up, some kernels would wait for a call forever.
-            let tracer = self.tracer.as_mut().filter(|_| traced.contains(PollFlags::POLLIN));
+            let calls = self.calls.as_mut().filter(|_| waiting.contains(PollFlags::POLLIN));
             if is_halted
                 || is_pulled
-                || tracer.map(Tracer::answer).transpose()?.is_some_and(|flow| flow.is_break())
+                || calls.map(Calls::answer).transpose()?.is_some_and(|flow| flow.is_break())
             {
                 return Ok((Outcome::Halted, true));
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::support::{Launch, Outcome, Project, with_root};
 
 /// Those that the steps make, and the launcher does not.
-const CALLS: &str = "capset chdir close_range fchdir fsconfig fsmount fsopen landlock_add_rule \
+const CALLS: &str = "chdir close_range fchdir fsconfig fsmount fsopen landlock_add_rule \
     landlock_restrict_self mkdirat mknodat mount mount_setattr move_mount open_tree pivot_root seccomp \
     sethostname setns setsid socket symlinkat umount2 unshare";
 const RUN: &str = "--trust -- printf ran";
@@ -58,7 +58,7 @@ fn each_step_fails(policy: &str) {
         fail(&["-P", path], "openat", 1);
     }
     let later = [("rt_sigaction", 30), ("prlimit64", 2), ("sched_setaffinity", 1), ("dup2", 1)];
-    let later = later.into_iter().chain([("socketpair", 1)]);
+    let later = later.into_iter().chain([("socketpair", 1), ("capset", 1)]);
     for (call, number) in later.chain([1, 42, 43, 44, 45].map(|it| ("prctl", it))) {
         fail(&[], call, number);
     }

@@ -132,6 +132,17 @@ pub(super) fn learn(page: &mut Page) {
     assert_eq!(page.project.read("out.txt"), "2\n");
 }
 
+pub(super) fn git(page: &mut Page) {
+    page.part("[git]", "git", "");
+    page.project.toolcell("trust --yes").succeeds().shows("sign commits and tags with your key");
+}
+
+pub(super) fn held(page: &mut Page) {
+    page.project.toolcell("init bash").succeeds();
+    page.sh("toolcell review").says("held back from the host: .envrc").shows("+export MODE=dev");
+    assert_eq!(page.project.read(".envrc"), "export MODE=dev\n");
+}
+
 pub(super) fn review(page: &mut Page) {
     page.part("mode = ", "", "");
     page.project.toolcell("trust --yes").succeeds();

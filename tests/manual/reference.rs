@@ -249,5 +249,6 @@ pub(super) fn formats(page: &mut Page) {
 /// Its blocks are diagrams, with nothing to run.
 pub(super) fn architecture(page: &mut Page) {
     page.take("text", "──resolve──▶");
+    page.take("text", "─▶ broker");
     page.take("text", "─▶ keeper ─▶");
 }

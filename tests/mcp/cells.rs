@@ -134,14 +134,22 @@ fn a_sibling_hides_what_its_callers_cell_does() {
 }
 
 #[test]
-fn new_sensitive_names_are_told_once_and_after_each_call() {
-    let project = Project::with_tools("bash");
-    project.git_init();
-    let mut client = Kind::ANY.connect(&project, SERVE);
-    for _ in 0..2 {
-        client.bash(">.envrc; >.git/commondir").exits(0);
-        assert!(!project.has(".git/commondir"));
+fn held_changes_last_from_call_to_call_and_are_named_once() {
+    for serve in [SERVE, &format!("{SERVE} --fresh")] {
+        let project = Project::with_tools("bash rm");
+        project.write(".exrc", "mine");
+        let mut client = Kind::ANY.connect(&project, serve);
+        client
+            .bash("echo one > .envrc; rm .exrc")
+            .exits(0)
+            .says("held back from the host: .envrc, .exrc");
+        assert!(!project.has(".envrc") && project.has(".exrc"));
+        client.bash("echo $(< .envrc); [[ ! -e .exrc ]]").exits(0).prints("one\n").omits("held");
+        client.write(".mcp.json", "{}").succeeds().says("held back from the host: .mcp.json");
+        assert_eq!(client.read(".mcp.json").text(), "{}");
+        project.toolcell("review --discard .envrc").succeeds();
+        client.bash("[[ ! -e .envrc ]]").exits(0);
+        let told = client.close().stderr;
+        assert_eq!(String::from_utf8_lossy(&told).matches("host: .envrc").count(), 1);
     }
-    let told = client.close().stderr;
-    assert_eq!(String::from_utf8_lossy(&told).matches(".envrc appeared").count(), 1);
 }

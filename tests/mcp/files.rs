@@ -68,8 +68,12 @@ fn they_reach_no_further_than_a_command() {
             client.write(path, "changed");
         }
         assert_eq!([project.read(".env"), project.read(&outside)], ["classified"; 2]);
-        for path in ["Makefile", "toolcell.toml", "toolcell.lock", "/usr/bin/bash", "/etc/new"] {
+        for path in ["Makefile", "/usr/bin/bash", "/etc/new"] {
             client.write(path, "changed").fails().says(path);
+        }
+        for path in ["toolcell.toml", "toolcell.lock"] {
+            client.write(path, "changed");
+            assert_ne!(project.read(path), "changed");
         }
         assert_eq!(client.read("Makefile").text(), "all:");
 

@@ -41,35 +41,36 @@ fn the_rest_of_the_workspace_is_writable() {
 }
 
 #[test]
-fn gits_hooks_and_config_are_read_only() {
+fn the_host_keeps_gits_hooks_and_config() {
     in_each_scene(|scene| {
         scene.project.write(".git/modules/lib/HEAD", "ref: refs/heads/main\n");
         scene.project.write(".git/modules/lib/config", "");
         scene.project.write(".git/modules/lib/hooks/pre-push", "");
         for git in [".git", ".git/modules/lib"] {
-            scene.denies(&format!("open_to_write {git}/hooks/post-merge"));
-            scene.prevents(&format!("open_to_write {git}/hooks/post-merge"));
-            scene.prevents(&format!("open_to_write {git}/config"));
+            scene.keeps(&format!("{git}/hooks/post-merge"));
+            scene.keeps(&format!("{git}/config"));
         }
     });
 }
 
 #[test]
-fn manifests_locks_and_pinned_files_are_read_only() {
+fn the_host_keeps_its_manifests_locks_and_pinned_files() {
     in_each_scene(|scene| {
         scene.project.write("toolsets/other.toml", manifest("cat", ""));
-        for name in ["toolcell.toml", "toolcell.lock", "toolsets/other.toml", "probe"] {
-            scene.prevents(&format!("get_write_access {name}"));
+        scene.project.write("pinned", "");
+        scene.declare("[files]\n'/pinned' = 'path:pinned'");
+        for name in ["toolcell.toml", "toolcell.lock", "toolsets/other.toml", "pinned"] {
+            scene.keeps(name);
         }
     });
 }
 
 #[test]
-fn what_the_host_runs_on_sight_is_read_only() {
+fn the_host_keeps_what_it_runs_on_sight() {
     in_each_scene(|scene| {
         for name in [".envrc", ".vscode/tasks.json", ".claude/settings.json"] {
             scene.project.write(name, "");
-            scene.prevents(&format!("open_to_write {name}"));
+            scene.keeps(name);
         }
     });
 }
@@ -77,8 +78,9 @@ fn what_the_host_runs_on_sight_is_read_only() {
 #[test]
 fn protected_paths_cannot_be_moved_aside_nor_their_parents() {
     in_each_scene(|scene| {
-        scene.project.write(".vscode/tasks.json", "");
-        for name in [".git", ".git/hooks", ".git/config", ".vscode", "toolcell.toml"] {
+        scene.project.write("ci/build.mk", "");
+        scene.declare("[workspace]\nprotect = ['/ci/build.mk']");
+        for name in [".git", ".git/hooks", ".git/config", "ci", "ci/build.mk"] {
             scene.prevents(&format!("move_and_return {name}"));
         }
     });

@@ -57,6 +57,19 @@ impl Scene {
         self.denies(attempt);
     }
 
+    /// A write to `path` reaches the host from outside a cell. From inside it fails, or is held.
+    #[track_caller]
+    fn keeps(&self, path: &str) {
+        let (attempt, state) =
+            (format!("append {path}"), || std::fs::read(self.project.path(path)).ok());
+        let before = state();
+        self.inside(&attempt).succeeds();
+        assert_eq!(state(), before, "{path}");
+        self.outside(self.user, &attempt);
+        assert_ne!(state(), before, "{path}");
+        before.map_or_else(|| self.project.remove(path), |bytes| self.project.write(path, bytes));
+    }
+
     #[track_caller]
     fn denies(&self, attempt: &str) {
         self.inside(attempt).succeeds().shows("denied");

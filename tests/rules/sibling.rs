@@ -84,7 +84,12 @@ fn it_shares_the_workspace_but_no_variable_home_or_scratch() {
         }
         project.bash("cd folder; kubectl read note; kubectl write new").prints("shared-text");
         assert!(project.has("folder/new"));
-        project.bash("kubectl read key; kubectl write toolcell.toml").exits(1).omits("hidden-text");
+        let manifest = project.read("toolcell.toml");
+        project
+            .bash("kubectl read key; kubectl write toolcell.toml; kubectl write key")
+            .exits(1)
+            .omits("hidden-text");
+        assert_eq!(project.read("toolcell.toml"), manifest);
     });
 }
 

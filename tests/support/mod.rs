@@ -12,6 +12,7 @@ pub(crate) mod elf;
 mod outcome;
 mod process;
 mod project;
+mod repository;
 mod server;
 mod settings;
 mod sources;

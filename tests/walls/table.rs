@@ -32,6 +32,11 @@ table! {
         "real_tools::git::git_commits_to_the_workspaces_own",
         "real_tools::python::python_does_everyday_work",
     ], ["real_tools::git::debians_git", "real_tools::git::git_clones_and_pushes_between_folders"];
+    git: [
+        "git::hidden::git_sees_no_hidden",
+        "git::hooks::a_script_runs",
+        "git::signing::a_commit_is_signed",
+    ], ["git::hooks::a_hook_decides", "git::settings::a_filter", "git::settings::ignore_lists", "git::signing::the_manifest"];
     exit_codes: [
         "exit_codes::the_commands_own_code",
         "exit_codes::a_signal",
@@ -83,7 +88,6 @@ const DIFFERENCES: &[(&str, &[&str], &str)] = &[
     ("promises::caller::the_command_may_use_all", MICROVM, "An emulated machine has one processor"),
     ("promises::code::nor_from_a_mount", GVISOR, "`mmap` itself succeeds"),
     ("promises::code::nor_mapped_as_a_library", GVISOR, "`mmap` itself succeeds"),
-    ("promises::files::manifests_locks_and_pinned", GVISOR, "`test -w` calls a protected file"),
     ("promises::lifetime::", BOTH, "File locks stay behind the wall"),
     (
         "promises::network::the_cells_own_socket_works_in_the_workspace",
@@ -91,7 +95,7 @@ const DIFFERENCES: &[(&str, &[&str], &str)] = &[
         "cannot hold a socket",
     ),
     ("rules::sibling::a_call_too_many", GVISOR, "Only a call that has made its request counts"),
-    ("shielding::protection_survives", GVISOR, "`test -w` calls a protected file"),
+    ("shielding::protection_survives", GVISOR, "A hidden file that is made or replaced"),
     ("stdio::input_that_the_command_leaves", BOTH, "Input is read ahead"),
     ("terminal::ctrl_z_on_the_command_itself", BOTH, "Ctrl-Z stops a job of a shell in the cell"),
     ("terminal::it_is_the_cells_own", GVISOR, "`/dev/tty` cannot be opened"),

@@ -55,6 +55,11 @@ pub enum Grant {
     },
     /// `home.keep`.
     KeptHome,
+    /// `git.sign`.
+    Sign {
+        /// Its value.
+        sign: bool,
+    },
     /// An amount of `[limits]`.
     Limit {
         /// Its key.
@@ -318,6 +323,10 @@ impl fmt::Display for Grant {
             Self::Protect { pattern } => write!(f, "protect    {pattern}"),
             Self::Unprotect { pattern } => write!(f, "unprotect  {pattern}"),
             Self::KeptHome => write!(f, "home       kept from run to run"),
+            Self::Sign { sign: true } => {
+                write!(f, "git        sign commits and tags with your key")
+            }
+            Self::Sign { sign: false } => write!(f, "git        commit without a signature"),
             Self::Limit { resource, amount } => write!(f, "limit      {}", resource.line(*amount)),
             Self::Strict => write!(f, "limit      strict = true"),
             Self::Exec => write!(f, "exec       run files from the workspace, /tmp and HOME"),

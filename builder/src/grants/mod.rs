@@ -86,6 +86,7 @@ impl Grants {
             policy.workspace.unprotect.iter().map(|it| Grant::Unprotect { pattern: it.clone() }),
         );
         grants.extend(policy.keeps_home.then_some(Grant::KeptHome));
+        grants.extend(policy.signs.map(|sign| Grant::Sign { sign }));
         grants.extend(
             policy
                 .limits

@@ -213,6 +213,7 @@ impl Merged {
         workspace.protect.extend(file.workspace.protect.into_iter().map(|pattern| pattern.0));
         workspace.unprotect.extend(file.workspace.unprotect.into_iter().map(|pattern| pattern.0));
         self.policy.keeps_home = file.home.keep.unwrap_or(self.policy.keeps_home);
+        self.policy.signs = file.git.sign.or(self.policy.signs);
         let (written, limits) = (file.limits, &mut self.policy.limits);
         let amounts = [
             (Resource::Time, written.time.map(|time| time.0)),

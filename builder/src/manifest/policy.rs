@@ -24,6 +24,8 @@ pub struct Policy {
     pub env: Env,
     /// `home.keep`.
     pub keeps_home: bool,
+    /// `git.sign`, if it is set.
+    pub signs: Option<bool>,
     /// `[limits]`.
     pub limits: Limits,
     /// `[network]`.
@@ -81,9 +83,9 @@ pub struct Workspace {
     pub exec: bool,
     /// Patterns of what looks empty.
     pub hide: BTreeSet<String>,
-    /// Patterns of what is read-only, besides the defaults.
+    /// Patterns of what is read-only.
     pub protect: BTreeSet<String>,
-    /// Patterns of the defaults that are writable after all.
+    /// Patterns of the sensitive files whose changes reach the host at once.
     pub unprotect: BTreeSet<String>,
 }
 

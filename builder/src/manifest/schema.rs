@@ -56,6 +56,8 @@ pub(super) struct File {
     pub(super) env: Env,
     /// The cell's home folder.
     pub(super) home: Home,
+    /// How git behaves in the cell.
+    pub(super) git: Git,
     /// What the cell may use.
     pub(super) limits: Limits,
     /// What the cell can reach. Without it, only its own loopback.
@@ -75,6 +77,13 @@ pub(super) struct File {
 pub(super) struct Home {
     /// Keeps it on disk from run to run, one for each project and manifest.
     pub(super) keep: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(super) struct Git {
+    /// With true, toolcell signs the cell's commits with your key. With false, they are unsigned.
+    pub(super) sign: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -153,9 +162,9 @@ pub(super) struct Workspace {
     pub(super) exec: Option<bool>,
     /// What looks empty.
     pub(super) hide: Vec<Pattern>,
-    /// What is read-only, besides the defaults.
+    /// What is read-only.
     pub(super) protect: Vec<Pattern>,
-    /// The defaults that are writable after all.
+    /// The sensitive files whose changes reach the host at once.
     pub(super) unprotect: Vec<Pattern>,
 }
 

@@ -61,12 +61,14 @@ pub(crate) enum Event {
     Exec { path: String },
     /// `watch.trace`: a program was sought that the cell does not have.
     Miss { name: String },
-    /// `watch.kill`: the cell was ended.
+    /// `watch.kill`, or a hidden file that the cell may have read: the cell was ended.
     Kill { pattern: String, subject: String },
     /// `watch.refuse`: a request was turned down.
     Refuse { pattern: String },
     /// MCP's `request_tool`. It grants nothing.
     Wish { tool: String, reason: String },
+    /// `git.sign`: a `commit` or a `tag` was signed, whose message has this first line.
+    Sign { object: String, subject: String },
 }
 
 impl Event {
@@ -84,6 +86,7 @@ impl Event {
             }
             Self::Exec { path: text }
             | Self::Miss { name: text }
+            | Self::Sign { subject: text, .. }
             | Self::Kill { subject: text, .. } => vec![text],
             Self::Wish { tool, reason } => vec![tool, reason],
             Self::Approval { .. } | Self::Refuse { .. } => Vec::new(),

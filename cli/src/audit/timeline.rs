@@ -73,6 +73,7 @@ fn summary(event: &Event) -> String {
         Event::Miss { name } => format!("{} is not in the toolset", quoted(name)),
         Event::Kill { pattern, subject } => format!("{}  (matches {pattern})", quoted(subject)),
         Event::Refuse { pattern } => format!("a request that matches {pattern}"),
+        Event::Sign { object, subject } => format!("a {object}  ({subject})"),
         Event::Wish { tool, reason } => format!("{}  ({reason})", quoted(tool)),
     }
 }

@@ -1,20 +1,13 @@
 //! Warns of manifests that will not do what their authors expect.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
-use toolcell_builder::{ClosurePath, Mark, MissingTool, Pinned, Request, WorkspaceMode};
-use toolcell_executor::{Gap, Plan, Spec};
+use toolcell_builder::{ClosurePath, Mark, MissingTool, Pinned, Request};
+use toolcell_executor::{Gap, Plan};
 
-use super::wall;
+use super::{Protection, wall};
 use crate::output::{quoted, some_of};
 use crate::project::Project;
-use crate::workspace::bounded;
-
-/// That of some two million files.
-const LARGEST_INDEX: u64 = 256 << 20;
 
 impl Project {
     pub(crate) fn advise(&self, pinned: &Pinned) {
@@ -56,10 +49,11 @@ impl Project {
     }
 
     /// Says once what a cell that is about to start will not do as its manifest suggests.
-    pub(crate) fn warn_of(&self, plan: &Plan, spec: &Spec) {
+    pub(crate) fn warn_of(&self, plan: &Plan, protection: &Protection) {
         self.warn_of_gaps(plan);
-        self.warn_of_hooks();
-        self.warn_of_tracked(&spec.hidden);
+        for warning in protection.warnings.iter().chain(&protection.git.warnings) {
+            self.site.dirs.warn_once(warning);
+        }
     }
 
     pub(crate) fn warn_of_gaps(&self, plan: &Plan) {
@@ -72,54 +66,6 @@ impl Project {
                 }
                 _ => self.site.dirs.warn_once(&gap.to_string()),
             }
-        }
-    }
-
-    /// git keeps its own copy of a tracked file, and takes the hidden one for changed.
-    fn warn_of_tracked(&self, hidden: &[PathBuf]) {
-        let workspace = &self.site.workspace;
-        let Some(repository) = workspace.repository.as_ref().filter(|_| !hidden.is_empty()) else {
-            return;
-        };
-        let file = repository.own.join("index");
-        let index = match bounded::read(&file, LARGEST_INDEX) {
-            Ok(index) => index,
-            Err(error) if error.kind() == ErrorKind::NotFound => return,
-            Err(error) => {
-                return self.site.dirs.warn_once(&format!(
-                    "cannot tell from {} whether git tracks a hidden file: {error}",
-                    file.display()
-                ));
-            }
-        };
-        for path in hidden {
-            let Ok(inner) = path.strip_prefix(&workspace.root) else { continue };
-            // In the index a path follows a binary length, and ends in a NUL.
-            let name =
-                [inner.as_os_str().as_bytes(), if path.is_dir() { b"/" } else { b"\0" }].concat();
-            let is_whole = |at: usize| index[at.saturating_sub(2)] == 0;
-            if memchr::memmem::find_iter(&index, &name).any(is_whole) {
-                self.site.dirs.warn_once(&format!(
-                    "{} is hidden, but git tracks it: the cell can read it from git's history, and git there sees it as changed",
-                    path.display()
-                ));
-            }
-        }
-    }
-
-    /// git passes over a hook that cannot run, and commits all the same.
-    fn warn_of_hooks(&self) {
-        let (policy, workspace) = (&self.manifest.policy().workspace, &self.site.workspace);
-        if policy.exec || policy.mode < WorkspaceMode::Review || !self.declares("git") {
-            return;
-        }
-        for hook in
-            workspace.repository.iter().flat_map(|repository| repository.hooks(&workspace.root))
-        {
-            self.site.dirs.warn_once(&format!(
-                "git in the cell will skip the hook {}; to let it run, set `exec = true` in [workspace]",
-                hook.display()
-            ));
         }
     }
 }

@@ -4,12 +4,15 @@ mod advice;
 pub(crate) mod blank;
 mod certificates;
 mod files;
+mod git;
 mod image;
 mod jobs;
 pub(crate) mod limits;
 mod locale;
 mod miss;
 mod network;
+mod protection;
+mod read_only;
 mod time_zone;
 pub(crate) mod wall;
 mod wasm;
@@ -25,12 +28,13 @@ use toolcell_builder::{Closure, MountMode, TOOLS, WorkspaceMode};
 use toolcell_executor::{Access, Command, HOME, Mount, Spec, USER};
 
 use self::files::CellFiles;
+pub(crate) use self::git::SIGNER;
 pub(crate) use self::jobs::Cells;
 pub(crate) use self::network::Secrets;
+pub(crate) use self::protection::Protection;
 use crate::failure::Failure;
 use crate::project::Project;
 use crate::review::Recording;
-use crate::workspace::Shielded;
 
 impl Project {
     /// The cell in which `argv`, which is not empty, runs.
@@ -38,42 +42,30 @@ impl Project {
         &self,
         closure: &Closure,
         argv: Vec<OsString>,
-    ) -> Result<(Spec, Shielded), Failure> {
+    ) -> Result<(Spec, Protection), Failure> {
         let (policy, workspace) = (self.manifest.policy(), &self.site.workspace);
         let has_workspace = policy.workspace.mode != WorkspaceMode::None;
         let cwd = if has_workspace { workspace.start.clone() } else { HOME.into() };
-        let identity = self.declares("git").then(|| workspace.git_identity()).flatten();
         let mounts = self.mounts();
         let mut env = self.environment(closure, &mounts)?;
-        if identity.is_some() {
-            // Where git looks for this file depends on how it was built.
-            env.entry("GIT_CONFIG_SYSTEM".into()).or_insert("/etc/gitconfig".into());
-        }
         let command = Command { program: PathBuf::new(), argv, env: Vec::new(), cwd };
         let mut spec = Spec::new(closure.path().into(), command);
-        let shielded = workspace.shielded(
-            &self.manifest,
-            closure,
-            mounts.iter().any(|mount| mount.access == Access::Write),
-        )?;
-        spec.protected.clone_from(&shielded.protected);
-        spec.hidden.clone_from(&shielded.hidden);
         spec.mounts = mounts;
         spec.concealed = self.site.dirs.all();
         spec.scratch_exec = policy.workspace.exec;
-        spec.etc.extend(identity.map(|text| ("gitconfig".into(), text)));
         spec.home = policy.keeps_home.then(|| self.site.dirs.home_of(self.key())).transpose()?;
         spec.wall = self.wall()?;
         spec.limits = self.limits();
         spec.cgroup = limits::named_cgroup();
         self.connect(&mut spec, &mut env)?;
+        let protection = self.protect(closure, &mut spec, &mut env)?;
         spec.command.env.extend(env);
         spec.command.program = self.program(&spec.command.argv[0], &spec, &spec.command.cwd)?;
-        Ok((spec, shielded))
+        Ok((spec, protection))
     }
 
     /// The cell, before its command is known.
-    pub(crate) fn idle_spec(&self, closure: &Closure) -> Result<(Spec, Shielded), Failure> {
+    pub(crate) fn idle_spec(&self, closure: &Closure) -> Result<(Spec, Protection), Failure> {
         // A word with a slash passes the check that the program is a declared one.
         self.spec(closure, vec![TOOLS.into()])
     }
@@ -86,17 +78,30 @@ impl Project {
     }
 
     /// Sends the changes to a `review` workspace to layers.
-    pub(crate) fn record_if_reviewed(&self, spec: &mut Spec) -> Result<Option<Recording>, Failure> {
+    pub(crate) fn record_if_reviewed(
+        &self,
+        spec: &mut Spec,
+        protection: &Protection,
+    ) -> Result<Option<Recording>, Failure> {
         let is_reviewed = self.manifest.policy().workspace.mode == WorkspaceMode::Review;
-        is_reviewed.then(|| Recording::start(self, spec)).transpose()
+        is_reviewed.then(|| Recording::start(self, spec, &protection.policy)).transpose()
     }
 
-    /// Tells what a cell that has ended leaves behind.
-    pub(crate) fn conclude(&self, recording: Option<Recording>, shielded: &Shielded) {
-        match recording {
-            Some(recording) => recording.finish(self),
-            None => shielded.report_new(&mut BTreeSet::new()),
+    /// Tells what the cell of `spec` leaves behind, now that it has ended.
+    pub(crate) fn conclude(
+        &self,
+        spec: &Spec,
+        recording: Option<Recording>,
+        protection: &Protection,
+    ) -> Result<(), Failure> {
+        let read_only = protection.read_only.as_ref();
+        let checked = read_only.map_or(Ok(()), |it| it.check_git(spec));
+        match (recording, read_only) {
+            (Some(recording), _) => recording.finish(self),
+            (None, Some(read_only)) => read_only.report_new(&mut BTreeSet::new()),
+            (None, None) => {}
         }
+        checked
     }
 
     pub(crate) fn declares(&self, name: &str) -> bool {

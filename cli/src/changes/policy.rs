@@ -11,6 +11,7 @@ pub(super) const FROM_BASE: &str = "from the base";
 fn has_same_key(one: &Grant, other: &Grant) -> bool {
     match (one, other) {
         (Grant::Base { .. }, Grant::Base { .. })
+        | (Grant::Sign { .. }, Grant::Sign { .. })
         | (Grant::Workspace { .. }, Grant::Workspace { .. }) => true,
         (Grant::Entry { entry: one, .. }, Grant::Entry { entry: other, .. }) => one == other,
         (Grant::Mount { at: one, .. }, Grant::Mount { at: other, .. }) => one == other,

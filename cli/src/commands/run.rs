@@ -9,12 +9,13 @@ use toolcell_builder::{Closure, Digest, TOOLS};
 use toolcell_executor::{Error, Launch, Outcome, Plan, Spec, Standby, Usage, is_interactive};
 
 use self::status_file::StatusFile;
+use crate::cell::Protection;
 use crate::failure::{Cause, Exit, Failure};
-use crate::output::Format;
+use crate::output::{self, Format};
 use crate::project::{Choice, Locking, Project};
 use crate::status::Status;
 use crate::trust::Check;
-use crate::warden::{Audience, Occasion, Warden};
+use crate::warden::{Audience, Occasion, Role, Warden};
 
 /// Run a command in the cell, locking and building first if need be
 ///
@@ -107,16 +108,16 @@ impl Run {
             none if none.is_empty() => ("shell", vec![project.shell().unwrap_or("bash").into()]),
             argv => ("run", argv),
         };
-        let prepared = project.spec(&closure, argv.clone()).map(|(mut spec, shielded)| {
+        let prepared = project.spec(&closure, argv.clone()).map(|(mut spec, protection)| {
             spec.protected.extend(status_file.map(|file| file.path.clone()));
             spec.terminal = is_interactive();
-            (spec, shielded)
+            (spec, protection)
         });
         let spec = prepared.as_ref().ok().map(|(spec, _)| spec);
         let standby = standby.zip(spec).and_then(|(standby, spec)| standby.keep_for(spec));
         spec.inspect(|spec| project.enter_scope_for(spec));
         if self.dry {
-            return describe(&project, &closure, prepared?.0, self.format);
+            return describe(&project, &closure, prepared?, self.format);
         }
 
         let is_on_terminal = spec.is_some_and(|spec| spec.terminal);
@@ -124,22 +125,26 @@ impl Run {
         let warden = Warden::open(&project, &closure, Occasion { command, argv: &argv, audience })?;
         progress.warden = Some(Arc::clone(&warden));
         warden.screen_command(&argv)?;
-        let (mut spec, shielded) = prepared.map_err(|failure| {
+        let (mut spec, protection) = prepared.map_err(|failure| {
             if failure.cause == Cause::NotInToolset {
                 warden.note_miss(&Path::new(TOOLS).join(&argv[0]));
             }
             warden.objection().unwrap_or(failure)
         })?;
-        let recording = project.record_if_reviewed(&mut spec)?;
-        warden.equip(&mut spec);
+        let recording = project.record_if_reviewed(&mut spec, &protection)?;
+        let visit = warden.equip(&mut spec, &protection)?;
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
-        project.warn_of(&plan, &spec);
+        project.warn_of(&plan, &protection);
         let mut launch = Launch::default();
         launch.standby = standby;
-        let result = warden.launch(&plan, true, launch);
+        let result = warden.launch(&plan, Role::Command, launch);
+        drop(visit);
         progress.usage = result.as_ref().ok().map(|(_, usage)| *usage);
-        project.conclude(recording, &shielded);
-        warden.objection().map_or(Ok(()), Err)?;
+        let concluded = project.conclude(&spec, recording, &protection);
+        warden.objection().map_or(concluded, Err)?;
+        if matches!(result, Ok((Outcome::Exited(1..), _))) {
+            output::say(protection.explain_git(&argv));
+        }
         // 127 is what the loader and `env` exit with when they miss something.
         if matches!(result, Ok((Outcome::Exited(127), _)) | Err(Error::Exec { .. }))
             && let Some(miss) = project.explain_miss(&closure, &spec)
@@ -162,10 +167,10 @@ struct Progress {
 fn describe(
     project: &Project,
     closure: &Closure,
-    mut spec: Spec,
+    (mut spec, protection): (Spec, Protection),
     format: Format,
 ) -> Result<Outcome, Failure> {
-    let _recording = project.record_if_reviewed(&mut spec)?;
+    let _recording = project.record_if_reviewed(&mut spec, &protection)?;
     Warden::outline(project, closure, &mut spec)?;
     let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
     let (steps, gaps): (_, Vec<_>) =

@@ -125,7 +125,8 @@ impl Toolset {
         let done = format!("wrote {} to {path}", output::count(bytes.len(), "byte"));
         let job = Job::Write(path.clone().into());
         self.copy(Verb::WriteFile, job, path, &bytes, &mut Ends::default()).await?;
-        Ok(reply::plain(self.masked(done)))
+        let lines = [vec![done], self.service.warden().take_notices()].concat();
+        Ok(reply::plain(self.masked(lines.join("\n"))))
     }
 
     fn request_tool(&self, arguments: JsonObject) -> Result<CallToolResult, Failure> {

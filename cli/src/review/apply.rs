@@ -1,15 +1,17 @@
 //! Makes the workspace what the cell saw. Every step can be repeated, so a killed apply resumes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::Run;
-use super::place::{Kind, Place, Stamp, is_folder, stamp};
+use super::hand_over::HandOver;
 use super::scan::Change;
 use crate::failure::{Cause, Failure, near};
+use crate::hold::Shelf;
+use crate::workspace::place::{Kind, Place, Stamp, is_folder, stamp};
 
 /// The paths where applying would overwrite or delete something of the user's, sorted.
 pub(super) fn conflicts(run: &Run, changes: &[Change]) -> Result<Vec<PathBuf>, Failure> {
@@ -68,8 +70,9 @@ fn is_locked_copy(change: &Change, now: Stamp) -> bool {
     now.mode & 0o400 == 0 && change.after.is_some_and(is_alike)
 }
 
-/// Applies all that is not held back, or on a conflict nothing, and then removes the run.
-pub(crate) fn apply(run: Run) -> Result<(), Failure> {
+/// Applies all that is not held back, or on a conflict nothing, and then removes the run. Returns the
+/// sensitive paths that were harmless after all, and whether others wait for review.
+pub(crate) fn apply(run: Run, shelf: &Shelf) -> Result<(BTreeSet<PathBuf>, bool), Failure> {
     let mut changes = run.changes()?;
     let conflicts = conflicts(&run, &changes)?;
     if !conflicts.is_empty() {
@@ -86,6 +89,7 @@ pub(crate) fn apply(run: Run) -> Result<(), Failure> {
             .details(conflicts.iter().map(|path| format!("  {}", near(path))))
             .hint(hint));
     }
+    let hand_over = HandOver::begin(shelf, &run, &changes, run.mark().exists())?;
     File::create(run.mark()).map_err(Failure::io("create", run.mark()))?;
     changes.retain(|change| change.held.is_none());
     let step = |change: &Change, action: fn(&Run, &Change) -> io::Result<()>| {
@@ -100,7 +104,8 @@ pub(crate) fn apply(run: Run) -> Result<(), Failure> {
         File::create(run.closing_mark()).map_err(Failure::io("create", run.closing_mark()))?;
     }
     changes.iter().rev().try_for_each(|change| step(change, close))?;
-    run.discard()
+    let ended = hand_over.end()?;
+    run.discard().map(|()| ended)
 }
 
 /// Removes what is deleted, or what a rename cannot replace. Only empty folders go.

@@ -1,4 +1,4 @@
-//! Decides which changes never reach the workspace.
+//! Decides which changes `--apply` holds back.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -7,101 +7,129 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toolcell_executor::Spec;
 
-use super::place::Kind;
+use super::Run;
 use crate::failure::Failure;
-use crate::project::{DEFAULT_MANIFEST, Project, TOOLSETS};
-use crate::workspace::{Patterns, RUN_ON_SIGHT};
-
-/// What git takes commands from, in any of its folders.
-const GIT_SETTINGS: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
+use crate::hold::{self, Policy, Sensitive, Top, has_head, has_settings};
+use crate::workspace::place::Kind;
+use crate::workspace::{Patterns, Workspace};
 
 /// The policy that a run started under: the manifest may have changed by the time of its review.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Guard {
     protected: Vec<OsString>,
     hidden: Vec<OsString>,
+    /// The sensitive paths that no name gives away.
     inputs: Vec<OsString>,
     hide: BTreeSet<String>,
     protect: BTreeSet<String>,
     unprotect: BTreeSet<String>,
+    /// The store that takes over the changes to sensitive files.
+    #[serde(default)]
+    pub(super) store: Option<String>,
 }
 
 pub(super) struct Judge<'a> {
-    guard: &'a Guard,
-    roots: &'a [PathBuf],
-    hide: Patterns<'a>,
-    protect: Patterns<'a>,
-    unprotect: Patterns<'a>,
+    run: &'a Run,
+    hide: Patterns,
+    protect: Patterns,
+    unprotect: Patterns,
 }
 
 impl Guard {
-    pub(super) fn new(project: &Project, spec: &Spec) -> Self {
-        let policy = &project.manifest.policy().workspace;
+    pub(super) fn new(
+        workspace: &Workspace,
+        policy: &Policy,
+        spec: &Spec,
+    ) -> Result<Self, Failure> {
         // What a protected link leads to is protected too.
-        let with_targets = |paths: &[PathBuf]| {
+        let with_targets = |paths: &[PathBuf]| -> Vec<OsString> {
             let targets = paths.iter().filter_map(|path| path.canonicalize().ok());
             targets.chain(paths.iter().cloned()).map(OsString::from).collect()
         };
-        Self {
+        let mut inputs = with_targets(&[workspace.sensitive()?, policy.inputs.clone()].concat());
+        inputs.retain(|path| {
+            let (path, top) = (Path::new(path), policy.shelf.top_of(path.as_ref()));
+            !path.ends_with("gitdir")
+                && top.is_some_and(|top| top.classify(path, &has_head).is_none())
+        });
+        let hidden = spec.hidden.iter().chain(&policy.hidden.paths).chain(&spec.concealed);
+        Ok(Self {
             protected: with_targets(&spec.protected),
-            hidden: with_targets(&[spec.hidden.as_slice(), spec.concealed.as_slice()].concat()),
-            inputs: project.manifest.inputs().into_iter().map(OsString::from).collect(),
-            hide: policy.hide.clone(),
-            protect: policy.protect.clone(),
-            unprotect: policy.unprotect.clone(),
-        }
+            hidden: with_targets(&hidden.cloned().collect::<Vec<_>>()),
+            inputs,
+            hide: policy.hidden.patterns.written.clone(),
+            protect: policy.protect.written.clone(),
+            unprotect: policy.unprotect.written.clone(),
+            store: Some(policy.id.clone()),
+        })
     }
+}
 
-    /// `roots` are the workspace, and perhaps git's common folder.
-    pub(super) fn judge<'a>(&'a self, roots: &'a [PathBuf]) -> Result<Judge<'a>, Failure> {
-        let root = roots.first().map_or(Path::new("/"), PathBuf::as_path);
-        let [hide, protect, unprotect] =
-            [&self.hide, &self.protect, &self.unprotect].map(|list| Patterns::new(root, list));
-        Ok(Judge { guard: self, roots, hide: hide?, protect: protect?, unprotect: unprotect? })
+impl Run {
+    pub(super) fn judge(&self) -> Result<Judge<'_>, Failure> {
+        let (guard, root) =
+            (&self.start.guard, self.roots.first().map_or(Path::new("/"), PathBuf::as_path));
+        let [hide, protect, unprotect] = [&guard.hide, &guard.protect, &guard.unprotect]
+            .map(|list| Patterns::new(root, list.clone()));
+        Ok(Judge { run: self, hide: hide?, protect: protect?, unprotect: unprotect? })
     }
+}
+
+/// Whether a change of `path` changes `listed`. A link in a folder's place would redirect it.
+fn reaches(path: &Path, is_folder: bool, listed: &OsString) -> bool {
+    path.starts_with(listed) || (!is_folder && Path::new(listed).starts_with(path))
 }
 
 impl Judge<'_> {
     pub(super) fn hides(&self, path: &Path, is_folder: bool) -> bool {
-        self.guard.hidden.iter().any(|hidden| path.starts_with(hidden))
-            || self.hide.covers(path, is_folder)
+        self.run.start.guard.hidden.iter().any(|hidden| path.starts_with(hidden))
+            || self.hide.covers_work(path, is_folder)
     }
 
-    /// Whether the path must not become a `kind`, or with `None` be deleted.
+    /// The first root is the workspace, and any other git's common folder.
+    fn top(&self, layer: usize) -> Top<'_> {
+        Top { path: &self.run.roots[layer], is_workspace: layer == 0, is_git: layer > 0 }
+    }
+
+    /// Whether the path must not become a `kind`, or with `None` be deleted, without the user's word.
     pub(super) fn protects(&self, layer: usize, inner: &Path, kind: Option<Kind>) -> bool {
-        let (path, is_folder) = (self.roots[layer].join(inner), kind == Some(Kind::Folder));
-        let Self { protect, unprotect, .. } = self;
-        // A link in a parent's place would redirect a protected path.
-        let reaches = |listed: &OsString| {
-            path.starts_with(listed) || (!is_folder && Path::new(listed).starts_with(&path))
-        };
-        if self.guard.protected.iter().any(reaches) || protect.covers(&path, is_folder) {
-            return true;
-        }
-        let named = if layer == 0 { inner.into() } else { Path::new(".git").join(inner) };
-        (self.guard.inputs.iter().any(reaches) || is_sensitive(&named, kind))
-            && !unprotect.covers(&path, is_folder)
+        let (path, is_folder) = (self.run.roots[layer].join(inner), kind == Some(Kind::Folder));
+        let is_link_in_git = kind == Some(Kind::Link) && self.top(layer).is_in_git(&path);
+        self.run.start.guard.protected.iter().any(|it| reaches(&path, is_folder, it))
+            || self.protect.covers_work(&path, is_folder)
+            || is_link_in_git && !self.unprotect.covers(&path, false)
+            || if is_folder {
+                self.sensitive(layer, &inner.join("x")).is_some_and(|it| !it.kind.is_gits())
+            } else {
+                self.sensitive(layer, inner).is_some()
+            }
     }
-}
 
-fn is_sensitive(path: &Path, kind: Option<Kind>) -> bool {
-    // Some file systems ignore case.
-    let lowered = path.to_string_lossy().to_ascii_lowercase();
-    let names: Vec<_> = lowered.split('/').collect();
-    if let Some(git) = names.iter().position(|name| *name == ".git") {
-        return match &names[git + 1..] {
-            _ if kind == Some(Kind::Link) => true,
-            [] => kind == Some(Kind::File),
-            // A branch may have any name.
-            ["refs" | "logs", ..] => false,
-            inner => inner.iter().any(|name| GIT_SETTINGS.contains(name)),
+    /// What the file at `inner` is to the host, if it is sensitive.
+    pub(super) fn sensitive(&self, layer: usize, inner: &Path) -> Option<Sensitive> {
+        let (top, upper) = (self.top(layer), self.run.upper(layer));
+        let (path, root) = (top.path.join(inner), top.path);
+        let folder = path.parent()?;
+        let will_have_head = |it: &Path| {
+            has_head(it) || it.strip_prefix(root).is_ok_and(|it| has_head(&upper.join(it)))
         };
+        let is_new_head = || {
+            path.ends_with("HEAD")
+                && !folder.ends_with(".git")
+                && !top.is_ref(&path)
+                && !has_head(folder)
+                && has_settings(folder)
+        };
+        let is_input = || self.run.start.guard.inputs.iter().any(|it| reaches(&path, false, it));
+        (top.classify(&path, &will_have_head))
+            .or_else(|| {
+                is_new_head().then(|| Sensitive { kind: hold::Kind::Head, holder: folder.into() })
+            })
+            .or_else(|| {
+                is_input().then(|| Sensitive { kind: hold::Kind::Work, holder: root.into() })
+            })
+            .filter(|_| {
+                !self.unprotect.covers(&path, false) && !self.protect.covers_work(&path, false)
+            })
     }
-    let is_toolset = match names[..] {
-        [.., TOOLSETS] => kind == Some(Kind::Link),
-        [.., TOOLSETS, name] => matches!(name.rsplit_once('.'), Some((_, "toml" | "lock"))),
-        [.., DEFAULT_MANIFEST | "toolcell.lock"] => true,
-        _ => false,
-    };
-    is_toolset || names.iter().any(|name| RUN_ON_SIGHT.contains(name))
 }

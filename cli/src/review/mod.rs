@@ -2,7 +2,7 @@
 
 mod apply;
 mod guard;
-mod place;
+mod hand_over;
 mod run;
 mod scan;
 mod show;
@@ -14,10 +14,10 @@ use toolcell_executor::{Access, Spec};
 
 pub(crate) use self::apply::apply;
 use self::guard::Guard;
-pub(crate) use self::place::Place;
 pub(crate) use self::run::Run;
 pub(crate) use self::show::Report;
 use crate::failure::Failure;
+use crate::hold::Policy;
 use crate::output::{self, count};
 use crate::project::Project;
 
@@ -26,7 +26,11 @@ pub(crate) struct Recording(Option<Run>);
 
 impl Recording {
     /// Gives the workspace's mounts in `spec` layers. Dropping the result discards them.
-    pub(crate) fn start(project: &Project, spec: &mut Spec) -> Result<Self, Failure> {
+    pub(crate) fn start(
+        project: &Project,
+        spec: &mut Spec,
+        policy: &Policy,
+    ) -> Result<Self, Failure> {
         let workspace = &project.site.workspace;
         let common = workspace.repository.as_ref().map(|repository| repository.common.as_path());
         let is_mounted = |folder: &&Path| {
@@ -35,18 +39,23 @@ impl Recording {
         };
         let roots: Vec<_> =
             [workspace.root.as_path()].into_iter().chain(common.filter(is_mounted)).collect();
-        let run = Run::create(&project.site, &roots, Guard::new(project, spec))?;
+        let run =
+            Run::create(&project.site, &roots, Guard::new(&project.site.workspace, policy, spec)?)?;
         spec.layers = run.layers();
         Ok(Self(Some(run)))
     }
 
     /// Gives a writable workspace layers that are never offered for review, even if this process
     /// is killed. Dropping the result removes them.
-    pub(crate) fn throwaway(project: &Project, spec: &mut Spec) -> Result<Option<Self>, Failure> {
+    pub(crate) fn throwaway(
+        project: &Project,
+        spec: &mut Spec,
+        policy: &Policy,
+    ) -> Result<Option<Self>, Failure> {
         if project.manifest.policy().workspace.mode < WorkspaceMode::Review {
             return Ok(None);
         }
-        let recording = Self::start(project, spec)?;
+        let recording = Self::start(project, spec, policy)?;
         recording.0.iter().try_for_each(Run::unlist)?;
         Ok(Some(recording))
     }

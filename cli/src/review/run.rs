@@ -20,10 +20,10 @@ use toolcell_builder::Hash;
 use toolcell_executor::Layer;
 
 use super::guard::Guard;
-use super::place::chmod;
 use super::scan::{Change, MOST_PATHS, scan};
 use crate::failure::{Cause, Failure};
 use crate::project::Site;
+use crate::workspace::place::chmod;
 
 const START: &str = "run.json";
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::guard::Judge;
-use super::place::{Kind, Place, Stamp, chmod, is_folder, stamp};
 use crate::failure::{Cause, Failure};
+use crate::workspace::place::{Kind, Place, Stamp, chmod, hold_the_same, is_folder, stamp};
 
 pub(super) const MOST_PATHS: usize = 2_000_000;
 /// Each path is reached name by name, so a tree's cost grows with the square of its depth.
@@ -49,7 +49,7 @@ impl Change {
         let (Some(now), Some(after)) = (now, self.after) else { return now == self.after };
         let same = || -> io::Result<bool> {
             let new = Place::at(&run.upper(self.layer), self.inner())?;
-            Ok(new.holds_the_same(&Place::at(&run.roots[self.layer], self.inner())?))
+            Ok(hold_the_same(&new.path, &Place::at(&run.roots[self.layer], self.inner())?.path))
         };
         (now.kind, now.mode) == (after.kind, after.mode)
             && (matches!(now.kind, Kind::Folder | Kind::Special)
@@ -69,7 +69,7 @@ struct Visit {
 }
 
 pub(super) fn scan(run: &Run, most_paths: usize) -> Result<Vec<Change>, Failure> {
-    let (judge, mut changes) = (run.start.guard.judge(&run.roots)?, Vec::new());
+    let (judge, mut changes) = (run.judge()?, Vec::new());
     let mut visited = 0;
     for (layer, root) in run.roots.iter().enumerate() {
         let upper = run.upper(layer);

@@ -1,7 +1,8 @@
 //! Describes a run's changes.
 
+use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,10 +10,11 @@ use similar::TextDiff;
 
 use super::Run;
 use super::apply::conflicts;
-use super::place::{Kind, Place, Stamp};
 use super::scan::Change;
 use crate::failure::Failure;
+use crate::hold::{self, Held};
 use crate::output::{count, size};
+use crate::workspace::place::{Kind, Place, Stamp};
 
 const LARGEST_DIFFED: u64 = 1 << 20;
 /// Once a report's diffs have this many lines or bytes, the other files are only listed.
@@ -31,6 +33,8 @@ pub(crate) struct Report {
 
 #[derive(Serialize)]
 struct Entry {
+    #[serde(skip)]
+    on_host: PathBuf,
     path: String,
     change: &'static str,
     before: Option<String>,
@@ -48,12 +52,9 @@ impl Report {
             inner.unwrap_or(path).display().to_string()
         };
         let entry = |change: &Change| Entry {
+            on_host: change.path(run),
             path: name(&change.path(run)),
-            change: match (change.before, change.after) {
-                (None, _) => "added",
-                (_, None) => "deleted",
-                _ => "changed",
-            },
+            change: verb(change.before, change.after),
             before: change.before.map(summary),
             after: change.after.map(summary),
             held_back: change.held.clone(),
@@ -67,6 +68,49 @@ impl Report {
             changes: entries,
             conflicts: conflicts(run, &changes)?.iter().map(|path| name(path)).collect(),
         })
+    }
+
+    /// Describes `entries` of the store `id`, in the workspace at `root`.
+    pub(crate) fn of_held(id: String, root: &Path, entries: &[hold::Entry]) -> Self {
+        let name = |entry: &hold::Entry| {
+            entry.path().strip_prefix(root).unwrap_or(entry.path()).display().to_string()
+        };
+        let mut room = MOST_LINES;
+        let describe = |entry: &hold::Entry| {
+            let sides = [entry.shown_before(), entry.after()];
+            let [before, after] =
+                sides.each_ref().map(|it| it.symlink_metadata().ok().as_ref().map(Stamp::of));
+            let side = |path: &Path, stamp| {
+                text("/".as_ref(), path.strip_prefix("/").unwrap_or(path), stamp)
+            };
+            let is_shown = room > 0 && !(entry.about.is_hidden && before.is_some());
+            let diff = if is_shown {
+                lines_between(side(&sides[0], before), side(&sides[1], after))
+            } else {
+                Vec::new()
+            };
+            room = room.saturating_sub(diff.len());
+            Entry {
+                on_host: entry.path().into(),
+                path: name(entry),
+                change: verb(before, after),
+                before: before.map(summary),
+                after: after.map(summary),
+                held_back: None,
+                git_internal: false,
+                diff,
+            }
+        };
+        let changes = entries.iter().map(describe).collect();
+        let conflicts = entries.iter().filter(|it| Held::check(it).is_err()).map(name).collect();
+        Self { run: id, changes, conflicts, left_out: 0 }
+    }
+
+    /// Notes that the changes to `paths` were not held back after all.
+    pub(crate) fn release(&mut self, paths: &BTreeSet<PathBuf>) {
+        for entry in self.changes.iter_mut().filter(|it| paths.contains(&it.on_host)) {
+            entry.held_back = None;
+        }
     }
 
     pub(crate) fn lines(&self) -> Vec<String> {
@@ -130,6 +174,14 @@ fn is_bookkeeping(change: &Change) -> bool {
     !names_a_commit || path.iter().any(|name| name == "logs")
 }
 
+fn verb(before: Option<Stamp>, after: Option<Stamp>) -> &'static str {
+    match (before, after) {
+        (None, _) => "added",
+        (_, None) => "deleted",
+        _ => "changed",
+    }
+}
+
 fn summary(stamp: Stamp) -> String {
     match stamp.kind {
         Kind::File => format!("file {:03o}, {}", stamp.mode, size(stamp.size)),
@@ -162,8 +214,13 @@ fn text(root: &Path, inner: &Path, stamp: Option<Stamp>) -> Result<String, &'sta
 fn diff(run: &Run, change: &Change) -> Vec<String> {
     let (root, inner) = (&run.roots[change.layer], change.inner());
     // The new side is shown even if the user has since removed the old one.
-    let old = text(root, inner, super::place::stamp(root, inner).unwrap_or(change.before));
-    match (old, text(&run.upper(change.layer), inner, change.after)) {
+    let old =
+        text(root, inner, crate::workspace::place::stamp(root, inner).unwrap_or(change.before));
+    lines_between(old, text(&run.upper(change.layer), inner, change.after))
+}
+
+fn lines_between(old: Result<String, &str>, new: Result<String, &str>) -> Vec<String> {
+    match (old, new) {
         (Ok(old), Ok(new)) => {
             // Past the timeout the diff is longer than need be, and still right.
             let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);

@@ -2,10 +2,13 @@
 
 mod approval;
 mod desk;
+mod exposure;
 mod notices;
 mod prompt;
 mod rules;
 mod service;
+mod sign;
+mod stand_ins;
 mod tools;
 mod tripwires;
 
@@ -14,7 +17,8 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use regex::bytes::Regex;
@@ -30,8 +34,12 @@ use self::notices::Notices;
 use self::rules::Rules;
 pub(crate) use self::service::{Call, Cell, Job, Prepared, Service};
 use crate::audit::{Decision, Event, Log};
-use crate::cell::Secrets;
+use crate::cell::{Protection, Secrets};
 use crate::failure::{Cause, Failure};
+use crate::git::Signer;
+use crate::hold::{Hidden, Hold, Party, Visit};
+use crate::mutex::lock;
+use crate::output;
 use crate::project::Project;
 use crate::redact::{Redaction, Redactor};
 use crate::status::Status;
@@ -48,6 +56,13 @@ pub(crate) struct Warden {
     redaction: Option<Redaction>,
     refused: Vec<Regex>,
     rules: Option<Rules>,
+    /// These two are set when the first cell is equipped.
+    hold: OnceLock<Arc<Hold>>,
+    signer: OnceLock<Result<Signer, Failure>>,
+    /// What was hidden at the latest cell's start, if no broker keeps the cells from it.
+    unguarded: Mutex<Option<Hidden>>,
+    /// The threads that attend to stand-ins.
+    requests: Mutex<Vec<JoinHandle<()>>>,
     calls: AtomicU64,
     /// Why all of the run's cells are to end.
     tripped: OnceLock<Failure>,
@@ -60,6 +75,17 @@ pub(crate) struct Occasion<'a> {
     pub(crate) command: &'static str,
     pub(crate) argv: &'a [OsString],
     pub(crate) audience: Audience,
+}
+
+/// What a cell is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The user's command, whose output is redacted on its way.
+    Command,
+    /// The calls of an agent that is connected.
+    Spawner,
+    /// One call of a tool with rules.
+    Sibling,
 }
 
 impl Filter for Redactor {
@@ -118,6 +144,10 @@ impl Warden {
                 .collect::<Result<_, _>>()
                 .map_err(|it| Failure::new(Cause::Fault, it))?,
             rules: Rules::new(project, closure, contents, occasion.audience)?,
+            hold: OnceLock::new(),
+            signer: OnceLock::new(),
+            unguarded: Mutex::default(),
+            requests: Mutex::default(),
             calls: AtomicU64::new(0),
             tripped: OnceLock::new(),
             leash: io::pipe().map_err(Failure::io("make", "a pipe"))?,
@@ -141,7 +171,11 @@ impl Warden {
 
     /// Records the run's end, once its cells have gone.
     pub(crate) fn close(&self, status: &Status, usage: Option<Usage>) {
-        self.rules.iter().for_each(Rules::await_calls);
+        self.await_requests();
+        if let Some(hold) = self.hold.get() {
+            hold.finish();
+            output::say(hold.take_notices());
+        }
         let ending = status.ending(self.started.elapsed(), usage);
         if let Err(failure) = self.record(&Event::End(ending)) {
             tracing::warn!("{}", failure.message);
@@ -179,7 +213,10 @@ impl Warden {
 
     /// What the agent has not been told yet, where it is the audience.
     pub(crate) fn take_notices(&self) -> Vec<String> {
-        self.notices.take()
+        let held = self.hold.get().map(|hold| hold.take_notices()).unwrap_or_default();
+        // Only the user can act on these.
+        output::say(&held);
+        [self.notices.take(), held].concat()
     }
 
     fn trip(&self, failure: Failure) {
@@ -202,16 +239,42 @@ impl Warden {
         self.tripped.get().cloned().or_else(|| self.rules.as_ref()?.refusal_of_command())
     }
 
-    /// Adds to the agent's `spec` what the warden needs there. This must be its last change.
-    pub(crate) fn equip(&self, spec: &mut Spec) {
+    /// Adds to the agent's `spec` what the warden needs there, and begins a visit for its cell.
+    /// This must be its last change.
+    pub(crate) fn equip(
+        &self,
+        spec: &mut Spec,
+        protection: &Protection,
+    ) -> Result<Option<Visit>, Failure> {
+        let policy = &protection.policy;
+        self.hold.get_or_init(|| Hold::new(policy, spec)).hide(&policy.hidden);
+        if let Some(signer) = &protection.git.signer {
+            self.signer.get_or_init(|| signer.clone());
+        }
+        if spec.brokered.is_none() && !spec.mounts.is_empty() && !policy.hidden.is_empty() {
+            *lock(&self.unguarded) = Some(policy.hidden.clone());
+        }
         spec.is_traced |= tripwires::needs_calls(&self.watch);
         self.secrets.entrust(spec, None);
         if let Some(rules) = &self.rules {
             rules.equip(spec);
         }
+        self.visit(Party::Agent, Some(spec))
     }
 
-    /// The same for a dry run, which reads no secret and writes no record.
+    /// Has the cells of `party` see their held changes while the result lasts, the one of `spec` included.
+    fn visit(&self, party: Party, spec: Option<&mut Spec>) -> Result<Option<Visit>, Failure> {
+        let Some((visit, covers)) = self.hold.get().map(|hold| hold.visit(party)).transpose()?
+        else {
+            return Ok(None);
+        };
+        if let Some(spec) = spec {
+            spec.covers.extend(covers);
+        }
+        Ok(Some(visit))
+    }
+
+    /// Equips `spec` for a dry run, which reads no secret and writes no record.
     pub(crate) fn outline(
         project: &Project,
         closure: &Closure,
@@ -222,13 +285,16 @@ impl Warden {
         Ok(())
     }
 
-    /// Runs a cell whose spec is [equipped](Self::equip). Its output is redacted if `is_shown`.
+    /// Runs a cell whose spec is [equipped](Self::equip).
     pub(crate) fn launch(
         self: &Arc<Self>,
         plan: &Plan,
-        is_shown: bool,
+        role: Role,
         given: Launch,
     ) -> Result<(Outcome, Usage), Error> {
+        let is_shown = role == Role::Command;
+        let party = if role == Role::Sibling { Party::Tool } else { Party::Agent };
+        let guard = self.hold.get().map(|hold| hold.guard(party));
         let mut launch = Launch::default();
         (launch.standby, launch.streams, launch.remote, launch.view) =
             (given.standby, given.streams, given.remote, given.view);
@@ -247,9 +313,14 @@ impl Warden {
         launch.filter = filter.as_ref().map(|filter| filter as _);
         launch.leash = Some(self.leash.0.as_fd());
         launch.console = self.rules.as_ref().map(Rules::console);
-        let result = plan.launch(launch);
+        launch.guard = guard.as_ref().map(|guard| guard as _);
+        let unguarded = lock(&self.unguarded).clone();
+        let result = match unguarded.filter(|_| party == Party::Agent) {
+            Some(hidden) => self.watching(&hidden, || plan.launch(launch)),
+            None => plan.launch(launch),
+        };
         if is_shown {
-            self.rules.iter().for_each(Rules::await_calls);
+            self.await_requests();
             self.notices.finish();
         }
         result

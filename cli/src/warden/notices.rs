@@ -37,13 +37,16 @@ impl Notices {
         lock(&self.given)
     }
 
-    /// Each is given once.
     pub(super) fn of_network(&self, decision: &Decision) {
         if decision.verdict == Verdict::Allowed {
             return;
         }
         let hint = decision.hint().map(|hint| format!("hint: {hint}"));
-        let mut lines: Vec<_> = [format!("warning: {decision}")].into_iter().chain(hint).collect();
+        self.give([format!("warning: {decision}")].into_iter().chain(hint).collect());
+    }
+
+    /// Each is given once.
+    pub(super) fn give(&self, mut lines: Vec<String>) {
         let mut given = self.given();
         if given.len() > MOST || given.contains(&lines) {
             return;

@@ -2,31 +2,26 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use toolcell_builder::{Action, Closure, Contents, Pinned, Rule};
 use toolcell_executor::{Caller, Console, Launch, Outcome, Plan, Request, Spec};
 
 use super::approval::{Approver, exactly};
+use super::stand_ins::answer;
 use super::tools::{Tool, Tools};
-use super::{Audience, Warden};
+use super::{Audience, Role, Warden};
 use crate::audit::{Decision, Event};
 use crate::cell::limits;
 use crate::failure::{Cause, Failure};
-use crate::mutex::lock;
-use crate::output::printable;
+use crate::hold::Party;
 use crate::project::Project;
 use crate::status::Status;
-
-/// Each may be a cell.
-const MOST_CALLS: usize = 64;
 
 pub(super) struct Rules {
     tools: Tools,
     approver: Approver,
-    calls: Mutex<Vec<JoinHandle<()>>>,
     /// Set if the run's own command is such a tool, and was refused or could not run to its end.
     refusal: OnceLock<Failure>,
 }
@@ -48,7 +43,7 @@ impl Rules {
         };
         let tools = Tools::new(project, closure, contents)?;
         let approver = Approver::new(project, audience)?;
-        Ok(Some(Self { tools, approver, calls: Mutex::default(), refusal: OnceLock::new() }))
+        Ok(Some(Self { tools, approver, refusal: OnceLock::new() }))
     }
 
     pub(super) fn equip(&self, spec: &mut Spec) {
@@ -61,17 +56,6 @@ impl Rules {
 
     pub(super) fn refusal_of_command(&self) -> Option<Failure> {
         self.refusal.get().cloned()
-    }
-
-    fn calls(&self) -> MutexGuard<'_, Vec<JoinHandle<()>>> {
-        lock(&self.calls)
-    }
-
-    /// Each ends soon after its caller.
-    pub(super) fn await_calls(&self) {
-        while let Some(call) = { self.calls().pop() } {
-            let _ = call.join();
-        }
     }
 }
 
@@ -92,33 +76,9 @@ fn denial(argv: &[OsString], rule: Option<&Rule>) -> Failure {
         .hint(format!("to allow it, change the rule with match = {:?}", rule.words))
 }
 
-fn answer(caller: Caller, result: &Result<Outcome, Failure>) {
-    let lines = result.as_ref().err().map(Failure::lines).unwrap_or_default();
-    let text: String = lines.into_iter().map(|line| printable(line) + "\n").collect();
-    let signal = if let Ok(Outcome::Signaled(signal)) = result { Some(*signal) } else { None };
-    caller.answer(Status::new(result, None).exit().0, signal, &text);
-}
-
 impl Warden {
-    /// Attends to `caller` on a thread of its own.
-    pub(super) fn take_on(self: &Arc<Self>, caller: Caller) {
+    pub(super) fn call_tool(self: &Arc<Self>, caller: Caller, request: Request) {
         let Some(rules) = &self.rules else { return };
-        let mut calls = rules.calls();
-        calls.retain(|call| !call.is_finished());
-        if calls.len() >= MOST_CALLS {
-            let message = format!("{MOST_CALLS} calls of tools with rules are under way already");
-            return answer(
-                caller,
-                &Err(Failure::new(Cause::Fault, message).hint("run fewer at once")),
-            );
-        }
-        let warden = Arc::clone(self);
-        // Without a thread the caller is dropped, and says that it could not be served.
-        calls.extend(thread::Builder::new().spawn(move || warden.attend(caller)));
-    }
-
-    fn attend(self: &Arc<Self>, caller: Caller) {
-        let Some((rules, request)) = self.rules.as_ref().zip(caller.read().ok()) else { return };
         let Some(tool) = rules.tools.called_by(&request) else { return };
         let Request { cwd, argv, streams, .. } = request;
         let argv = [tool.name.as_ref().into()].into_iter().chain(argv.into_iter().skip(1));
@@ -131,7 +91,7 @@ impl Warden {
                 let mut launch = Launch::default();
                 launch.streams = Some(streams.each_ref().map(AsFd::as_fd));
                 launch.remote = Some(caller.signals());
-                self.run_sibling(call, &spec, launch)
+                self.run_sibling(call, &mut spec, launch)
             }
             Err(failure) => Err(failure),
         };
@@ -193,13 +153,14 @@ impl Warden {
     fn run_sibling(
         self: &Arc<Self>,
         call: u64,
-        spec: &Spec,
+        spec: &mut Spec,
         launch: Launch,
     ) -> Result<Outcome, Failure> {
         // The leash would end it only after its start.
         self.tripped.get().cloned().map_or(Ok(()), Err)?;
         let started = Instant::now();
-        let ended = Plan::new(spec).and_then(|plan| self.launch(&plan, false, launch));
+        let _visit = self.visit(Party::Tool, Some(spec))?;
+        let ended = Plan::new(spec).and_then(|plan| self.launch(&plan, Role::Sibling, launch));
         let usage = ended.as_ref().ok().map(|(_, usage)| *usage);
         let result = ended.map_err(Failure::from).and_then(|(outcome, _)| {
             let Some(resource) = limits::reached_in(outcome) else { return Ok(outcome) };

@@ -11,6 +11,7 @@ use toolcell_executor::{self as executor, Outcome, Plan, Reservation, Spec, Usag
 
 pub(crate) use self::cell::{Call, Cell, Job};
 use super::{Audience, Elicit, Occasion, Warden};
+use crate::cell::Protection;
 use crate::failure::Failure;
 use crate::project::Project;
 use crate::review::Recording;
@@ -22,6 +23,7 @@ pub(crate) struct Prepared {
     project: Project,
     closure: Closure,
     spec: Spec,
+    protection: Protection,
     plan: Plan,
 }
 
@@ -46,11 +48,11 @@ impl Prepared {
     pub(crate) fn new(project: Project, update: &Update, check: Check) -> Result<Self, Failure> {
         project.refuse_wide_workspace()?;
         let closure = project.trusted_closure(update, check)?;
-        let (spec, _) = project.idle_spec(&closure)?;
+        let (spec, protection) = project.idle_spec(&closure)?;
         project.enter_scope_for(&spec);
         // A manifest that cannot run is the user's to hear of, and now.
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
-        Ok(Self { project, closure, spec, plan })
+        Ok(Self { project, closure, spec, protection, plan })
     }
 
     pub(crate) fn reserve_cgroup(&self) -> Result<Option<Reservation>, Failure> {
@@ -60,9 +62,9 @@ impl Prepared {
 
 impl Service {
     pub(crate) fn open(prepared: Prepared, elicit: Elicit) -> Result<Self, Failure> {
-        let Prepared { project, closure, mut spec, plan } = prepared;
-        project.warn_of(&plan, &spec);
-        let recording = Mutex::new(project.record_if_reviewed(&mut spec)?);
+        let Prepared { project, closure, mut spec, protection, plan } = prepared;
+        project.warn_of(&plan, &protection);
+        let recording = Mutex::new(project.record_if_reviewed(&mut spec, &protection)?);
         let occasion = Occasion { command: "mcp", argv: &[], audience: Audience::Agent(elicit) };
         let warden = Warden::open(&project, &closure, occasion)?;
         let ((writer, usage, told), layers) = (Default::default(), spec.layers);

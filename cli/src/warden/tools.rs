@@ -68,7 +68,7 @@ impl Tools {
     }
 
     pub(super) fn equip(&self, spec: &mut Spec) {
-        spec.stand_ins = self.files.iter().cloned().enumerate().collect();
+        spec.stand_ins.extend(self.files.iter().cloned().enumerate());
         *self.template() = Some(spec.clone());
     }
 

@@ -13,12 +13,17 @@ pub(crate) const LARGEST_MANIFEST: u64 = 1 << 20;
 /// The bytes of a regular file. With more than `most`, the error is [`ErrorKind::FileTooLarge`].
 pub(crate) fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     // Even to open a device can have an effect.
-    length(&path.metadata()?, most)?;
+    check(path, most)?;
     let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     contents(File::options().read(true).custom_flags(flags.bits()).open(path)?, most)
 }
 
-/// The same for a file that is open.
+/// Fails unless `path` is a regular file of at most `most` bytes.
+pub(crate) fn check(path: &Path, most: u64) -> io::Result<()> {
+    length(&path.metadata()?, most).map(drop)
+}
+
+/// The bytes of a regular file that is open, if it has at most `most`.
 pub(crate) fn contents(file: File, most: u64) -> io::Result<Vec<u8>> {
     // Some files of /proc claim to be empty, and go on for terabytes.
     let length = length(&file.metadata()?, most)?;

@@ -1,22 +1,23 @@
 //! The folder that the agent works in, and the project that it belongs to.
 
 pub(crate) mod bounded;
-mod git;
-mod git_config;
-mod identity;
 pub(crate) mod links;
 mod patterns;
+pub(crate) mod place;
 mod protected;
+mod spelling;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub(crate) use git::Repository;
 pub(crate) use patterns::Patterns;
-pub(crate) use protected::{RUN_ON_SIGHT, Shielded};
+pub(crate) use protected::{RUN_ON_SIGHT, sensitive_in};
+pub(crate) use spelling::literal;
 
 use crate::failure::{Cause, Failure};
+use crate::git::Repository;
 
+#[derive(Clone)]
 pub(crate) struct Workspace {
     /// Its real path.
     pub(crate) root: PathBuf,

@@ -10,15 +10,16 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::failure::{Cause, Failure};
 
 /// A list of gitignore patterns, from the workspace's root.
-pub(crate) struct Patterns<'a> {
-    root: &'a Path,
-    written: &'a BTreeSet<String>,
+#[derive(Clone)]
+pub(crate) struct Patterns {
+    root: PathBuf,
+    pub(crate) written: BTreeSet<String>,
     /// `None` for an empty list, which must cost a start nothing.
     matcher: Option<Gitignore>,
 }
 
-impl<'a> Patterns<'a> {
-    pub(crate) fn new(root: &'a Path, written: &'a BTreeSet<String>) -> Result<Self, Failure> {
+impl Patterns {
+    pub(crate) fn new(root: &Path, written: BTreeSet<String>) -> Result<Self, Failure> {
         let build = || {
             let mut builder = GitignoreBuilder::new("");
             // Exceptions win wherever they stand, so that merging lists cannot change their meaning.
@@ -34,16 +35,22 @@ impl<'a> Patterns<'a> {
                 Failure::new(Cause::Fault, format!("a pattern of [workspace] is wrong: {error}"))
                     .hint("write it as in a .gitignore")
             })?;
-        Ok(Self { root, written, matcher })
+        Ok(Self { root: root.into(), written, matcher })
     }
 
     /// Whether they match the absolute `path`, or a folder that it lies in.
     pub(crate) fn covers(&self, path: &Path, is_folder: bool) -> bool {
-        let (Some(matcher), Ok(inner)) = (&self.matcher, path.strip_prefix(self.root)) else {
+        let (Some(matcher), Ok(inner)) = (&self.matcher, path.strip_prefix(&self.root)) else {
             return false;
         };
         let mut ancestors = inner.ancestors().take_while(|path| !path.as_os_str().is_empty());
         ancestors.any(|above| matcher.matched(above, is_folder || above != inner).is_ignore())
+    }
+
+    /// The same, but never in a `.git` folder: a branch may be called `secrets`.
+    pub(crate) fn covers_work(&self, path: &Path, is_folder: bool) -> bool {
+        let is_gits = || path.iter().skip(self.root.iter().count()).any(|name| name == ".git");
+        self.covers(path, is_folder) && !is_gits()
     }
 
     /// The outermost paths that match. Only what a pattern leaves open is walked.

@@ -108,6 +108,9 @@ impl<'a> Setup<'a> {
             Step::Pin { path } => mount::pin(self.root()?, path),
             Step::Protect { path } => mount::protect(self.root()?, path),
             Step::Hide { path } => mount::hide(self.root()?, path),
+            Step::Cover { source, target, flags } => {
+                mount::cover(self.root()?, source, target, *flags)
+            }
             Step::Overlay { lower, upper, work, target, exec } => {
                 mount::overlay(self.root()?, [lower, upper], work.as_ref(), target, *exec)
             }
@@ -150,10 +153,10 @@ impl<'a> Setup<'a> {
             Step::ForbidDumps => prctl::set_dumpable(false),
             // The process began in a folder of the host's, to which `/proc/self/cwd` would lead.
             Step::ChangeFolder { path } => chdir(c"/").and_then(|()| chdir(path.as_c_str())),
-            Step::Landlock { ruleset, has_stand_ins } => {
-                confine::landlock(self.init, *ruleset, *has_stand_ins)
+            Step::Landlock { ruleset, has_stand_ins, withheld, grants } => {
+                confine::landlock(self.init, *ruleset, *has_stand_ins, *withheld, grants)
             }
-            Step::Trace(filter) => confine::trace(filter, self.launcher),
+            Step::Listen(filter) => confine::listen(filter, self.launcher),
         }
     }
 

@@ -11,7 +11,7 @@ use nix::sys::stat::{Mode, fstat, makedev};
 use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, setsid, tcsetpgrp};
 
-use crate::landlock::{RESOLVE_UNIX, Ruleset};
+use crate::landlock::{Grant, RESOLVE_UNIX, Ruleset};
 use crate::seccomp::Filter;
 use crate::stand_in::SOCKET;
 use crate::sys::{self, Init, Landlock, Listener};
@@ -74,10 +74,20 @@ pub(super) fn limit_processors(count: usize) -> Result<()> {
     sched_setaffinity(own, &chosen)
 }
 
-pub(super) fn landlock(init: &Init, ruleset: Ruleset, has_stand_ins: bool) -> Result<()> {
+pub(super) fn landlock(
+    init: &Init,
+    ruleset: Ruleset,
+    has_stand_ins: bool,
+    withheld: u64,
+    grants: &[Grant],
+) -> Result<()> {
     let landlock = Landlock::new(ruleset)?;
     let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
-    landlock.allow(root.as_fd(), ruleset.root_rights())?;
+    landlock.allow(root.as_fd(), ruleset.root_rights() & !withheld)?;
+    for Grant { path, rights } in grants {
+        let place = open(path.as_c_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        landlock.allow(place.as_fd(), rights & ruleset.handled)?;
+    }
     if has_stand_ins && ruleset.stops_host_sockets() {
         let socket = open(SOCKET, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         landlock.allow(socket.as_fd(), RESOLVE_UNIX)?;
@@ -97,9 +107,11 @@ pub(super) fn landlock(init: &Init, ruleset: Ruleset, has_stand_ins: bool) -> Re
     landlock.enforce()
 }
 
-/// The root goes along, because the launcher may not look into a process that is not dumpable.
-pub(super) fn trace(filter: &Filter, launcher: BorrowedFd) -> Result<()> {
+/// The root and the mount namespace go along, because the launcher may not look into a process
+/// that is not dumpable.
+pub(super) fn listen(filter: &Filter, launcher: BorrowedFd) -> Result<()> {
     let root = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+    let mounts = open(c"/proc/self/ns/mnt", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
     let listener = Listener::install(filter)?;
-    sys::send(launcher, &[0], &[listener.as_fd(), root.as_fd()])
+    sys::send(launcher, &[0], &[listener.as_fd(), root.as_fd(), mounts.as_fd()])
 }

@@ -25,6 +25,7 @@ use nix::unistd::write;
 use self::apply::Setup;
 pub(crate) use self::apply::apply_early;
 pub(crate) use self::confine::limit_processes;
+pub(crate) use self::mount::{attach_over, detached};
 pub(crate) use self::sockets::SocketKind;
 pub(crate) use self::spawn::serve as serve_jobs;
 use self::supervise::Supervisor;

@@ -84,9 +84,30 @@ fn attributes(flags: Flags) -> u64 {
 }
 
 pub(super) fn bind(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
-    let tree = clone_tree(&locate(AT_FDCWD, source.as_c_str(), OFlag::empty())?)?;
-    set_attributes(tree.as_fd(), c"", Depth::All, attributes(flags), 0)?;
-    attach(&tree, &in_cell(root, target)?)
+    attach(&bind_of(source, OFlag::empty(), flags)?, &in_cell(root, target)?)
+}
+
+/// A bind of the host's file or link `source`, which is not attached anywhere yet.
+pub(crate) fn detached(source: &CPath, flags: Flags) -> Result<OwnedFd> {
+    bind_of(source, OFlag::O_NOFOLLOW, flags)
+}
+
+fn bind_of(source: &CPath, how: OFlag, flags: Flags) -> Result<OwnedFd> {
+    let tree = clone_tree(&locate(AT_FDCWD, source.as_c_str(), how)?)?;
+    set_attributes(tree.as_fd(), c"", Depth::All, attributes(flags), 0).map(|()| tree)
+}
+
+/// Mounts `tree` on the file or link at `target`.
+pub(crate) fn attach_over(tree: &OwnedFd, root: BorrowedFd, target: &CPath) -> Result<()> {
+    attach(tree, &locate(root, target.relative(), OFlag::O_NOFOLLOW)?)
+}
+
+/// A file that the host has just removed needs no cover.
+pub(super) fn cover(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
+    match attach_over(&detached(source, flags)?, root, target) {
+        Err(Errno::ENOENT) => Ok(()),
+        covered => covered,
+    }
 }
 
 fn bind_by_path(source: &CStr, target: &CPath) -> Result<()> {

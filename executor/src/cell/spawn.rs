@@ -110,6 +110,7 @@ fn start(job: &[u8], streams: Streams, template: &Program) -> Result<Pid, Report
 fn open_regular(path: &[u8], flags: OFlag) -> Result<OwnedFd> {
     let path = CStr::from_bytes_with_nul(path).map_err(|_| Errno::EINVAL)?;
     let flags = flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    sys::announce(path.to_bytes());
     let file = open(path, flags, Mode::from_bits_truncate(0o666))?;
     let (found, identity) = (fstat(&file)?, |it: FileStat| (it.st_dev, it.st_ino));
     match found.st_mode & libc::S_IFMT {
@@ -129,6 +130,7 @@ fn copy_out(path: &[u8], to: BorrowedFd) -> Result<()> {
 
 fn copy_in(path: &[u8], from: BorrowedFd) -> Result<()> {
     for end in memchr::memchr_iter(b'/', path).filter(|end| (1..1024).contains(end)) {
+        sys::announce(&path[..end]);
         // Most exist, and any other failure shows when the file is opened.
         let _ = mkdirat(AT_FDCWD, &path[..end], Mode::from_bits_truncate(0o777));
     }

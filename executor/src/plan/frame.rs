@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::{fixtures, processors, skeleton};
+use crate::broker::Layout;
 use crate::facts::Facts;
 use crate::landlock::Ruleset;
 use crate::seccomp::{Filter, Policy};
 use crate::step::{CPath, Early, Step};
-use crate::{Error, ID, Limit, Network, Spec, trace};
+use crate::{Error, ID, Limit, Network, Spec, listen};
 
 /// The first steps of a cell that this user starts, whatever its spec.
 pub(crate) fn opening(uid: u32, gid: u32) -> Result<Vec<Step>, Error> {
@@ -44,6 +45,7 @@ pub(super) struct Frame<'a> {
     pub(super) shows_processors: bool,
     pub(super) cwd: &'a Path,
     pub(super) is_spawner: bool,
+    pub(super) brokered: Option<&'a Layout>,
 }
 
 impl<'a> Frame<'a> {
@@ -61,6 +63,7 @@ impl<'a> Frame<'a> {
             shows_processors: true,
             cwd: &spec.command.cwd,
             is_spawner: spec.is_spawner,
+            brokered: None,
         }
     }
 
@@ -100,9 +103,16 @@ impl<'a> Frame<'a> {
         steps.push(Step::ForbidDumps);
         steps.push(Step::ChangeFolder { path: CPath::new(self.cwd)? });
         let landlock = self.landlock.filter(|_| !self.confines_itself);
-        steps.extend(landlock.map(|ruleset| Step::Landlock { ruleset, has_stand_ins }));
+        let withheld = self.brokered.map_or(0, Layout::withheld);
+        let grants = self.brokered.map(|layout| layout.grants.clone()).unwrap_or_default();
+        steps.extend(landlock.map(|ruleset| Step::Landlock {
+            ruleset,
+            has_stand_ins,
+            withheld,
+            grants,
+        }));
         steps.extend(self.is_spawner.then_some(Step::BecomeSpawner));
-        steps.extend(spec.is_traced.then(trace::step));
+        steps.extend(listen::step(spec));
         Ok(steps)
     }
 }

@@ -22,14 +22,15 @@ pub use self::fixtures::{Furnishing, furnishings};
 use self::frame::Frame;
 pub(crate) use self::frame::opening;
 use self::shield::Shield;
+use crate::broker::Layout;
 use crate::facts::Facts;
 use crate::landlock::Ruleset;
 use crate::limits::{Delegation, Limit, Limits};
 use crate::network::Gateway;
-use crate::step::{BLANK, CPath, Step};
+use crate::step::{BLANK, BLANK_FOLDER, CPath, Step};
 use crate::trail::{Kind, Trail};
 use crate::wall::Behind;
-use crate::{Error, Gap, Spec, bounds, stand_in};
+use crate::{Brokered, Error, Gap, Spec, bounds, stand_in};
 
 /// A cell, ready to start any number of times.
 pub struct Plan {
@@ -42,6 +43,8 @@ pub struct Plan {
     pub(crate) approximate: Vec<Limit>,
     pub(crate) cgroup: Option<Delegation>,
     pub(crate) gateway: Option<Arc<Gateway>>,
+    pub(crate) is_traced: bool,
+    pub(crate) brokered: Option<Arc<Layout>>,
     /// Set where these steps only start a thicker wall.
     pub(crate) behind: Option<Behind>,
 }
@@ -77,8 +80,20 @@ impl Plan {
     /// A plan whose steps were made elsewhere.
     pub(crate) fn of_steps(steps: Vec<Step>, exec: Exec, limits: Limits) -> Self {
         let has_terminal = steps.contains(&Step::Terminal);
-        let (gaps, approximate, cgroup, gateway, behind) = Default::default();
-        Self { steps, exec, gaps, has_terminal, limits, approximate, cgroup, gateway, behind }
+        let (gaps, approximate, cgroup, gateway, behind, is_traced, brokered) = Default::default();
+        Self {
+            steps,
+            exec,
+            gaps,
+            has_terminal,
+            limits,
+            approximate,
+            cgroup,
+            gateway,
+            is_traced,
+            brokered,
+            behind,
+        }
     }
 
     /// `spec` must be normalized.
@@ -90,11 +105,16 @@ impl Plan {
         }
         let approximate = approximate(&spec.limits, facts)?;
         let landlock = Ruleset::for_abi(facts.landlock_abi);
-        let frame = Frame::new(spec, facts, &approximate);
+        let essentials = skeleton::essentials()?;
+        let files = essentials.iter().chain(&tree);
+        let brokered = spec.brokered.map(|it| Arc::new(Layout::new(spec, it, files)));
+        let mut frame = Frame::new(spec, facts, &approximate);
+        frame.brokered = brokered.as_deref();
         let mut gaps = Gap::find(landlock, spec);
         gaps.extend(approximate.iter().copied().map(Gap::Approximate));
         let plan = Self::of_steps(frame.around(tree)?, exec, spec.limits.clone());
-        Ok(Self { gaps, approximate, cgroup: facts.cgroup.clone(), ..plan })
+        let (cgroup, is_traced) = (facts.cgroup.clone(), spec.is_traced);
+        Ok(Self { gaps, approximate, cgroup, is_traced, brokered, ..plan })
     }
 }
 
@@ -117,12 +137,17 @@ fn tree(spec: &Spec, facts: &Facts) -> Result<Vec<Step>, Error> {
     let mounts = mounts::check(&spec.mounts, &shield, facts)?;
     let mut steps = Vec::from_iter(spec.limits.scratch.map(|bytes| resize_root(bytes, spec)));
     steps.extend(skeleton::steps(&root.end, &mounts, spec, facts)?);
-    if shield.hides_a_file() {
+    let reads = spec.brokered == Some(Brokered::Reads);
+    if shield.hides_a_file() || reads {
         steps.push(Step::File { path: CPath::from(BLANK), text: String::new() });
     }
+    steps.extend(reads.then(|| Step::Folder { path: CPath::from(BLANK_FOLDER), mode: 0o555 }));
     for mount in &mounts {
         let layer = spec.layers.iter().find(|layer| layer.target == mount.target);
         steps.extend(shield.steps(mount, &mounts, layer)?);
+        for cover in &spec.covers {
+            steps.extend(mount.cover(cover)?);
+        }
     }
     for (&number, target) in &spec.stand_ins {
         let file = CPath::new(format!("/dev/.stand-in-{number}").as_ref())?;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::existing;
 use super::shield::Shield;
 use crate::facts::Facts;
+use crate::step::{CPath, Flags, Step};
 use crate::trail::{Kind, Trail, rebase};
-use crate::{Access, Error, Mount};
+use crate::{Access, Cover, Error, Mount};
 
 /// A mount that can be made.
 #[allow(clippy::struct_excessive_bools, reason = "they are independent")]
@@ -25,6 +26,18 @@ impl Checked {
     /// Where this mount shows the host's `path`, if it does.
     pub(super) fn shows(&self, path: &Path) -> Option<PathBuf> {
         rebase(path, &self.source, &self.target)
+    }
+
+    /// The step that mounts `cover`, if this mount shows its path.
+    pub(super) fn cover(&self, cover: &Cover) -> Result<Option<Step>, Error> {
+        let Some(target) = self.shows(&cover.path) else { return Ok(None) };
+        let write = self.write && cover.access == Access::Write;
+        let flags = Flags { write, exec: self.exec || cover.exec, devices: false };
+        Ok(Some(Step::Cover {
+            source: CPath::new(&cover.source)?,
+            target: CPath::new(&target)?,
+            flags,
+        }))
     }
 }
 

@@ -204,8 +204,9 @@ fn steps_for<'a>(
         let path = CPath::new(path)?;
         let target = path.clone();
         steps.push(match node {
-            Node::Folder
-            | Node::Fixture(Fixture::Filesystem(_))
+            // In a scratch folder, what is written beside a mount would seem to reach the host.
+            Node::Folder => Step::Folder { path, mode: 0o555 },
+            Node::Fixture(Fixture::Filesystem(_))
             | Node::MountPoint { folder: true }
             | Node::Bound { folder: true, .. } => Step::Folder { path, mode: 0o755 },
             Node::Fixture(Fixture::Device) | Node::MountPoint { .. } | Node::Bound { .. } => {

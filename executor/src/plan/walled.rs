@@ -180,6 +180,7 @@ fn for_gvisor(
 fn changing(step: &Step) -> Option<(&CPath, Flags)> {
     match step {
         Step::Bind { target, flags, .. } => Some((target, *flags)),
+        Step::Cover { target, flags, .. } if flags.exec => Some((target, *flags)),
         Step::Overlay { target, work, exec, .. } => {
             Some((target, Flags { write: work.is_some(), exec: *exec, devices: false }))
         }
@@ -229,9 +230,13 @@ fn in_machine(step: &Step) -> Option<Result<Step, Error>> {
             target: target.clone(),
             flags: *flags,
         })),
-        Step::Pin { .. } | Step::Hide { .. } | Step::Filesystem { .. } | Step::StandIn { .. } => {
-            None
-        }
+        // It may lie over a generated file, which the guest makes anew.
+        Step::StandIn { target, .. } => Some(shared(TREE, target).map(|source| Step::Graft {
+            source,
+            target: target.clone(),
+            flags: Flags::ROOT,
+        })),
+        Step::Pin { .. } | Step::Hide { .. } | Step::Cover { .. } | Step::Filesystem { .. } => None,
         _ => Some(Ok(step.clone())),
     }
 }

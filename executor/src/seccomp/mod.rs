@@ -14,7 +14,8 @@ use self::bpf::{Check, Instruction, Rule};
 
 // `libc` lacks these on some targets. From 424 on, all architectures share their numbers.
 const SYS_KEXEC_FILE_LOAD: c_long = if cfg!(target_arch = "x86_64") { 320 } else { 294 };
-const SYS_FCHMODAT2: c_long = 452;
+pub(crate) const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 /// `file_setattr`, of Linux 6.17. Later calls have not been reviewed, so they do not exist. That
 /// also covers x32, whose numbers have bit 30 set.
@@ -97,6 +98,20 @@ pub(crate) struct Policy {
     pub(crate) setgid: bool,
 }
 
+/// A call that waits for the launcher.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Watched {
+    pub(crate) number: c_long,
+    /// The index of an argument, and the bits of which it must have one.
+    pub(crate) if_any_bit: Option<(u32, u32)>,
+}
+
+impl Watched {
+    pub(crate) fn always(number: c_long) -> Self {
+        Self { number, if_any_bit: None }
+    }
+}
+
 /// A compiled seccomp program.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Filter(pub(crate) Vec<Instruction>);
@@ -145,11 +160,21 @@ impl Filter {
         Self(bpf::compile(rules, LAST_REVIEWED, absent))
     }
 
-    /// A second filter, which reports `calls`, and `mmap` where it maps code. The kernel ranks a
-    /// refusal above a notification, so this one allows nothing that the first forbids.
-    pub(crate) fn notifying(calls: impl Iterator<Item = c_long>) -> Self {
-        let mut rules: Vec<_> = calls.map(|call| (call, Rule::notify(&[]))).collect();
-        rules.push((libc::SYS_mmap, Rule::notify(&[Check::AnyBit(2, libc::PROT_EXEC as u32)])));
-        Self(bpf::compile(rules, LAST_REVIEWED, Rule::new(&[], Errno::ENOSYS)))
+    /// A second filter, which reports `calls`. The kernel ranks a refusal above a notification, so
+    /// this one allows nothing that the first forbids.
+    pub(crate) fn notifying(calls: impl Iterator<Item = Watched>, is_brokered: bool) -> Self {
+        let absent = Rule::new(&[], Errno::ENOSYS);
+        let rule = |Watched { number, if_any_bit }| {
+            let check = if_any_bit.map(|(index, bits)| Check::AnyBit(index, bits));
+            (number, Rule::notify(check.as_slice()))
+        };
+        let mut rules: Vec<_> = calls.map(rule).collect();
+        if is_brokered {
+            // The first would get past the broker. A program that used the second on itself would
+            // believe in rules that do not bind the broker.
+            let calls = [SYS_SETXATTRAT, libc::SYS_landlock_create_ruleset];
+            rules.extend(calls.map(|call| (call, absent.clone())));
+        }
+        Self(bpf::compile(rules, LAST_REVIEWED, absent))
     }
 }

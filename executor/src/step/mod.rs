@@ -10,11 +10,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::path::{CPath, Quoted};
 pub use self::stage::Stage;
-use crate::landlock::Ruleset;
+use crate::landlock::{Grant, Ruleset};
 use crate::seccomp::Filter;
 
 /// The empty file that covers hidden ones.
 pub(crate) const BLANK: &CStr = c"/dev/.blank";
+/// The empty folder that a brokered cell gets when it opens a hidden one.
+pub(crate) const BLANK_FOLDER: &CStr = c"/dev/.empty";
 
 /// One thing that is done before the command starts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +94,12 @@ pub(crate) enum Step {
     Hide {
         path: CPath,
     },
+    /// Mounts a host file or link over another.
+    Cover {
+        source: CPath,
+        target: CPath,
+        flags: Flags,
+    },
     /// Shows `lower` at `target`, with the changes going to `upper`.
     Overlay {
         lower: CPath,
@@ -143,9 +151,12 @@ pub(crate) enum Step {
     Landlock {
         ruleset: Ruleset,
         has_stand_ins: bool,
+        /// The rights that the cell has only where `grants` give them.
+        withheld: u64,
+        grants: Vec<Grant>,
     },
     /// Hands the launcher the filter's listener. It must come last: later steps' calls would wait too.
-    Trace(Filter),
+    Listen(Filter),
 }
 
 /// A slow step that needs nothing of the cell's files.

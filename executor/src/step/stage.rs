@@ -22,7 +22,7 @@ pub enum Stage {
     Proc,
     /// Entering the command's folder.
     WorkingFolder,
-    /// Starting to trace.
+    /// Starting to trace or broker calls.
     Trace,
 }
 
@@ -56,7 +56,7 @@ impl Step {
             }
             Self::Overlay { .. } => Stage::Layer,
             Self::ChangeFolder { .. } => Stage::WorkingFolder,
-            Self::Trace(_) => Stage::Trace,
+            Self::Listen(_) => Stage::Trace,
             _ => Stage::Files,
         }
     }

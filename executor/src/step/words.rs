@@ -32,6 +32,7 @@ impl fmt::Display for Step {
                 write!(f, "limit the root and its scratch space ({})", options.to_string_lossy())
             }
             Self::Hide { path } => write!(f, "hide {path}"),
+            Self::Cover { source, target, .. } => write!(f, "show {source} in place of {target}"),
             Self::Overlay { lower, upper, target, exec, .. } => {
                 write!(
                     f,
@@ -79,7 +80,7 @@ impl fmt::Display for Step {
             Self::ChangeFolder { path } => write!(f, "change to the folder {path}"),
             Self::Landlock { .. } => write!(f, "confine files and sockets with Landlock"),
             Self::Early(Early::Seccomp(_)) => write!(f, "filter system calls with seccomp"),
-            Self::Trace(_) => write!(f, "trace the calls that name a file"),
+            Self::Listen(_) => write!(f, "have calls that name a file wait for the launcher"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Capabilities, Landlock and seccomp.
 
+use std::marker::PhantomData;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr;
 
@@ -29,17 +30,50 @@ pub(crate) fn drop_capabilities() -> Result<()> {
             result => result?,
         };
     }
-    let mut header = [CAPABILITY_VERSION_3, 0];
-    let sets = [[0_u32; 3]; 2];
-    // SAFETY: version 3 reads a header of two words, which it may overwrite, and two groups of
-    // three: effective, permitted and inheritable. The `prctl` takes numbers.
-    unsafe {
-        raw_syscall(
+    capabilities(libc::SYS_capset, &mut [[0; 3]; 2])?;
+    // SAFETY: this operation takes numbers, and touches no memory.
+    unsafe { raw_syscall(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1, 0]) }.map(drop)
+}
+
+/// While it lasts, the thread that made it can use no capability.
+pub(crate) struct Unprivileged {
+    /// Effective, permitted and inheritable, for the low and the high capabilities.
+    sets: [[u32; 3]; 2],
+    _stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl Unprivileged {
+    pub(crate) fn begin() -> Result<Self> {
+        let mut sets = [[0; 3]; 2];
+        capabilities(libc::SYS_capget, &mut sets)?;
+        capabilities(
             libc::SYS_capset,
-            [(&raw mut header).expose_provenance(), (&raw const sets).expose_provenance(), 0],
+            &mut sets.map(|[_, permitted, other]| [0, permitted, other]),
         )?;
-        raw_syscall(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1, 0]).map(drop)
+        Ok(Self { sets, _stays_on_its_thread: PhantomData })
     }
+}
+
+impl Drop for Unprivileged {
+    fn drop(&mut self) {
+        // What is permitted can always be made effective.
+        let _ = capabilities(libc::SYS_capset, &mut self.sets);
+    }
+}
+
+/// Makes `capget` or `capset` for this thread. It leaves `errno` alone.
+fn capabilities(call: c_long, sets: &mut [[u32; 3]; 2]) -> Result<()> {
+    let mut header = [CAPABILITY_VERSION_3, 0];
+    let arguments =
+        [(&raw mut header).expose_provenance(), ptr::from_mut(sets).expose_provenance(), 0];
+    // SAFETY: version 3 takes a header of two words and two groups of three, and may overwrite both.
+    unsafe { raw_syscall(call, arguments) }.map(drop)
+}
+
+/// Whether a seccomp filter binds this process.
+pub(crate) fn is_filtered() -> bool {
+    // SAFETY: this operation takes no argument.
+    unsafe { raw_syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize, 0, 0]) != Ok(0) }
 }
 
 /// The kernel's Landlock version, or 0 if it is absent or switched off.

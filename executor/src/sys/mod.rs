@@ -1,6 +1,6 @@
 //! The system calls that `nix` has no safe form of. All of the crate's `unsafe` is here.
 //!
-//! Apart from [`Program::new`], [`watch`], [`has_attribute`], [`loaded_libraries`] and
+//! Apart from [`Program::new`], [`watch`], [`has_attribute`], [`set_attribute`], [`loaded_libraries`] and
 //! [`unblock_signals`], nothing allocates or takes a lock.
 
 // `build.rs` compiles these. They are named here for rustfmt.
@@ -30,19 +30,22 @@ use nix::errno::Errno;
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 pub(crate) use self::command::{Command, Early, Serve};
-pub(crate) use self::confine::{Landlock, drop_capabilities, install_filter, landlock_abi};
+pub(crate) use self::confine::{
+    Landlock, Unprivileged, drop_capabilities, install_filter, is_filtered, landlock_abi,
+};
 pub(crate) use self::libraries::loaded_libraries;
 pub(crate) use self::mount::{
-    Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, set_attributes,
+    Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, owner_of,
+    set_attribute, set_attributes,
 };
 pub(crate) use self::network::{enter_new_network, join_network, wake_from, watch};
-pub(crate) use self::notify::{Listener, Notification};
+pub(crate) use self::notify::{ANNOUNCING_FD, Listener, Notification, announce};
 pub use self::process::unblock_signals;
 pub(crate) use self::process::{
     Init, Program, clone_init, exit_at_once, is_ignored, reap, reap_with_usage, wait_for,
 };
 pub(crate) use self::rights::{Received, peek, receive, send};
-pub(crate) use self::spawn::{fork_alone, fork_job};
+pub(crate) use self::spawn::{fork_alone, fork_job, in_copy};
 pub(crate) use self::teardown::hold_past_exit;
 pub(crate) use self::terminal::{
     Size, copy_size, open_peer, set_size, size_of_terminal, take_control,

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::ptr;
 
-use libc::{c_char, c_uint, syscall};
+use libc::{c_char, c_int, c_uint, syscall};
 use nix::errno::Errno;
 use nix::{NixPath, Result};
 
@@ -96,7 +96,7 @@ pub(crate) fn attach(tree: &OwnedFd, place: &OwnedFd) -> Result<()> {
 }
 
 /// Whether `place` is the top of a mount.
-pub(crate) fn is_mount_point(place: &OwnedFd) -> Result<bool> {
+pub(crate) fn is_mount_point(place: &impl AsRawFd) -> Result<bool> {
     // The kernel's `struct statx`, of which the second word is the attributes.
     let mut status = [0_u64; 32];
     // SAFETY: the kernel reads the static empty string, and writes 256 bytes, to `status`.
@@ -113,4 +113,22 @@ pub(crate) fn has_attribute(path: &Path, name: &CStr) -> bool {
         libc::getxattr(path.as_ptr(), name.as_ptr(), ptr::null_mut(), 0)
     })
     .is_ok_and(|size| size >= 0)
+}
+
+/// Sets the extended attribute `name` of what `path` leads to.
+pub(crate) fn set_attribute(path: &Path, name: &Path, value: &[u8], flags: c_int) -> Result<()> {
+    let set = |path: &CStr, name: &CStr| {
+        // SAFETY: the kernel reads two strings up to their NULs, and `value` up to its length.
+        unsafe {
+            libc::setxattr(path.as_ptr(), name.as_ptr(), value.as_ptr().cast(), value.len(), flags)
+        }
+    };
+    Errno::result(path.with_nix_path(|path| name.with_nix_path(|name| set(path, name)))??).map(drop)
+}
+
+/// The user namespace that owns `namespace`.
+pub(crate) fn owner_of(namespace: BorrowedFd) -> Result<OwnedFd> {
+    const NS_GET_USERNS: c_uint = 0xB701;
+    // SAFETY: this request takes no argument, and returns a new descriptor.
+    unsafe { new_fd(syscall(libc::SYS_ioctl, namespace.as_raw_fd(), NS_GET_USERNS)) }
 }

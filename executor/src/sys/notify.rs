@@ -2,9 +2,10 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use libc::{c_long, c_ulong, syscall};
+use libc::{c_int, c_long, c_ulong, syscall};
 use nix::Result;
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::unistd::Pid;
 
 use super::confine::set_filter;
@@ -19,11 +20,30 @@ const WAIT_KILLABLE_RECV: usize = 1 << 5;
 const RECEIVE: c_ulong = 0xC050_2100;
 const SEND: c_ulong = 0xC018_2101;
 const ID_VALID: c_ulong = 0x4008_2102;
+const ADD_FD: c_ulong = 0x4018_2103;
 const SET_FLAGS: c_ulong = 0x4008_2104;
 const SYNC_WAKE_UP: c_ulong = 1;
 const CONTINUE: u32 = 1;
+/// Makes the new descriptor's number the call's result.
+const ADD_FD_AND_SEND: u32 = 2;
+
+/// In an `fchmod`, this says that the call only carries a part of a path.
+pub(crate) const ANNOUNCING_FD: c_int = -0x7C;
+
+/// Tells a broker the path of the next call, through registers. A copy of the launcher needs this,
+/// because only root may read its memory. Where there is no broker, nothing happens.
+pub(crate) fn announce(path: &[u8]) {
+    for part in path.chunks(32) {
+        let mut bytes = [[0; 8]; 4];
+        bytes.as_flattened_mut()[..part.len()].copy_from_slice(part);
+        let [a, b, c, d] = bytes.map(u64::from_ne_bytes);
+        // SAFETY: the call takes two numbers, and the first is no descriptor.
+        unsafe { syscall(libc::SYS_fchmod, ANNOUNCING_FD, 0_usize, a, b, c, d) };
+    }
+}
 
 /// A call that is waiting.
+#[derive(Clone, Copy)]
 pub(crate) struct Notification {
     id: u64,
     /// The calling thread, as the listener's namespace numbers it.
@@ -80,14 +100,48 @@ impl Listener {
 
     /// Lets the kernel carry out `call`, if it still waits.
     pub(crate) fn resume(&self, call: &Notification) -> Result<()> {
-        let answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: CONTINUE };
+        self.send(libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: CONTINUE })
+    }
+
+    /// Gives `call` this result, if it still waits.
+    pub(crate) fn finish(&self, call: &Notification, result: Result<i64>) -> Result<()> {
+        let (val, error) = result.map_or_else(|errno| (0, -(errno as i32)), |value| (value, 0));
+        self.send(libc::seccomp_notif_resp { id: call.id, val, error, flags: 0 })
+    }
+
+    /// Ends `call` with a copy of `file`, as an `open` with `flags` would. If it `is_program`, our
+    /// own copy is closed before the caller goes on: a file that is open to write cannot be run.
+    pub(crate) fn hand_over(
+        &self,
+        call: &Notification,
+        file: OwnedFd,
+        flags: OFlag,
+        is_program: bool,
+    ) -> Result<()> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: if is_program { 0 } else { ADD_FD_AND_SEND },
+            srcfd: file.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: (flags & OFlag::O_CLOEXEC).bits().cast_unsigned(),
+        };
+        // SAFETY: the request's number states the size of `request`, which it only reads.
+        let added =
+            unsafe { syscall(libc::SYS_ioctl, self.0.as_raw_fd(), ADD_FD, &raw const request) };
+        let added = Errno::result(added);
+        drop(file);
+        if added.is_ok() && !is_program { Ok(()) } else { self.finish(call, added) }
+    }
+
+    fn send(&self, answer: libc::seccomp_notif_resp) -> Result<()> {
         loop {
             // SAFETY: the request's number states the size of `answer`, which it only reads.
             let result =
                 unsafe { syscall(libc::SYS_ioctl, self.0.as_raw_fd(), SEND, &raw const answer) };
             match Errno::result(result) {
                 Err(Errno::EINTR) => {}
-                Ok(_) | Err(Errno::ENOENT) => return Ok(()),
+                // It has been taken back, or has had its answer.
+                Ok(_) | Err(Errno::ENOENT | Errno::EINPROGRESS) => return Ok(()),
                 Err(errno) => return Err(errno),
             }
         }

@@ -59,6 +59,16 @@ pub(crate) fn fork_job(work: impl FnOnce() -> nix::Result<()>) -> nix::Result<Pi
     unsafe { libc::_exit(code) }
 }
 
+/// The same, and waits for it. `work` must not allocate: another thread may have held the lock.
+pub(crate) fn in_copy(work: impl FnOnce() -> nix::Result<()>) -> nix::Result<()> {
+    let (status, _) = super::wait_for(fork_job(work)?)?;
+    match libc::WEXITSTATUS(status) {
+        _ if !libc::WIFEXITED(status) => Err(Errno::EINTR),
+        0 => Ok(()),
+        errno => Err(Errno::from_raw(errno)),
+    }
+}
+
 impl Program<'_> {
     /// Starts `path` with this program's environment, after `prepare` has run in the new process.
     #[allow(clippy::large_stack_arrays, reason = "there is no heap to use")]

@@ -12,6 +12,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::{Act, Event};
+use crate::seccomp::Watched;
 use crate::sys::Notification;
 
 /// Where a call has its path.
@@ -48,8 +49,10 @@ const CALLS: &[(c_long, Form, Act)] = &[
     (libc::SYS_readlink, Form::Path, Act::Probe),
 ];
 
-pub(super) fn numbers() -> impl Iterator<Item = c_long> {
-    CALLS.iter().map(|(number, ..)| *number)
+/// Those calls, and `mmap` where it maps code.
+pub(crate) fn watched() -> impl Iterator<Item = Watched> {
+    let mmap = Watched { number: libc::SYS_mmap, if_any_bit: Some((2, libc::PROT_EXEC as u32)) };
+    CALLS.iter().map(|(number, ..)| Watched::always(*number)).chain([mmap])
 }
 
 /// `None` if the call names no file: it uses a descriptor or plain memory, or is malformed.
@@ -81,7 +84,7 @@ pub(super) fn decode(call: &Notification) -> Option<Event> {
 }
 
 #[allow(clippy::cast_possible_truncation, reason = "the kernel reads 32 bits of an `int`")]
-fn int(argument: u64) -> c_int {
+pub(crate) fn int(argument: u64) -> c_int {
     argument as c_int
 }
 
@@ -94,7 +97,7 @@ fn kind_of_open(flags: c_int) -> Act {
 }
 
 /// The path of a thread's descriptor, or of its current folder.
-fn behind(thread: Pid, fd: c_int) -> nix::Result<PathBuf> {
+pub(crate) fn behind(thread: Pid, fd: c_int) -> nix::Result<PathBuf> {
     if fd == libc::AT_FDCWD { link(thread, "cwd") } else { link(thread, &format!("fd/{fd}")) }
 }
 
@@ -105,7 +108,7 @@ fn link(thread: Pid, name: &str) -> nix::Result<PathBuf> {
     if target.is_absolute() { Ok(target) } else { Err(Errno::ENOTDIR) }
 }
 
-fn read_path(thread: Pid, address: u64) -> nix::Result<PathBuf> {
+pub(crate) fn read_path(thread: Pid, address: u64) -> nix::Result<PathBuf> {
     /// It divides every page size, so no read reaches into a page that the string does not.
     const CHUNK: usize = 256;
     let mut base = usize::try_from(address).map_err(|_| Errno::EFAULT)?;

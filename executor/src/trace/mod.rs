@@ -8,16 +8,15 @@ mod calls;
 mod view;
 
 use std::ops::ControlFlow;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+pub(crate) use self::calls::{behind, int, read_path, watched};
 pub use self::view::{Found, View};
-use crate::launch::Running;
-use crate::seccomp::Filter;
+use crate::Plan;
 use crate::step::Step;
-use crate::sys::Listener;
-use crate::{Error, Plan};
+use crate::sys::{Listener, Notification};
 
 /// What a process is about to do with a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,14 +51,8 @@ pub struct Event {
 /// Hears of each traced call, and may end the cell.
 pub type CallObserver<'a> = dyn FnMut(&Event, &View) -> ControlFlow<()> + 'a;
 
-/// The last step of a traced cell.
-pub(crate) fn step() -> Step {
-    Step::Trace(Filter::notifying(calls::numbers()))
-}
-
 /// The launcher's side of a traced cell.
 pub(crate) struct Tracer<'a> {
-    listener: Listener,
     view: Arc<View>,
     /// The first call comes from PID 1's memory, which only root could read.
     first: Option<Event>,
@@ -69,25 +62,19 @@ pub(crate) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    /// `None` if the cell is not traced, or has failed to start.
-    pub(crate) fn attach(
+    pub(crate) fn new(
         plan: &Plan,
-        cell: &Running,
+        root: OwnedFd,
         observe: Option<&'a mut CallObserver<'a>>,
-    ) -> Result<Option<Self>, Error> {
-        if !matches!(plan.steps.last(), Some(Step::Trace(_))) {
-            return Ok(None);
-        }
-        let [Some(listener), Some(root), ..] = cell.receive()? else { return Ok(None) };
+    ) -> Self {
         let path = plan.steps.iter().find_map(|step| match step {
             Step::ChangeFolder { path } => Some(path.as_path().join(plan.exec.program.as_path())),
             _ => None,
         });
         let is_spawner = plan.steps.contains(&Step::BecomeSpawner);
         let first = (!is_spawner).then_some(Event { act: Act::Execute, path, caller: None });
-        let (listener, view) = (Listener::adopt(listener), Arc::new(View::from_root(root)));
         let own = is_spawner.then(std::env::current_exe).and_then(Result::ok);
-        Ok(Some(Self { listener, view, first, own, observe }))
+        Self { view: Arc::new(View::from_root(root)), first, own, observe }
     }
 
     /// It must not keep the cell's mounts once the cell has gone.
@@ -95,25 +82,15 @@ impl<'a> Tracer<'a> {
         Arc::downgrade(&self.view)
     }
 
-    /// Takes up a call that waits, and lets it go on unless the observer breaks.
-    pub(crate) fn answer(&mut self) -> Result<ControlFlow<()>, Error> {
-        let failed = Error::supervise("trace the cell");
-        let Some(call) = self.listener.receive().map_err(&failed)? else {
-            return Ok(ControlFlow::Continue(()));
-        };
-        if let Some(event) = self.first.take().or_else(|| calls::decode(&call))
+    /// Tells the observer of a call that waits.
+    pub(crate) fn hear(&mut self, call: &Notification, listener: &Listener) -> ControlFlow<()> {
+        if let Some(event) = self.first.take().or_else(|| calls::decode(call))
             && (self.own.is_none() || event.caller.is_some() && event.caller != self.own)
-            && self.listener.is_waiting(&call)
-            && self.observe.as_mut().is_some_and(|observe| observe(&event, &self.view).is_break())
+            && listener.is_waiting(call)
+            && let Some(observe) = &mut self.observe
         {
-            return Ok(ControlFlow::Break(()));
+            return observe(&event, &self.view);
         }
-        self.listener.resume(&call).map(ControlFlow::Continue).map_err(&failed)
-    }
-}
-
-impl AsFd for Tracer<'_> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
+        ControlFlow::Continue(())
     }
 }

@@ -91,7 +91,7 @@ pub enum Accelerator {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unenforced {
-    /// [`Spec::is_traced`].
+    /// [`Spec::is_traced`] or [`Spec::brokered`].
     Trace,
     /// [`Network::Open`].
     OpenNetwork,
@@ -140,7 +140,9 @@ impl Wall {
         let what = match self {
             Self::Microvm(_) if !cfg!(target_arch = "x86_64") => Unenforced::Processor,
             Self::Microvm(_) if matches!(spec.network, Network::Open) => Unenforced::OpenNetwork,
-            Self::Microvm(_) | Self::Gvisor(_) if spec.is_traced => Unenforced::Trace,
+            Self::Microvm(_) | Self::Gvisor(_) if spec.is_traced || spec.brokered.is_some() => {
+                Unenforced::Trace
+            }
             _ => return Ok(()),
         };
         Err(Error::Unenforced { wall: self.name(), what })

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::setting::refusal;
 use crate::failure::Failure;
 use crate::output::Draft;
-use crate::review::Place;
 use crate::workspace::bounded;
+use crate::workspace::place::Place;
 
 const LARGEST: u64 = 1 << 20;
 

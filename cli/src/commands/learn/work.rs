@@ -12,13 +12,13 @@ use toolcell_executor::{Error, Event, Launch, Outcome, Plan, Spec, Usage, View};
 use super::candidate::Proposal;
 use super::input::Input;
 use super::transcript::Transcript;
+use crate::cell::Protection;
 use crate::failure::{Cause, Failure, near};
 use crate::project::{Choice, Project};
 use crate::review::Recording;
 use crate::status::Status;
 use crate::trust::Check;
-use crate::warden::{Audience, Occasion, Warden};
-use crate::workspace::Shielded;
+use crate::warden::{Audience, Occasion, Role, Warden};
 
 /// The user's command, which can be run several times.
 pub(super) struct Work<'a> {
@@ -38,7 +38,7 @@ pub(super) struct Cell<'a> {
     closure: &'a Closure,
     contents: &'a Contents,
     pub(super) spec: Spec,
-    shielded: Shielded,
+    protection: Protection,
 }
 
 /// What watches an exploring run.
@@ -82,10 +82,10 @@ impl<'a> Work<'a> {
     pub(super) fn cell<'p>(&self, proposal: &'p Proposal) -> Result<Cell<'p>, Failure> {
         let Proposal { manifest, closure, contents, .. } = proposal;
         let project = self.choice.project(self.choice.site()?, manifest.clone());
-        let (mut spec, shielded) = project.idle_spec(closure)?;
+        let (mut spec, protection) = project.idle_spec(closure)?;
         spec.protected.extend(self.new_folder.clone());
         spec.command.argv = self.argv.into();
-        Ok(Cell { project, closure, contents, spec, shielded })
+        Ok(Cell { project, closure, contents, spec, protection })
     }
 
     /// Runs the work traced, and throws away what it does to the workspace.
@@ -95,7 +95,7 @@ impl<'a> Work<'a> {
         observers: Observers,
     ) -> Result<Outcome, Failure> {
         cell.spec.is_traced = true;
-        let _layers = Recording::throwaway(&cell.project, &mut cell.spec)?;
+        let _layers = Recording::throwaway(&cell.project, &mut cell.spec, &cell.protection.policy)?;
         self.run(cell, None, Some(observers))
     }
 
@@ -103,7 +103,7 @@ impl<'a> Work<'a> {
     pub(super) fn confirm(&mut self, proposal: &Proposal) -> Result<Outcome, Failure> {
         let mut cell = self.cell(proposal)?;
         cell.spec.command.program = cell.program()?;
-        let recording = cell.project.record_if_reviewed(&mut cell.spec)?;
+        let recording = cell.project.record_if_reviewed(&mut cell.spec, &cell.protection)?;
         self.run(cell, recording, None)
     }
 
@@ -113,10 +113,10 @@ impl<'a> Work<'a> {
         recording: Option<Recording>,
         observers: Option<Observers>,
     ) -> Result<Outcome, Failure> {
-        let Cell { project, closure, contents, mut spec, shielded } = cell;
+        let Cell { project, closure, contents, mut spec, protection } = cell;
         let occasion = Occasion { command: "learn", argv: self.argv, audience: Audience::Streams };
         let warden = Warden::open_with(&project, closure, Some(contents), occasion)?;
-        warden.equip(&mut spec);
+        let visit = warden.equip(&mut spec, &protection)?;
         let (mut on_call, transcript) = match observers {
             Some(Observers { on_call, transcript }) => (Some(on_call), transcript),
             None => (None, None),
@@ -133,7 +133,7 @@ impl<'a> Work<'a> {
             let mut launch = Launch::default();
             launch.streams = Some([input, output, output]);
             launch.on_call = Some(&mut observe);
-            warden.launch(&plan, true, launch).map_err(|error| match error {
+            warden.launch(&plan, Role::Command, launch).map_err(|error| match error {
                 // `explain` would advise `add`, but what is missing is for `learn` to find.
                 Error::Exec { ref source, .. } if source.kind() == io::ErrorKind::NotFound => {
                     Failure::from(error).because(Cause::NotInToolset)
@@ -147,14 +147,15 @@ impl<'a> Work<'a> {
                 None => launch(input, io::stderr().as_fd()),
             })
         });
-        project.conclude(recording, &shielded);
+        drop(visit);
+        let launched = project.conclude(&spec, recording, &protection).and(launched);
         let usage = launched.as_ref().ok().map(|(_, usage)| *usage);
         let result = warden.objection().map_or(launched.map(|(outcome, _)| outcome), Err);
         warden.close(&Status::new(&result, None), usage);
         result
     }
 
-    /// A cell protects only what exists. A recipe from the work could have any host file pinned, so
+    /// A cell without a broker protects only what exists. A recipe from the work could have any host file pinned, so
     /// this must pass between a run and the next use of the manifest.
     pub(super) fn refuse_planted(&self) -> Result<(), Failure> {
         let planted = self.absent_inputs.iter().find(|input| input.symlink_metadata().is_ok());

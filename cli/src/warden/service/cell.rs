@@ -18,10 +18,12 @@ use toolcell_executor::{self as executor, Launch, Outcome, Plan, Spawner, Spec, 
 
 use super::{Service, Shared};
 use crate::audit::Event;
+use crate::cell::Protection;
 use crate::failure::{Cause, Failure};
+use crate::hold::{Party, Visit};
 use crate::mutex::lock;
 use crate::status::Status;
-use crate::workspace::Shielded;
+use crate::warden::Role;
 
 /// How long a job waits for a traced cell to be built.
 const BUILDING: Duration = Duration::from_secs(10);
@@ -41,13 +43,15 @@ pub(crate) struct Cell {
     /// What a traced cell sees, and where that comes from.
     view: (OnceCell<Weak<View>>, Receiver<Weak<View>>),
     thread: Option<JoinHandle<Option<Failure>>>,
+    /// The cell is built during this one, which its first call takes over.
+    first_visit: std::cell::Cell<Option<Visit>>,
 }
 
 /// What a cell, its thread and its calls have in common.
 struct Life {
     shared: Arc<Shared>,
     spec: Spec,
-    shielded: Shielded,
+    protection: Protection,
     /// Set once it is told to end: with the reason, unless it is just no longer needed.
     dismissal: OnceLock<Option<Failure>>,
 }
@@ -57,6 +61,7 @@ pub(crate) struct Call {
     life: Arc<Life>,
     job: executor::Job,
     line: UnixStream,
+    _visit: Option<Visit>,
 }
 
 impl Service {
@@ -64,10 +69,10 @@ impl Service {
         let shared = Arc::clone(&self.0);
         let Shared { project, closure, warden, layers, .. } = &*shared;
         warden.objection().map_or(Ok(()), Err)?;
-        let (mut spec, shielded) = project.idle_spec(closure)?;
+        let (mut spec, protection) = project.idle_spec(closure)?;
         (spec.is_spawner, spec.limits.time, spec.limits.output) = (true, None, None);
         spec.layers.clone_from(layers);
-        warden.equip(&mut spec);
+        let visit = warden.equip(&mut spec, &protection)?;
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
         project.warn_of_gaps(&plan);
         let ((spawner, jobs), (shows, sees)) = (Spawner::new()?, mpsc::channel());
@@ -76,7 +81,7 @@ impl Service {
             .write(true)
             .open("/dev/null")
             .map_err(Failure::io("open", "/dev/null"))?;
-        let life = Arc::new(Life { shared, spec, shielded, dismissal: OnceLock::new() });
+        let life = Arc::new(Life { shared, spec, protection, dismissal: OnceLock::new() });
         let own = Arc::clone(&life);
         let live = move || {
             let Shared { warden, layers, writer, .. } = &*own.shared;
@@ -84,11 +89,18 @@ impl Service {
             let (mut launch, started) = (Launch::default(), Instant::now());
             launch.streams = Some([jobs.as_fd(), null.as_fd(), null.as_fd()]);
             (launch.remote, launch.view) = (Some(signals.as_fd()), Some(shows));
-            own.conclude(warden.launch(&plan, false, launch), started)
+            own.conclude(warden.launch(&plan, Role::Spawner, launch), started)
         };
         let thread =
             thread::Builder::new().spawn(live).map_err(Failure::io("start", "a thread"))?;
-        Ok(Cell { life, spawner, remote, view: (OnceCell::new(), sees), thread: Some(thread) })
+        Ok(Cell {
+            life,
+            spawner,
+            remote,
+            view: (OnceCell::new(), sees),
+            thread: Some(thread),
+            first_visit: visit.into(),
+        })
     }
 }
 
@@ -96,8 +108,8 @@ impl Life {
     /// Nothing reaches a `review` workspace yet.
     fn report_new(&self) {
         let Shared { layers, told, .. } = &*self.shared;
-        if layers.is_empty() {
-            self.shielded.report_new(&mut lock(told));
+        if let Some(read_only) = self.protection.read_only.as_ref().filter(|_| layers.is_empty()) {
+            read_only.report_new(&mut lock(told));
         }
     }
 
@@ -168,6 +180,10 @@ impl Cell {
 
     pub(crate) fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<Call, Failure> {
         let Life { shared, spec, .. } = &*self.life;
+        let visit = self
+            .first_visit
+            .take()
+            .map_or_else(|| shared.warden.visit(Party::Agent, None), |it| Ok(Some(it)))?;
         let (Shared { project, warden, .. }, start) = (&**shared, &spec.command.cwd);
         let job = match job {
             Job::Read(path) => Ok(executor::Job::Read(start.join(path))),
@@ -191,7 +207,7 @@ impl Cell {
             executor::Error::Stuck => self.give_up(),
             error => error.into(),
         })?;
-        Ok(Call { life: Arc::clone(&self.life), job, line })
+        Ok(Call { life: Arc::clone(&self.life), job, line, _visit: visit })
     }
 }
 
@@ -212,7 +228,16 @@ impl Call {
         let Shared { project, warden, .. } = &*self.life.shared;
         let explain =
             |error| warden.objection().unwrap_or_else(|| project.explain(error, &self.life.spec));
-        self.job.outcome(read).map_err(explain)
+        let (Life { spec, protection, .. }, outcome) =
+            (&*self.life, self.job.outcome(read).map_err(explain)?);
+        if let executor::Job::Run { argv, .. } = &self.job {
+            let hints = protection.explain_git(argv);
+            if outcome != Outcome::Exited(0) && !hints.is_empty() {
+                warden.notices.give(hints);
+            }
+            protection.read_only.as_ref().map_or(Ok(()), |it| it.check_git(spec))?;
+        }
+        Ok(outcome)
     }
 }
 

@@ -148,7 +148,7 @@ fn run(guest: &mut Guest, brief: &Brief) -> Result<Ending, Error> {
         watchdog: Watchdog::new(&brief.limits, Some(&cgroup), &[]),
         leash: None,
         proxy: None,
-        tracer: None,
+        calls: None,
         callers: None,
     };
     let (outcome, was_cut_off) = watch.until_end(&mut cell)?;

@@ -42,6 +42,7 @@ keys! {
     MountsExec "mounts.exec" wider "no volume can be noexec, so its files can run",
     Pass "env.pass" narrower "a Job has no caller to take variables from",
     Home "home.keep" narrower "it starts empty, unless you pass `--claim /home/cell=CLAIM`",
+    Sign "git.sign" narrower "a pod cannot reach your key, so its commits are unsigned",
     Processes "limits.processes" wider "only the node's own limit applies",
     Output "limits.output" wider "only the node's log rotation applies",
     Allow "network.allow" narrower "a NetworkPolicy knows no names, so all traffic is denied",
@@ -92,6 +93,7 @@ pub(super) fn of(policy: &Policy, claims: &Claims) -> Vec<Loss> {
     losses.each(Key::MountsExec, claimed.iter().filter(|(_, it)| !it.exec).map(|(path, _)| path));
     losses.each(Key::Pass, &policy.env.pass);
     losses.when(Key::Home, policy.keeps_home && !is_claimed(HOME.as_ref()));
+    losses.when(Key::Sign, policy.signs == Some(true));
     losses.limits(&policy.limits);
     losses.network(&policy.network);
     losses.each(Key::Secrets, policy.secrets.keys());

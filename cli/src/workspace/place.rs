@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     File,
     Folder,
     Link,
@@ -21,17 +21,17 @@ pub(super) enum Kind {
 
 /// Enough of a file's metadata to notice a change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Stamp {
-    pub(super) kind: Kind,
-    pub(super) mode: u32,
-    pub(super) size: u64,
-    pub(super) changed: (i64, i64),
+pub(crate) struct Stamp {
+    pub(crate) kind: Kind,
+    pub(crate) mode: u32,
+    pub(crate) size: u64,
+    pub(crate) changed: (i64, i64),
     modified: (i64, i64),
     inode: u64,
 }
 
 impl Stamp {
-    pub(super) fn of(found: &Metadata) -> Self {
+    pub(crate) fn of(found: &Metadata) -> Self {
         let kind = match found {
             _ if found.is_file() => Kind::File,
             _ if found.is_dir() => Kind::Folder,
@@ -46,17 +46,17 @@ impl Stamp {
     }
 
     /// Whether the last change, at `time` or later, left the content alone, as a rename does.
-    pub(super) fn may_have_moved_since(self, time: (i64, i64)) -> bool {
+    pub(crate) fn may_have_moved_since(self, time: (i64, i64)) -> bool {
         self.changed >= time && self.changed != self.modified
     }
 
     /// Equal but for the ctime.
-    pub(super) fn is_like(self, other: Self) -> bool {
+    pub(crate) fn is_like(self, other: Self) -> bool {
         Self { changed: other.changed, ..self } == other
     }
 }
 
-pub(super) fn is_folder(stamp: Option<Stamp>) -> bool {
+pub(crate) fn is_folder(stamp: Option<Stamp>) -> bool {
     stamp.is_some_and(|stamp| stamp.kind == Kind::Folder)
 }
 
@@ -79,11 +79,11 @@ fn through(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-pub(super) fn chmod(path: &Path, mode: u32) -> io::Result<()> {
+pub(crate) fn chmod(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
@@ -93,7 +93,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// What is at `inner`. There is nothing behind a link.
-pub(super) fn stamp(root: &Path, inner: &Path) -> io::Result<Option<Stamp>> {
+pub(crate) fn stamp(root: &Path, inner: &Path) -> io::Result<Option<Stamp>> {
     let found = Place::at(root, inner).and_then(|place| place.path.symlink_metadata());
     Ok(if_present(found)?.as_ref().map(Stamp::of))
 }
@@ -108,22 +108,26 @@ impl Place {
         Ok(Self { folder, path })
     }
 
-    pub(crate) fn read(&self) -> io::Result<File> {
-        // A FIFO may have taken the file's place.
-        open(&self.path, OFlag::O_NONBLOCK)
+    /// The place of an absolute path.
+    pub(crate) fn of(path: &Path) -> io::Result<Self> {
+        Self::at("/".as_ref(), path.strip_prefix("/").unwrap_or(path))
     }
 
-    pub(super) fn names(&self) -> io::Result<Vec<OsString>> {
+    pub(crate) fn read(&self) -> io::Result<File> {
+        read(&self.path)
+    }
+
+    pub(crate) fn names(&self) -> io::Result<Vec<OsString>> {
         let folder = open_folder(&self.path)?;
         fs::read_dir(through(&folder))?.map(|entry| Ok(entry?.file_name())).collect()
     }
 
-    pub(super) fn set_folder_mode(&self, mode: u32) -> io::Result<()> {
+    pub(crate) fn set_folder_mode(&self, mode: u32) -> io::Result<()> {
         chmod(&through(&open_folder(&self.path)?), mode)
     }
 
     /// Runs `change` with the folder writable, as the cell had it when it made that change.
-    pub(super) fn alter(&self, change: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn alter(&self, change: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
         let (folder, mode) = (through(&self.folder), self.folder.metadata()?.mode());
         if mode & 0o200 != 0 {
             return change(&self.path);
@@ -131,24 +135,29 @@ impl Place {
         chmod(&folder, mode | 0o200)?;
         change(&self.path).and(chmod(&folder, mode))
     }
+}
 
-    /// Whether two files, or two links, hold the same. What cannot be read differs.
-    pub(super) fn holds_the_same(&self, other: &Self) -> bool {
-        let compare = || -> io::Result<bool> {
-            if let Ok(target) = self.path.read_link() {
-                return Ok(target.as_os_str() == other.path.read_link()?.as_os_str());
+/// Whether two files, or two links, hold the same. What cannot be read differs.
+pub(crate) fn hold_the_same(one: &Path, other: &Path) -> bool {
+    let compare = || -> io::Result<bool> {
+        if let Ok(target) = one.read_link() {
+            return Ok(target.as_os_str() == other.read_link()?.as_os_str());
+        }
+        let (mut one, mut two) = (BufReader::new(read(one)?), BufReader::new(read(other)?));
+        loop {
+            let (left, right) = (one.fill_buf()?, two.fill_buf()?);
+            let length = left.len().min(right.len());
+            if length == 0 || left[..length] != right[..length] {
+                return Ok(left == right);
             }
-            let (mut one, mut two) = (BufReader::new(self.read()?), BufReader::new(other.read()?));
-            loop {
-                let (left, right) = (one.fill_buf()?, two.fill_buf()?);
-                let length = left.len().min(right.len());
-                if length == 0 || left[..length] != right[..length] {
-                    return Ok(left == right);
-                }
-                one.consume(length);
-                two.consume(length);
-            }
-        };
-        compare().unwrap_or(false)
-    }
+            one.consume(length);
+            two.consume(length);
+        }
+    };
+    compare().unwrap_or(false)
+}
+
+/// Opens a file that is no link. A FIFO may have taken its place, and keeps nobody waiting.
+pub(crate) fn read(path: &Path) -> io::Result<File> {
+    open(path, OFlag::O_NONBLOCK)
 }

@@ -1,0 +1,15 @@
+//! What toolcell knows of git. It reads git's files and never runs git, since an agent may have
+//! written any of them.
+
+pub(crate) mod config;
+pub(crate) mod harmless;
+pub(crate) mod hooks;
+mod objects;
+mod repository;
+pub(crate) mod settings;
+mod sign;
+
+pub(crate) use self::config::GitConfig;
+pub(crate) use self::objects::{Blob, Commit, Objects, Tracked};
+pub(crate) use self::repository::Repository;
+pub(crate) use self::sign::Signer;

@@ -1,0 +1,210 @@
+//! A repository's refs, index and objects.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gix_hash::ObjectId;
+use gix_index::entry::Mode;
+use gix_object::tree::EntryKind;
+use gix_object::{CommitRef, Exists, Find, Kind, TagRefIter, TreeRefIter};
+use gix_ref::{FullName, Target, file};
+
+use super::config::invalid;
+use super::{GitConfig, Repository};
+use crate::workspace::bounded;
+
+/// That of some two million files.
+const LARGEST_INDEX: u64 = 256 << 20;
+const LARGEST_OBJECT: usize = 64 << 20;
+/// As many as git follows, of symbolic refs and of tags on tags.
+const MOST_STEPS: usize = 5;
+
+/// A file or link, as git records it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Blob {
+    pub(crate) kind: EntryKind,
+    pub(crate) id: ObjectId,
+}
+
+/// A file or link of the index.
+pub(crate) struct Tracked {
+    /// From the work tree's root.
+    pub(crate) path: PathBuf,
+    pub(crate) blob: Blob,
+    /// In the work tree, where line ends or a filter may make it another than the blob's.
+    pub(crate) size: u32,
+}
+
+pub(crate) struct Commit {
+    pub(crate) id: ObjectId,
+    pub(crate) tree: ObjectId,
+    pub(crate) parents: Vec<ObjectId>,
+    pub(crate) time: i64,
+}
+
+/// An agent can write any object's file, so each is checked against its hash.
+pub(crate) struct Objects {
+    store: gix_odb::Handle,
+    hash: gix_hash::Kind,
+}
+
+impl Repository {
+    fn hash(&self) -> gix_hash::Kind {
+        let config = GitConfig::read([self.common.join("config")]).unwrap_or_default();
+        let is_long = config.last("extensions.objectformat").is_some_and(|it| it == "sha256");
+        if is_long { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 }
+    }
+
+    fn refs(&self) -> file::Store {
+        if self.own == self.common {
+            file::Store::at(self.own.clone(), self.hash())
+        } else {
+            file::Store::for_linked_worktree(self.own.clone(), self.common.clone(), self.hash())
+        }
+    }
+
+    /// The branch that is checked out.
+    pub(super) fn branch(&self) -> Option<FullName> {
+        match self.refs().try_find("HEAD").ok()??.target {
+            Target::Symbolic(name) => Some(name),
+            Target::Object(_) => None,
+        }
+    }
+
+    /// The commit that is checked out.
+    pub(crate) fn head(&self) -> Option<ObjectId> {
+        let refs = self.refs();
+        let mut found = refs.try_find("HEAD").ok()??;
+        for _ in 0..MOST_STEPS {
+            match found.target {
+                Target::Object(id) => return Some(id),
+                Target::Symbolic(name) => found = refs.try_find(name.as_bstr()).ok()??,
+            }
+        }
+        None
+    }
+
+    /// What its refs and `HEAD` name. A folder without `HEAD` is no repository, and has none.
+    pub(crate) fn tips(&self) -> BTreeSet<ObjectId> {
+        let refs = self.refs();
+        let Ok(Some(head)) = refs.try_find("HEAD") else { return BTreeSet::new() };
+        let platform = refs.iter().ok();
+        let others = platform.iter().filter_map(|it| it.all().ok()).flatten().flatten();
+        others.chain([head]).filter_map(|it| it.target.try_id().map(ToOwned::to_owned)).collect()
+    }
+
+    pub(crate) fn objects(&self) -> io::Result<Objects> {
+        let options = gix_odb::store::init::Options {
+            alloc_limit_bytes: Some(LARGEST_OBJECT),
+            ..Default::default()
+        };
+        let hash = self.hash();
+        let mut store = gix_odb::at_opts(self.common.join("objects"), hash, None, options)?;
+        // A missing object would have it search the folder again.
+        store.refresh_never();
+        Ok(Objects { store, hash })
+    }
+
+    /// The files and links of the index at `file` whose paths `is_wanted` picks. Those in a conflict
+    /// are left out.
+    pub(crate) fn tracked(
+        &self,
+        file: &Path,
+        mut is_wanted: impl FnMut(&Path) -> bool,
+    ) -> io::Result<Vec<Tracked>> {
+        match bounded::check(file, LARGEST_INDEX) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            checked => checked?,
+        }
+        let options = gix_index::decode::Options {
+            thread_limit: Some(1),
+            alloc_limit_bytes: usize::try_from(LARGEST_INDEX).ok(),
+            ..Default::default()
+        };
+        let index = gix_index::File::at(file, self.hash(), true, options).map_err(invalid)?;
+        let tracked = |entry: &gix_index::Entry| {
+            let path = Path::new(OsStr::from_bytes(entry.path(&index)));
+            let kind = match entry.mode {
+                Mode::FILE => EntryKind::Blob,
+                Mode::FILE_EXECUTABLE => EntryKind::BlobExecutable,
+                Mode::SYMLINK => EntryKind::Link,
+                _ => return None,
+            };
+            let is_inside =
+                || path.components().all(|it| matches!(it, std::path::Component::Normal(_)));
+            let blob = Blob { kind, id: entry.id };
+            (entry.stage_raw() == 0 && is_wanted(path) && is_inside()).then(|| Tracked {
+                path: path.into(),
+                blob,
+                size: entry.stat.size,
+            })
+        };
+        Ok(index.entries().iter().filter_map(tracked).collect())
+    }
+}
+
+impl Objects {
+    fn read(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
+        let mut buffer = Vec::new();
+        let found =
+            (id.kind() == self.hash).then(|| self.store.try_find(&id, &mut buffer))?.ok()??;
+        found.verify_checksum(&id).ok()?;
+        Some((found.kind, found.data.to_vec()))
+    }
+
+    pub(crate) fn has(&self, id: ObjectId) -> bool {
+        self.store.exists(&id)
+    }
+
+    /// The id that git gives a file with these bytes.
+    pub(crate) fn id_of(&self, bytes: &[u8]) -> Option<ObjectId> {
+        gix_object::compute_hash(self.hash, Kind::Blob, bytes).ok()
+    }
+
+    pub(crate) fn blob(&self, id: ObjectId) -> Option<Vec<u8>> {
+        self.read(id).filter(|(kind, _)| *kind == Kind::Blob).map(|(_, bytes)| bytes)
+    }
+
+    /// The commit that `id` is, or that it is a tag of.
+    pub(crate) fn commit(&self, mut id: ObjectId) -> Option<Commit> {
+        for _ in 0..MOST_STEPS {
+            match self.read(id)? {
+                (Kind::Tag, bytes) => {
+                    id = TagRefIter::from_bytes(&bytes, self.hash).target_id().ok()?;
+                }
+                (Kind::Commit, bytes) => {
+                    let commit = CommitRef::from_bytes(&bytes, self.hash).ok()?;
+                    let time = commit.time().map_or(0, |it| it.seconds);
+                    return Some(Commit {
+                        id,
+                        tree: commit.tree(),
+                        parents: commit.parents().collect(),
+                        time,
+                    });
+                }
+                _ => break,
+            }
+        }
+        None
+    }
+
+    /// The file or link that `commit` has at `path`, if it has one.
+    pub(crate) fn find(&self, commit: &Commit, path: &Path) -> io::Result<Option<Blob>> {
+        let mut found = Blob { kind: EntryKind::Tree, id: commit.tree };
+        for name in path {
+            if found.kind != EntryKind::Tree {
+                return Ok(None);
+            }
+            let (_, bytes) = self.read(found.id).ok_or_else(|| invalid("a tree is missing"))?;
+            let mut entries = TreeRefIter::from_bytes(&bytes, self.hash).map_while(Result::ok);
+            let Some(entry) = entries.find(|it| it.filename == name.as_bytes()) else {
+                return Ok(None);
+            };
+            found = Blob { kind: entry.mode.kind(), id: entry.oid.into() };
+        }
+        Ok(Some(found).filter(|it| !matches!(it.kind, EntryKind::Tree | EntryKind::Commit)))
+    }
+}

@@ -1,0 +1,128 @@
+//! The held changes as the user reviews them.
+
+use std::io;
+use std::path::Path;
+
+use super::entry::{About, Entry};
+use super::files::{self, Content};
+use super::settle::{Judge, Settled, write_keys};
+use super::store::{Locked, Shelf, Store};
+use crate::failure::{Cause, Failure, near};
+use crate::workspace::place::Place;
+
+/// The held changes of one manifest. No cell changes the workspace until it is dropped.
+pub(crate) struct Held {
+    judge: Judge,
+    _turn: Locked,
+}
+
+impl Shelf {
+    /// The names of the stores that hold a change.
+    pub(crate) fn waiting(&self) -> Result<Vec<String>, Failure> {
+        let mut ids = Vec::new();
+        for store in self.stores().iter().filter(|it| !it.entries().is_empty()) {
+            ids.extend((!self.open(&store.id())?.changes().is_empty()).then(|| store.id()));
+        }
+        Ok(ids)
+    }
+
+    /// Opens a store, and settles what a run that was killed has left in it.
+    pub(crate) fn open(&self, id: &str) -> Result<Held, Failure> {
+        let turn = self.take_turn().map_err(Failure::io("lock", &self.folder))?;
+        let mut held = Held { judge: Judge::new(self.clone(), self.store(id)), _turn: turn };
+        held.settle();
+        Ok(held)
+    }
+}
+
+impl Held {
+    pub(crate) fn id(&self) -> String {
+        self.store().id()
+    }
+
+    fn store(&self) -> &Store {
+        &self.judge.store
+    }
+
+    /// What cannot be settled stays held, and is shown. A cell that is running settles its own.
+    pub(crate) fn settle(&mut self) {
+        if !self.store().is_visited() {
+            for entry in self.store().current() {
+                let _ = self.judge.settle(&entry);
+            }
+            self.store().withdraw();
+        }
+    }
+
+    pub(crate) fn changes(&self) -> Vec<Entry> {
+        let mut entries = self.store().entries();
+        entries.retain(Entry::is_change);
+        entries
+    }
+
+    /// Fails if `entry` would overwrite something that the user has changed since.
+    pub(crate) fn check(entry: &Entry) -> Result<(), Failure> {
+        let is_there = entry.on_host().is_ok_and(|it| it.is_some());
+        if is_there && entry.changed_keys().is_none() && entry.is_stale().unwrap_or(true) {
+            return Err(Failure::new(
+                Cause::Finding,
+                format!("you have changed {} since the cell did", near(entry.path())),
+            )
+            .hint("move your version aside and apply again, or drop the cell's with `--discard`"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply(&self, entry: &Entry) -> Result<(), Failure> {
+        let apply = || {
+            if let Some(changes) = entry.changed_keys() {
+                entry.note_host().and_then(|()| write_keys(entry, &changes))?;
+            } else if entry.is_deleted() {
+                entry.land(None)?;
+            } else {
+                entry.land(Some(&|path| files::copy(&entry.after(), path)))?;
+                // The user has agreed to this state, so git may bring it back.
+                if let Ok(Some(content)) = Content::read(&entry.before()) {
+                    self.judge.history.see(entry.path(), &content)?;
+                }
+            }
+            entry.forget()
+        };
+        apply().map_err(Failure::io("apply the change to", entry.path()))
+    }
+
+    pub(crate) fn discard(entry: &Entry) -> Result<(), Failure> {
+        entry.remove().map_err(Failure::io("discard the change to", entry.path()))
+    }
+
+    /// Notes the refs of the repository in `git_folder`, before a layer's commits are applied to it.
+    pub(crate) fn begin_history(&mut self, git_folder: &Path) -> io::Result<()> {
+        self.judge.history.begin(git_folder)
+    }
+
+    pub(crate) fn end_history(&mut self) -> io::Result<()> {
+        self.judge.history.end()
+    }
+
+    /// Takes over a change from a layer: to the file at `source`, or a deletion. If the user has
+    /// changed the path too, it only waits for review.
+    pub(crate) fn take(
+        &self,
+        mut about: About,
+        source: Option<&Place>,
+        is_contested: bool,
+    ) -> io::Result<()> {
+        if let Some(earlier) = self.store().find(about.path(), false)
+            && Judge::yield_to_host(&earlier)? == Settled::Current
+        {
+            Store::retire(&earlier)?;
+        }
+        about.find_new_folder(|_| false);
+        let entry = self.store().create(about)?;
+        source.map_or_else(
+            || files::remove(&entry.after()),
+            |it| files::copy(&it.path, &entry.after()),
+        )?;
+        if is_contested { Store::retire(&entry) } else { Ok(()) }
+    }
+}

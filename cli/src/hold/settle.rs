@@ -1,0 +1,264 @@
+//! Gives the host the changes that are provably harmless.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use gix_object::bstr::ByteSlice;
+use gix_object::tree::EntryKind;
+
+use super::entry::Entry;
+use super::files::{self, Content, exists};
+use super::history::History;
+use super::names::{Kind, has_head, leads_to_common};
+use super::store::{Shelf, Store};
+use crate::git::config::{self, Key};
+use crate::git::harmless::{self, Changes};
+use crate::git::{Blob, Objects, Repository};
+use crate::workspace::{bounded, links};
+
+/// Decides on the entries of one store. Whoever uses it must have their turn.
+pub(super) struct Judge {
+    pub(super) shelf: Shelf,
+    pub(super) store: Store,
+    pub(super) history: History,
+    /// States that the user's history was searched for in vain.
+    foreign: HashSet<(PathBuf, Option<Blob>)>,
+}
+
+/// What has become of an entry.
+#[derive(PartialEq, Eq)]
+pub(super) enum Settled {
+    /// It is still there, with or without a change.
+    Current,
+    /// The host's state has taken its place in cells.
+    Gone,
+}
+
+impl Judge {
+    pub(super) fn new(shelf: Shelf, store: Store) -> Self {
+        Self { history: History::of(&shelf), shelf, store, foreign: HashSet::new() }
+    }
+
+    /// Gives the host what is harmless in `entry`. The cell's file stays as it is, because git
+    /// takes one with a new inode for changed.
+    pub(super) fn settle(&mut self, entry: &Entry) -> io::Result<Settled> {
+        if Self::yield_to_host(entry)? == Settled::Gone {
+            return Ok(Settled::Gone);
+        }
+        if let Some(changes) = entry.changed_keys() {
+            self.pass_keys(entry, changes)?;
+        } else if entry.is_change() {
+            return self.pass_whole(entry);
+        }
+        Ok(Settled::Current)
+    }
+
+    /// What the user has done on the host comes first. A config keeps the cell's keys on top of it.
+    pub(super) fn yield_to_host(entry: &Entry) -> io::Result<Settled> {
+        if !entry.is_stale()? {
+            return Ok(Settled::Current);
+        }
+        let host = entry.on_host()?.map(|place| (place.path.is_symlink(), place));
+        if let (Some(changes), Some((false, _))) = (entry.changed_keys(), &host) {
+            entry.note_host()?;
+            return entry.rebase(&changes).map(|()| Settled::Current);
+        }
+        let is_done = host
+            .map_or(entry.is_deleted(), |(_, place)| files::are_equal(&place.path, &entry.after()));
+        if is_done || !entry.is_change() {
+            entry.remove()?;
+        } else {
+            Store::retire(entry)?;
+        }
+        Ok(Settled::Gone)
+    }
+
+    fn pass_keys(&self, entry: &Entry, changes: Changes) -> io::Result<()> {
+        let host = bounded::read(&entry.before(), config::MOST_BYTES).unwrap_or_default();
+        let present = harmless::by_key(config::parse(&host)?);
+        let (passed, held): (Changes, Changes) = changes.into_iter().partition(|(key, values)| {
+            let mut values = values.iter().chain(present.get(key).into_iter().flatten());
+            values
+                .all(|it| harmless::is_harmless(key, it) || self.is_submodules_tree(entry, key, it))
+        });
+        if passed.is_empty() || !entry.has_holder() {
+            return Ok(());
+        }
+        write_keys(entry, &passed)?;
+        entry.rebase(&held)
+    }
+
+    /// Whether the setting is the `core.worktree` that git gives a submodule: an ordinary folder of
+    /// the workspace.
+    fn is_submodules_tree(&self, entry: &Entry, key: &Key, value: &OsStr) -> bool {
+        let (folder, root) = (entry.about.holder(), &self.shelf.workspace.root);
+        let is_ordinary = |tree: PathBuf| {
+            let inner = tree.join("x");
+            let top = self.shelf.top_of(&inner).filter(|it| it.is_workspace && tree != *root);
+            top.is_some_and(|top| {
+                !top.is_in_git(&inner) && top.classify(&inner, &has_head).is_none()
+            })
+        };
+        key.parts() == ("core", false, "worktree")
+            && folder.iter().any(|name| name == "modules")
+            && without_links(&folder.join(value)).is_some_and(is_ordinary)
+    }
+
+    fn pass_whole(&mut self, entry: &Entry) -> io::Result<Settled> {
+        // What cannot be read cannot be judged.
+        let (Ok(old), Ok(new)) = (Content::read(&entry.before()), Content::read(&entry.after()))
+        else {
+            return Ok(Settled::Current);
+        };
+        let text = new.as_ref().filter(|it| it.kind != EntryKind::Link).map(|it| &it.bytes[..]);
+        let is_harmless = match entry.about.kind {
+            _ if !entry.has_holder() => new.is_none(),
+            _ if old == new => true,
+            Kind::Work | Kind::Hidden => match self.by_history(entry, old.as_ref(), new.as_ref()) {
+                Verdict::Pass => true,
+                Verdict::Hold => false,
+                Verdict::KeepUsers => return entry.remove().map(|()| Settled::Gone),
+            },
+            Kind::Config | Kind::Hook => false,
+            _ if new.is_none() => true,
+            Kind::Pointer => text.is_some_and(|text| self.points_to_repository(entry, text)),
+            Kind::CommonFolder => {
+                text.is_some_and(|text| leads_to_common(entry.about.holder(), text))
+            }
+            Kind::Sequencer => text.is_some_and(|text| starts_nothing(entry.path(), text)),
+            Kind::Head => false,
+        };
+        if is_harmless {
+            if let Some(old) = old.as_ref().filter(|_| !entry.about.kind.is_gits()) {
+                self.history.see(entry.path(), old)?;
+            }
+            land(entry, new.as_ref())?;
+        }
+        Ok(Settled::Current)
+    }
+
+    fn by_history(
+        &mut self,
+        entry: &Entry,
+        old: Option<&Content>,
+        new: Option<&Content>,
+    ) -> Verdict {
+        let path = entry.path();
+        let folders =
+            path.ancestors().skip(1).take_while(|it| it.starts_with(&self.shelf.workspace.root));
+        let found = folders
+            .into_iter()
+            .find_map(|tree| Some((Repository::at(tree)?, path.strip_prefix(tree).ok()?)));
+        let Some((repository, inner)) = found else { return Verdict::Hold };
+        let Ok(objects) = repository.objects() else { return Verdict::Hold };
+        let head = repository.head().and_then(|id| objects.commit(id));
+        let state = head.and_then(|head| objects.find(&head, inner).ok());
+        let is_checked_out = state.is_some_and(|state| match (state, new) {
+            (Some(blob), Some(new)) => {
+                blob.kind == new.kind && ids_of(&objects, new).any(|id| id == blob.id)
+            }
+            (state, new) => state.is_none() && new.is_none(),
+        });
+        // The cell has deleted the file, or cannot know of the user's edits to it.
+        let is_lost = (new.is_none() || entry.about.is_hidden)
+            && old.is_some_and(|old| !ids_of(&objects, old).any(|id| objects.has(id)));
+        if is_lost {
+            return if entry.about.is_hidden && is_checked_out {
+                Verdict::KeepUsers
+            } else {
+                Verdict::Hold
+            };
+        }
+        if new.is_some_and(|new| self.history.has_seen(path, new)) {
+            return Verdict::Pass;
+        }
+        let Some(state) = state.filter(|_| is_checked_out) else { return Verdict::Hold };
+        let question = (path.to_owned(), state);
+        if !self.foreign.contains(&question)
+            && self.history.is_users(&repository, &objects, inner, state)
+        {
+            return Verdict::Pass;
+        }
+        self.foreign.insert(question);
+        Verdict::Hold
+    }
+
+    /// Whether `text` names the folder of a worktree or a submodule, whose settings are held too.
+    fn points_to_repository(&self, entry: &Entry, text: &[u8]) -> bool {
+        let Some(named) = text.strip_prefix(b"gitdir: ").map(<[u8]>::trim_ascii_end) else {
+            return false;
+        };
+        let Some(folder) = without_links(&entry.about.holder().join(OsStr::from_bytes(named)))
+        else {
+            return false;
+        };
+        // No link can be made in there, so the name cannot come to mean another folder.
+        let is_fixed = self
+            .shelf
+            .top_of(&folder)
+            .is_some_and(|top| top.is_in_git(&folder) && !top.is_ref(&folder));
+        let mut steps = Path::new(OsStr::from_bytes(named))
+            .components()
+            .skip_while(|it| *it == Component::ParentDir);
+        is_fixed && !named.contains(&b'\n') && !steps.any(|it| it == Component::ParentDir)
+    }
+}
+
+enum Verdict {
+    Pass,
+    Hold,
+    /// git has checked out a hidden file over the user's edits, which stay.
+    KeepUsers,
+}
+
+/// The ids that git may have given `content`: as it is, and with Unix's line ends.
+fn ids_of<'a>(
+    objects: &'a Objects,
+    content: &'a Content,
+) -> impl Iterator<Item = gix_hash::ObjectId> + 'a {
+    let unix = content.bytes.contains(&b'\r').then(|| content.bytes.replace("\r\n", "\n"));
+    objects.id_of(&content.bytes).into_iter().chain(unix.and_then(|it| objects.id_of(&it)))
+}
+
+/// `path` without its `..`, unless there is a link on the way.
+fn without_links(path: &Path) -> Option<PathBuf> {
+    let plain = links::follow(path, |_| Ok(None)).ok()?;
+    (links::real_path(path).ok()? == plain).then_some(plain)
+}
+
+/// Whether a file of git's sequencer has no `exec` line, and no path in place of a merge strategy.
+fn starts_nothing(path: &Path, text: &[u8]) -> bool {
+    let mut words = text.lines().filter_map(|line| line.fields().next());
+    if path.ends_with("strategy") || path.ends_with("opts") {
+        !text.contains(&b'/')
+    } else {
+        !words.any(|word| word.starts_with(b"x") || word.starts_with(b"exec"))
+    }
+}
+
+/// Writes the very bytes that were judged, for no wider an audience than the host's file had.
+fn land(entry: &Entry, content: Option<&Content>) -> io::Result<()> {
+    let Some(content) = content else { return entry.land(None) };
+    let (found, old) = (entry.after().symlink_metadata()?, entry.before().symlink_metadata());
+    let old = old.ok().filter(std::fs::Metadata::is_file).map(|it| it.mode());
+    let most = old.map_or(0o775, |mode| mode | if entry.about.is_hidden { 0o711 } else { 0o755 });
+    entry.land(Some(&|path| content.write(path, found.mode() & most, found.modified()?)))?;
+    if found.is_file() && exists(&entry.before()) {
+        // Otherwise the two would differ for good.
+        crate::workspace::place::chmod(&entry.after(), entry.before().symlink_metadata()?.mode())?;
+    }
+    Ok(())
+}
+
+/// Makes `changes` in the host's config.
+pub(super) fn write_keys(entry: &Entry, changes: &Changes) -> io::Result<()> {
+    let host = bounded::read(&entry.before(), config::MOST_BYTES).unwrap_or_default();
+    let text = harmless::changed(&host, changes)?;
+    let mode = entry.before().symlink_metadata().map_or(0o644, |it| it.mode());
+    entry.land(Some(&|path| files::write(&text[..], path, mode, SystemTime::now())))
+}
