@@ -158,3 +158,39 @@ fn a_dot_git_may_be_a_link_or_a_file_that_leads_elsewhere() {
         project.host("git status; test ! -e ../real.git/hooks/pre-push");
     }
 }
+
+#[test]
+fn a_run_does_not_revert_what_another_commits_meanwhile() {
+    let project = with_team(User::Current, "");
+    let mut first =
+        project.bash_command("echo ready; read; echo more > note; git commit -qam first").start();
+    first.wait_for("ready");
+    project.work("echo 2 > .envrc; echo new > .mcp.json; git add -A; git commit -qm second");
+    first.send("\n").finish().succeeds();
+    project.host("git show --format= --name-only").prints("note\n");
+}
+
+#[test]
+fn what_the_user_commits_during_a_run_is_theirs() {
+    let project = with_team(User::Current, "");
+    let mut cell = project
+        .bash_command("git commit -q --allow-empty -m own; echo ready; read; git switch -q mine")
+        .start();
+    cell.wait_for("ready");
+    project.host("git worktree add -qb mine ../side team; cd ../side; echo mine > .exrc; git add -A; git commit -qm mine; git switch -qd");
+    cell.send("\n").finish().succeeds().omits("held");
+    assert_eq!(project.read(".exrc"), "mine\n");
+}
+
+#[test]
+fn a_repository_that_is_tracked_as_files_arrives_as_it_is() {
+    let project = Project::repository(User::Current, "bash git", "");
+    project.host(
+        "git switch -qc fixture; git init -q --bare --template= a.git; printf '# note\n[alias]\nx = y\n' >> a.git/config
+        git add -A; git commit -qm fixture; git switch -q main; rm -rf a.git",
+    );
+    for branch in ["fixture", "main"] {
+        project.work(&format!("git switch -q {branch}"));
+        project.assert_clean();
+    }
+}

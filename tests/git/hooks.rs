@@ -38,6 +38,13 @@ fn a_nested_repositorys_hook_runs() {
     project.write_executable("lib/.git/hooks/pre-commit", "#!/bin/sh\ntest -e fine\n");
     project.bash(&format!("cd lib; {COMMIT}")).exits(1);
     project.work(&format!("cd lib; echo > fine; {COMMIT}"));
+    project.host("git init -q --bare remote");
+    for hook in ["lib/.git/hooks/pre-push", "remote/hooks/pre-receive"] {
+        project.write_executable(hook, "#!/bin/sh\nexit 1\n");
+        project.bash("git -C lib push -q ../remote main").exits(1);
+        project.remove(hook);
+    }
+    project.work("git -C lib push -q ../remote main");
 }
 
 #[test]

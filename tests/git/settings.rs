@@ -50,9 +50,11 @@ fn credentials_never_enter() {
         "set() { git config --global \"$@\"; }; set pull.rebase true; set github.token SECRET; set other.key SECRET
         set http.extraHeader SECRET; set url.https://x:SECRET@example.com/.insteadOf https://example.com/
         set credential.helper '!echo password=SECRET'; set alias.up '!curl -H SECRET'
-        git remote add origin https://x:SECRET@example.com/a.git; git config http.https://example.com/.extraHeader SECRET",
+        git remote add origin https://x:SECRET@example.com/a.git; git config http.https://example.com/.extraHeader SECRET
+        git config include.path more; mkdir -p .git/modules/lib; touch .git/modules/lib/HEAD
+        for f in more config.worktree modules/lib/config; do git config -f .git/$f http.extraHeader SECRET; done",
     );
-    let look = "git config --list; cat .git/config /etc/gitconfig; env";
+    let look = "git config --list; cat .git/{config*,more,modules/lib/config} /etc/gitconfig; env";
     let script = format!(
         "{look}; git config pull.ff only; git config core.pager x; {look}; cat .git/config > copy"
     );
@@ -63,6 +65,10 @@ fn credentials_never_enter() {
         .omits("SECRET");
     project.host("git config pull.ff; grep -c SECRET .git/config").prints("only\n2\n");
     project.toolcell("review").succeeds().shows("pager").omits("SECRET");
+    project.work("git remote rename origin up; : >> .git/more; cat .git/more").omits("SECRET");
+    project
+        .host("git remote; git remote get-url up")
+        .prints("up\nhttps://x:SECRET@example.com/a.git\n");
 }
 
 #[test]

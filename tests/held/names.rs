@@ -2,7 +2,7 @@
 
 use walkdir::WalkDir;
 
-use crate::support::{Launch, Project, User, as_each_user};
+use crate::support::{Launch, Project, User, as_each_user, manifest};
 
 const TOOLS: &str = "bash git mkdir mv ln rm cp chmod mkfifo cat";
 
@@ -109,7 +109,7 @@ fn what_can_be_neither_passed_nor_held_fails_with_a_hint() {
         project.bash(script).exits(1).says("hint:");
     }
     project.bash("ln .git/config alias").exits(1);
-    project.work("ln -s a link; mkfifo fifo; ln .git/HEAD alias; rm link fifo alias");
+    project.work("chmod -R u+w .; echo > config; echo > head; ln -s a link; rm config head; mkfifo fifo; ln .git/HEAD alias; rm link fifo alias");
     project.assert_clean();
 }
 
@@ -131,4 +131,58 @@ fn threads_that_race_on_paths_get_none_onto_the_host() {
         project.host("SCRATCH=scratch ./race 4000");
         assert!(!planted(&project, is_sensitive).is_empty());
     });
+}
+
+#[test]
+fn no_folder_smuggles_in_a_repository_or_a_name() {
+    let project = Project::repository(User::Current, TOOLS, "");
+    for head in ["mkdir d/HEAD", "echo x > d/HEAD"] {
+        let script = format!(
+            "mkdir -p d/objects d/refs sub; echo '[core]pager=EVIL' > d/config; {head}; mv d sub/.git"
+        );
+        project.work(&script);
+        assert_eq!(planted(&project, |_| true), [""; 0], "{head}");
+        project.work("rm -r sub");
+    }
+    project.work("git init -q --bare bare; mkdir -p .git/x; echo EVIL > .git/x/.envrc");
+    for script in
+        ["git init -q --bare .git/logs/r", "mkdir .git/logs/objects", "mv bare .git/refs/r"]
+    {
+        project.bash(script).says("among git's refs");
+    }
+    assert_eq!(planted(&project, |_| true), [""; 0]);
+}
+
+#[test]
+fn a_held_change_goes_along_with_its_folder_and_so_does_the_users_version() {
+    let project = Project::repository(User::Current, TOOLS, "");
+    project.host(
+        "mkdir -p p deep; echo mine | tee p/.envrc > p/.exrc; git init -q p; git -C p config include.path ../own
+        git -C p remote add origin https://u:TOKEN@example.com/a; git init -q far; git -C far config include.path ../../x",
+    );
+    project.work("echo more >> p/.envrc; rm p/.exrc; git -C p config core.pager x; mv p deep/q; cat deep/q/.envrc").prints("mine\nmore\n");
+    assert_eq!(project.held(), ["deep/q/.envrc", "deep/q/.exrc", "deep/q/.git/config"]);
+    project.toolcell("review --discard").succeeds();
+    project
+        .host("cd deep/q; cat .envrc .exrc; grep -c TOKEN .git/config")
+        .prints("mine\nmine\n1\n");
+    project.bash("mv far deep").exits(1).says("would mean something else");
+}
+
+#[test]
+fn a_cell_does_not_get_an_outer_manifest_by_removing_its_own() {
+    let project = Project::repository(User::Current, TOOLS, "");
+    project.write("sub/toolcell.toml", manifest("bash git mv rm", ""));
+    project.host("git add -A; git commit -qm sub");
+    let in_sub = |script: &str| {
+        let mut command = project.bash_command(script);
+        command.current_dir(project.path("sub"));
+        command
+    };
+    in_sub("mv ../sub ../aside").outcome().exits(1);
+    let mut cell = in_sub("git rm -q toolcell.toml; git commit -qm gone; echo ready; read").start();
+    cell.wait_for("ready");
+    in_sub("cat /dev/null").outcome().exits(125);
+    cell.send("\n").finish().succeeds().says("held back");
+    in_sub("cat /dev/null").outcome().exits(127);
 }

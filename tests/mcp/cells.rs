@@ -5,7 +5,7 @@ use serde_json::json;
 use super::client::Kind;
 use super::{SERVE, install, logged};
 use crate::rules::rule;
-use crate::support::{Project, as_each_user, eventually, manifest};
+use crate::support::{Project, User, as_each_user, eventually, manifest};
 
 #[test]
 fn a_connection_keeps_its_cell_and_no_other_sees_it() {
@@ -152,4 +152,15 @@ fn held_changes_last_from_call_to_call_and_are_named_once() {
         let told = client.close().stderr;
         assert_eq!(String::from_utf8_lossy(&told).matches("host: .envrc").count(), 1);
     }
+}
+
+#[test]
+fn what_the_user_commits_between_two_calls_is_theirs_and_what_they_push_is_not() {
+    let project = Project::repository(User::Current, "bash git", "");
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    client.bash("git switch -qc evil; echo evil > .envrc; git add -A; git commit -qm evil; git switch -q main").exits(0);
+    project.host("git branch backup evil; git switch -qc mine; echo mine > .exrc; git add -A; git commit -qm mine; git switch -q main");
+    client.bash("git switch -qc fix mine").exits(0).omits("held");
+    client.bash("git switch -q backup").exits(0).says("held back from the host: .envrc");
+    assert!(!project.has(".envrc"));
 }

@@ -11,6 +11,7 @@ use toolcell_executor::{Access, Brokered, Spec, Wall, can_broker};
 use super::git::GitNeeds;
 use super::read_only::ReadOnly;
 use crate::failure::Failure;
+use crate::git::Repository;
 use crate::git::config::locate;
 use crate::hold::{Hidden, Policy, Shelf, all_but};
 use crate::project::Project;
@@ -54,7 +55,11 @@ impl Project {
         found.extend(
             spec.hidden.iter().filter(|it| locate(it).is_some_and(|it| is_mounted(&it))).cloned(),
         );
+        let repository =
+            workspace.repository.as_ref().filter(|_| written.mode != WorkspaceMode::None);
         let policy = Policy {
+            manifest: self.manifest.path().into(),
+            configs: repository.map(Repository::inner_configs).transpose()?.unwrap_or_default(),
             shelf: Shelf::of(&self.site),
             id: Shelf::id_for(self.manifest.path()),
             inputs: [self.manifest.inputs(), closure.project_files(&self.manifest)].concat(),
@@ -64,16 +69,9 @@ impl Project {
             exec: written.exec,
             review: self.command("review"),
         };
-        let repository =
-            workspace.repository.as_ref().filter(|_| written.mode != WorkspaceMode::None);
-        if let Some(config) = repository
-            .map(|it| it.common.join("config"))
-            .filter(|it| !policy.hidden.covers(it, false))
-        {
-            let cover = policy.shelf.without_credentials(&config).map_err(|error| {
-                Failure::io("read git's config", &config)(error).hint("mend that line")
-            });
-            spec.covers.extend(cover?);
+        for config in policy.configs.iter().filter(|it| !policy.hidden.covers(it, false)) {
+            let cover = policy.shelf.without_credentials(config);
+            spec.covers.extend(cover.map_err(Failure::io("read git's config", config))?);
         }
         let can_write = spec.mounts.iter().any(|mount| mount.access == Access::Write);
         let guards_reads = !spec.covers.is_empty()

@@ -59,7 +59,7 @@ impl Review {
             candidates.clone_from(&runs);
         }
         match (&candidates[..], words.first()) {
-            ([id], _) if held.contains(id) => self.review_held(&site, &shelf.open(id)?, &paths),
+            ([id], _) if held.contains(id) => self.review_held(&site, shelf.open(id)?, &paths),
             ([id], _) => self.review_run(&site, &shelf, id),
             ([], Some(word)) => wrong(format!(
                 "no run `{}` waits in this workspace, and no such path is held",
@@ -96,8 +96,8 @@ impl Review {
         Ok(())
     }
 
-    fn review_held(&self, site: &Site, held: &Held, paths: &[PathBuf]) -> Result<(), Failure> {
-        let mut entries = if paths.is_empty() { held.changes() } else { picked(held, paths) };
+    fn review_held(&self, site: &Site, held: Held, paths: &[PathBuf]) -> Result<(), Failure> {
+        let mut entries = if paths.is_empty() { held.changes() } else { picked(&held, paths) };
         if let Some(path) =
             paths.iter().find(|path| !entries.iter().any(|it| it.path().starts_with(path)))
         {
@@ -122,6 +122,8 @@ impl Review {
         }
         let report = Report::of_held(held.id(), &site.workspace.root, &entries);
         if !self.apply && !self.discard {
+            // Cells wait while it is open, and a pager may take its time.
+            drop(held);
             self.format.report(&report, || report.lines())?;
             output::say([format!(
                 "these are held; add `--apply {example}` for each that the host may have, or `--discard`"
@@ -131,6 +133,7 @@ impl Review {
         entries.iter().try_for_each(|entry| {
             if self.apply { held.apply(entry) } else { Held::discard(entry) }
         })?;
+        drop(held);
         let verb = if self.apply { "applied" } else { "discarded" };
         self.format
             .report(&report, || entries.iter().map(|it| format!("{verb} {}", near(it.path()))))

@@ -128,6 +128,25 @@ pub(crate) fn changes(old: &[u8], new: &[u8]) -> io::Result<Changes> {
     Ok(new)
 }
 
+pub(crate) fn is_address(key: &Key) -> bool {
+    is_listed(&ADDRESSES, key)
+}
+
+/// The addresses with a login that `changes` move from one key of `present` to another, as the rename
+/// of a remote does. Each is found by its form without the login, which is all that a cell has.
+pub(crate) fn kept_logins(present: &Changes, changes: &Changes) -> BTreeMap<OsString, OsString> {
+    let old = present.iter().filter(|(key, _)| is_address(key) && changes.contains_key(key));
+    let pairs = old
+        .flat_map(|(_, values)| values)
+        .filter_map(|it| Some((without_login(it.to_str()?)?.into(), it.clone())));
+    let is_set = |bare: &OsString| {
+        changes
+            .iter()
+            .any(|(key, values)| is_address(key) && values.contains(bare) && is_harmless(key, bare))
+    };
+    pairs.filter(|(bare, _)| is_set(bare)).collect()
+}
+
 /// The config `text` with `changes`. All its other lines stay as they are.
 pub(crate) fn changed(text: &[u8], changes: &Changes) -> io::Result<Vec<u8>> {
     let mut file =

@@ -53,11 +53,15 @@ pub(crate) enum Program {
     Script(Vec<String>),
 }
 
+pub(crate) fn is_compiled(contents: &[u8]) -> bool {
+    contents.starts_with(b"\x7fELF")
+}
+
 /// `None` unless git would run `file`.
 pub(crate) fn program(file: &Path) -> Option<Program> {
     let mut start = Vec::new();
     is_executable(file).then(|| File::open(file))?.ok()?.take(4096).read_to_end(&mut start).ok()?;
-    if start.starts_with(b"\x7fELF") {
+    if is_compiled(&start) {
         return Some(Program::Compiled);
     }
     let text = String::from_utf8_lossy(&start);

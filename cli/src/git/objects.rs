@@ -1,6 +1,5 @@
 //! A repository's refs, index and objects.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -87,13 +86,16 @@ impl Repository {
         None
     }
 
-    /// What its refs and `HEAD` name. A folder without `HEAD` is no repository, and has none.
-    pub(crate) fn tips(&self) -> BTreeSet<ObjectId> {
+    /// What its refs and `HEAD` name, by their names. A folder without `HEAD` is no repository, and has none.
+    pub(crate) fn tips(&self) -> Vec<(PathBuf, ObjectId)> {
         let refs = self.refs();
-        let Ok(Some(head)) = refs.try_find("HEAD") else { return BTreeSet::new() };
+        let Ok(Some(head)) = refs.try_find("HEAD") else { return Vec::new() };
         let platform = refs.iter().ok();
         let others = platform.iter().filter_map(|it| it.all().ok()).flatten().flatten();
-        others.chain([head]).filter_map(|it| it.target.try_id().map(ToOwned::to_owned)).collect()
+        let tip = |it: gix_ref::Reference| {
+            Some((OsStr::from_bytes(it.name.as_bstr()).into(), it.target.try_id()?.to_owned()))
+        };
+        others.chain([head]).filter_map(tip).collect()
     }
 
     pub(crate) fn objects(&self) -> io::Result<Objects> {

@@ -98,9 +98,13 @@ impl Repository {
         [self.common.join("config"), self.own.join("config.worktree")]
     }
 
-    /// The settings that git has in it.
-    pub(crate) fn config(&self) -> Result<GitConfig, Failure> {
-        GitConfig::default().followed_by(outer_files().into_iter().chain(self.config_files()), self)
+    /// The configs that lie in its git folder: its own, its submodules' and its worktrees', and
+    /// those that they include.
+    pub(crate) fn inner_configs(&self) -> Result<Vec<PathBuf>, Failure> {
+        let mut found = Sensitive::default();
+        found.collect(&self.common, None, 0)?;
+        found.configs.retain(|it| it.starts_with(&self.common));
+        Ok(found.configs)
     }
 
     /// The `.git` file of each of its linked worktrees that exists, and the folder which that names.
@@ -116,6 +120,10 @@ impl Repository {
         let mut found = Sensitive::default();
         found.add_config(&GitConfig::read(outer_files())?, Some(tree));
         found.collect(&self.common, Some(tree), 0)?;
+        // Listing a folder takes time, which a start that only wants the configs must not pay.
+        for hooks in std::mem::take(&mut found.hook_folders) {
+            found.add_links_in(&hooks);
+        }
         Ok(found)
     }
 }
@@ -123,18 +131,22 @@ impl Repository {
 #[derive(Default)]
 pub(crate) struct Sensitive {
     pub(crate) paths: Vec<PathBuf>,
+    /// Those of the paths that are configs.
+    pub(crate) configs: Vec<PathBuf>,
     /// The values of `core.hooksPath` that mean another folder in each work tree.
     pub(crate) relative_hooks: Vec<PathBuf>,
+    hook_folders: Vec<PathBuf>,
 }
 
 impl Sensitive {
     /// A config's files, and the hooks that it names for `tree`. An empty name switches hooks off.
     fn add_config(&mut self, config: &GitConfig, tree: Option<&Path>) {
         self.paths.extend(config.files.iter().cloned());
+        self.configs.extend(config.files.iter().cloned());
         for folder in config.all("core.hookspath").filter(|it| !it.is_empty()) {
             let folder = expand(folder, "".as_ref());
             if let Some(named) = tree.map(|tree| tree.join(&folder)) {
-                self.add_links_in(&named);
+                self.hook_folders.push(named.clone());
                 self.paths.extend(locate(&named).into_iter().chain([named]));
             }
             self.relative_hooks.extend(folder.is_relative().then_some(folder));
@@ -156,7 +168,7 @@ impl Sensitive {
     ) -> Result<(), Failure> {
         let config = GitConfig::read(["config", "config.worktree"].map(|it| git_folder.join(it)))?;
         self.paths.extend(["hooks", "commondir"].map(|name| git_folder.join(name)));
-        self.add_links_in(&git_folder.join("hooks"));
+        self.hook_folders.push(git_folder.join("hooks"));
         let tree = tree.map(Path::to_owned).or_else(|| named_tree(git_folder, &config));
         self.add_config(&config, tree.as_deref());
         let dot_git = tree.map(|tree| tree.join(".git"));

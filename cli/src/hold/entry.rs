@@ -65,6 +65,14 @@ impl About {
         self.new_folder = outermost.filter(|_| self.kind == Kind::Work).map(Into::into);
     }
 
+    /// The same after a folder's rename, which `new_path` tells of.
+    pub(super) fn moved(&self, new_path: impl Fn(&Path) -> Option<PathBuf>) -> Self {
+        let moved =
+            |path: &OsString| new_path(path.as_ref()).map_or_else(|| path.clone(), OsString::from);
+        let new_folder = self.new_folder.as_ref().map(moved);
+        Self { path: moved(&self.path), holder: moved(&self.holder), new_folder, ..*self }
+    }
+
     pub(super) fn holder(&self) -> &Path {
         self.holder.as_ref()
     }
@@ -88,9 +96,16 @@ impl Entry {
                 entry.rebase(&harmless::Changes::new())?;
             }
         }
-        let about = serde_json::to_vec(&entry.about)?;
-        files::write(&about[..], &entry.folder.join(ABOUT), 0o600, SystemTime::now())?;
-        Ok(entry)
+        entry.save().map(|()| entry)
+    }
+
+    pub(super) fn save(&self) -> io::Result<()> {
+        files::write(
+            &serde_json::to_vec(&self.about)?[..],
+            &self.folder.join(ABOUT),
+            0o600,
+            SystemTime::now(),
+        )
     }
 
     pub(super) fn open(folder: PathBuf) -> Option<Self> {
@@ -104,7 +119,7 @@ impl Entry {
 
     /// What the cell's change starts from, which in a git config has no credentials.
     pub(crate) fn shown_before(&self) -> PathBuf {
-        Some(self.folder.join("base")).filter(|it| exists(it)).unwrap_or_else(|| self.before())
+        Some(self.base()).filter(|it| exists(it)).unwrap_or_else(|| self.before())
     }
 
     pub(super) fn before(&self) -> PathBuf {
@@ -115,8 +130,16 @@ impl Entry {
         self.folder.join("after")
     }
 
+    pub(super) fn base(&self) -> PathBuf {
+        self.folder.join("base")
+    }
+
     fn aside(&self) -> PathBuf {
         self.folder.join("aside")
+    }
+
+    pub(super) fn is_set_aside(&self) -> bool {
+        exists(&self.aside())
     }
 
     pub(super) fn is_deleted(&self) -> bool {
@@ -169,7 +192,7 @@ impl Entry {
         {
             return None;
         }
-        let base = if_present(fs::read(self.folder.join("base"))).ok()?.unwrap_or_default();
+        let base = if_present(fs::read(self.base())).ok()?.unwrap_or_default();
         harmless::changes(&base, &bounded::read(&after, config::MOST_BYTES).ok()?).ok()
     }
 
@@ -180,7 +203,7 @@ impl Entry {
         let base = harmless::without_credentials(&host)?.unwrap_or(host);
         let (after, mode) =
             (harmless::changed(&base, changes)?, self.after().symlink_metadata()?.mode());
-        files::write(&base[..], &self.folder.join("base"), 0o600, SystemTime::now())?;
+        files::write(&base[..], &self.base(), 0o600, SystemTime::now())?;
         files::write(&after[..], &self.after(), mode, SystemTime::now())
     }
 

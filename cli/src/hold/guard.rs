@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -17,8 +17,8 @@ use super::names::{Kind, has_head};
 use super::screen::{Call, Refusal};
 use super::store::lock_file;
 use super::{About, Hold, Party};
-use crate::git::hooks::{self, Program};
-use crate::git::{Repository, config};
+use crate::failure::near;
+use crate::git::{Repository, hooks};
 use crate::mutex::lock;
 use crate::workspace::place::Stamp;
 
@@ -67,6 +67,11 @@ impl Guard for CellGuard<'_> {
         self.answer(process, |call| call.change(change, proceed))
     }
 
+    fn probe(&self, path: &Path, process: &Process) {
+        // git says so itself if it passes over the hook.
+        let _ = self.answer(process, |call| call.let_hook_run(path));
+    }
+
     fn refused(&self, path: &Path, process: &Process) {
         self.answer(process, |call| drop(call.refuse(path, Refusal::Shielded)));
     }
@@ -110,7 +115,7 @@ impl Call<'_> {
         let hidden = &self.state.policy.hidden;
         if hidden.covers(path, true) {
             let found = path.symlink_metadata();
-            let is_folder = found.as_ref().is_ok_and(std::fs::Metadata::is_dir);
+            let is_folder = found.as_ref().is_ok_and(Metadata::is_dir);
             // What the host lacks is in the cell's own layer.
             let is_own = found.is_err() && self.state.is_layered(path);
             if is_folder {
@@ -124,7 +129,7 @@ impl Call<'_> {
             }
         } else if !hidden.is_empty() && path.ends_with("index") && self.is_in_git(path) {
             self.cover_tracked(path)?;
-        } else if path.ends_with("config") && self.is_config(path) {
+        } else if self.is_config(path) {
             let cover = match self.own_cover(path, Kind::Config, |_| true) {
                 None => self.state.policy.shelf.without_credentials(path)?,
                 own => own,
@@ -137,10 +142,16 @@ impl Call<'_> {
         Ok(Target::Real)
     }
 
+    /// Whether it is a config in a git folder. One in a work tree would look changed without its credentials.
     fn is_config(&self, path: &Path) -> bool {
-        self.top(path)
-            .and_then(|top| top.classify(path, &has_head))
-            .is_some_and(|it| it.kind == Kind::Config)
+        let is_named = || {
+            self.top(path)
+                .and_then(|top| top.classify(path, &has_head))
+                .is_some_and(|it| it.kind == Kind::Config)
+        };
+        let may_be = path.file_name().is_some_and(|it| it == "config" || it == "config.worktree");
+        may_be && self.is_in_git(path) && is_named()
+            || self.state.policy.configs.iter().any(|it| it == path)
     }
 
     fn read_hidden(&mut self, path: &Path) -> io::Result<Target> {
@@ -151,7 +162,14 @@ impl Call<'_> {
         match own.or_else(|| is_git.then(indexed).flatten()) {
             Some(cover) => self.mount(&cover),
             // git would commit an empty file in its place.
-            None if is_git => Err(Errno::EACCES.into()),
+            None if is_git => {
+                let hint = "hint: git ignores hidden files, unless a `!` line of a .gitignore says otherwise";
+                self.state.tell([
+                    format!("warning: git cannot read the hidden {}", near(path)),
+                    hint.into(),
+                ]);
+                Err(Errno::EACCES.into())
+            }
             None => Ok(Target::Blank),
         }
     }
@@ -188,9 +206,12 @@ impl Call<'_> {
     }
 
     fn write(&mut self, path: &Path, intent: Intent) -> io::Result<Target> {
-        if intent == Intent::Write && path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        let found = (intent != Intent::Create).then(|| path.symlink_metadata().ok()).flatten();
+        if found.as_ref().is_some_and(Metadata::is_dir) {
             self.screen_folder(path)?;
-            let is_hooks = path.ends_with("hooks") && self.is_fixed(path);
+            // The host's git would pass over hooks that it cannot reach.
+            let is_closed = matches!(intent, Intent::SetMode(mode) if mode & 0o500 != 0o500);
+            let is_hooks = is_closed && path.ends_with("hooks") && self.is_fixed(path);
             return if is_hooks {
                 Err(self.refuse(path, Refusal::Repository))
             } else {
@@ -198,14 +219,19 @@ impl Call<'_> {
             };
         }
         let Some(about) = self.screen(path)? else {
-            if intent == Intent::Create && path.ends_with("index.lock") && !self.state.policy.exec {
-                self.let_hooks_run(path.parent().unwrap_or(path))?;
+            if intent == Intent::Write && found.is_some_and(|it| it.nlink() > 1) {
+                // Its other name may be a ref's.
+                self.state.judge.history.touch(None)?;
+            }
+            if intent == Intent::Create && path.ends_with("index.lock") {
+                self.state.catch_up()?;
             }
             return Ok(Target::Real);
         };
+        let may_write = |own: &About| own.is_own || !about.is_own;
         if about.is_hidden
-            && intent == Intent::Write
-            && self.own_cover(path, Kind::Hidden, |it| it.is_own || !about.is_own).is_none()
+            && intent != Intent::Create
+            && self.own_cover(path, Kind::Hidden, may_write).is_none()
         {
             return Err(self.refuse(path, Refusal::Shielded));
         }
@@ -220,38 +246,24 @@ impl Call<'_> {
         shown.map(|()| Target::Cover)
     }
 
-    /// git passes over a hook on a mount where nothing may run. It locks the index before it looks
-    /// for one, so this is the time for nested repositories, and for hooks that have just changed.
-    fn let_hooks_run(&mut self, git_folder: &Path) -> io::Result<()> {
-        let repository = Repository::in_folder(git_folder);
-        let (Some(tree), Ok(settings)) = (repository.work_tree(), repository.config()) else {
+    /// git passes over a hook that lies on a mount where nothing may run. So it is shown a copy that
+    /// can run, and that the cell cannot write.
+    fn let_hook_run(&mut self, path: &Path) -> io::Result<()> {
+        self.survey(path)?;
+        let is_shown = self.is_git() && !self.state.policy.hidden.covers(path, false);
+        let Some(sensitive) = self.classify(path, &has_head).filter(|_| is_shown) else {
             return Ok(());
         };
-        for hook in hooks::named_in(&hooks::folder(&settings, &repository, &tree)) {
-            let Some(path) = config::locate(&hook).filter(|it| self.state.is_direct(it)) else {
-                continue;
-            };
-            self.survey(&path)?;
-            let Some(sensitive) = self.classify(&path, &has_head) else { continue };
-            let own = self.own_cover(&path, sensitive.kind, |it| !it.is_hidden).map(|it| it.source);
-            let shelf = &self.state.policy.shelf;
-            // What the cell can still write must not run, so it gets a copy.
-            let is_writable = own.is_some() || path.metadata().is_ok_and(|it| it.nlink() > 1);
-            let file = own.unwrap_or_else(|| path.clone());
-            let source = match hooks::program(&file) {
-                None => continue,
-                Some(_) if self.state.policy.hidden.covers(&path, false) => continue,
-                Some(Program::Script(_)) if !is_writable => file,
-                Some(_) => {
-                    match Content::read(&file)?.filter(|it| !it.bytes.starts_with(b"\x7fELF")) {
-                        Some(content) => shelf.view(&content.bytes, true)?,
-                        None if self.is_in_git(&path) => shelf.view(hooks::FAILING, true)?,
-                        None => continue,
-                    }
-                }
-            };
-            self.mount(&Cover { path, source, access: Access::Read, exec: true })?;
-        }
-        Ok(())
+        let file = self
+            .own_cover(path, sensitive.kind, |_| true)
+            .map_or_else(|| path.into(), |it| it.source);
+        let bytes = match Content::read(&file)? {
+            Some(content) if !hooks::is_compiled(&content.bytes) => content.bytes,
+            Some(_) if sensitive.kind == Kind::Hook => hooks::FAILING.into(),
+            // git would commit what stood in for a file of the work tree.
+            _ => return Ok(()),
+        };
+        let source = self.state.policy.shelf.view(&bytes, true)?;
+        self.mount(&Cover { path: path.into(), source, access: Access::Read, exec: true }).map(drop)
     }
 }

@@ -1,16 +1,17 @@
 //! Tells the user's history from what cells have added to it.
 //!
 //! Before a cell's first change in a repository, its refs are noted. When the last cell has ended,
-//! each new target of a ref counts as a cell's for good, with all that can be reached only through
+//! the new target of each ref that cells have written counts as a cell's for good, with all that can be reached only through
 //! it. So a commit does not become the user's by waiting for the next run.
 //!
-//! - `open/`: the refs of each repository as they were before the cells that are running.
+//! - `open/`: the refs of each repository as they were before the cells that are running, and in
+//!   `touched` the refs that those have written.
 //! - `made`: the targets that cells have given refs. `since`: when the first was noted.
 //! - `known`: targets of the user's that a cell has moved a ref away from.
 //! - `seen/`: a mark for each state that the host has had at a path, before a cell's replaced it.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -24,11 +25,14 @@ use serde::{Deserialize, Serialize};
 use toolcell_builder::Hash;
 
 use super::files::{self, Content};
+use super::names::is_called;
 use super::store::{Locked, Shelf, lock_file};
 use crate::git::{Blob, Commit, Objects, Repository};
 
 /// How many commits one question may take.
 const MOST_COMMITS: usize = 20_000;
+/// In `touched`, this stands for every ref.
+const ALL: &str = "/";
 /// In seconds. A commit that is this much older than the first of any cell's has none of those below it.
 const CLOCK_SLACK: i64 = 30 * 24 * 3600;
 
@@ -37,6 +41,10 @@ pub(super) struct History {
     folder: PathBuf,
     /// Shared by all processes whose cells have made a change.
     presence: Option<Locked>,
+    /// What this process has added to `touched`.
+    touched: HashSet<PathBuf>,
+    /// Whether the user has had time to commit or fetch since the refs were noted.
+    is_dated: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +59,12 @@ fn ids<'a>(lines: impl IntoIterator<Item = &'a str>) -> impl Iterator<Item = Obj
 
 impl History {
     pub(super) fn of(shelf: &Shelf) -> Self {
-        Self { folder: shelf.folder.join("history"), presence: None }
+        Self {
+            folder: shelf.folder.join("history"),
+            presence: None,
+            touched: HashSet::new(),
+            is_dated: false,
+        }
     }
 
     fn note_of(&self, git_folder: &Path) -> PathBuf {
@@ -86,14 +99,67 @@ impl History {
             file.lock_shared()?;
             self.presence = Some(Locked(file));
         }
-        let note = self.note_of(git_folder);
-        if note.exists() {
+        if self.note_of(git_folder).exists() {
             return Ok(());
         }
         let tips =
-            Repository::in_folder(git_folder).tips().iter().map(ToString::to_string).collect();
-        let before = serde_json::to_vec(&Before { git_folder: git_folder.into(), tips })?;
-        files::write(&before[..], &note, 0o600, SystemTime::now())
+            Repository::in_folder(git_folder).tips().iter().map(|(_, id)| id.to_string()).collect();
+        self.save(&Before { git_folder: git_folder.into(), tips })
+    }
+
+    /// Notes that a cell writes the ref at `path`, or with `None` may write any.
+    pub(super) fn touch(&mut self, path: Option<&Path>) -> io::Result<()> {
+        let path = path.filter(|it| !is_called(it, "packed-refs")).unwrap_or(ALL.as_ref());
+        if std::mem::take(&mut self.is_dated) {
+            self.note_users_refs()?;
+        }
+        if self.presence.is_none() || !self.touched.insert(path.into()) {
+            return Ok(());
+        }
+        lock_file(&self.folder.join("open/touched"))?
+            .write_all(&[b"\0", path.as_os_str().as_bytes()].concat())
+    }
+
+    /// Hears that another call of the run begins.
+    pub(super) fn resume(&mut self) {
+        self.is_dated = self.presence.is_some();
+    }
+
+    /// Adds the user's new commits to what is noted, so that a cell's ref to one does not make it the cell's.
+    fn note_users_refs(&self) -> io::Result<()> {
+        self.record()?;
+        for mut note in self.notes() {
+            let [_, users] = self.tips(note.git_folder.as_ref());
+            note.tips.extend(users.iter().map(ToString::to_string));
+            self.save(&note)?;
+        }
+        Ok(())
+    }
+
+    fn save(&self, note: &Before) -> io::Result<()> {
+        files::write(
+            &serde_json::to_vec(note)?[..],
+            &self.note_of(note.git_folder.as_ref()),
+            0o600,
+            SystemTime::now(),
+        )
+    }
+
+    /// The targets of the refs in `git_folder` that cells may have written, and of the others.
+    fn tips(&self, git_folder: &Path) -> [BTreeSet<ObjectId>; 2] {
+        let text =
+            fs::read(self.folder.join("open/touched")).unwrap_or_default().to_ascii_lowercase();
+        let touched: Vec<&Path> =
+            text.split(|it| *it == 0).map(|it| OsStr::from_bytes(it).as_ref()).collect();
+        // Elsewhere a link could give a ref's file another path.
+        let is_exact = git_folder.ends_with(".git") && !touched.contains(&ALL.as_ref());
+        let mut tips = [BTreeSet::new(), BTreeSet::new()];
+        for (name, id) in Repository::in_folder(git_folder).tips() {
+            let name = name.as_os_str().to_ascii_lowercase();
+            let is_users = is_exact && !touched.iter().any(|it| it.ends_with(&name));
+            tips[usize::from(is_users)].insert(id);
+        }
+        tips
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -104,10 +170,12 @@ impl History {
     pub(super) fn end(&mut self) -> io::Result<()> {
         let Some(presence) = self.presence.take() else { return Ok(()) };
         self.record()?;
+        self.touched.clear();
         if presence.0.try_lock().is_ok() {
             self.notes()
                 .iter()
                 .try_for_each(|it| files::remove(&self.note_of(it.git_folder.as_ref())))?;
+            files::remove(&self.folder.join("open/touched"))?;
         }
         Ok(())
     }
@@ -116,23 +184,25 @@ impl History {
     pub(super) fn record(&self) -> io::Result<()> {
         for Before { git_folder, tips } in self.notes() {
             let repository = Repository::in_folder(git_folder.as_ref());
-            let (before, now) =
-                (ids(tips.iter().map(String::as_str)).collect::<BTreeSet<_>>(), repository.tips());
+            let before: BTreeSet<_> = ids(tips.iter().map(String::as_str)).collect();
+            let [written, others] = self.tips(git_folder.as_ref());
+            let now = &written | &others;
             if before == now {
                 continue;
             }
             let (made, known) = (self.made(), HashSet::<_>::from_iter(self.list("known")));
             let mut new: HashSet<_> =
-                now.difference(&before).filter(|it| !made.contains(*it)).copied().collect();
-            if let Ok(objects) = repository.objects() {
+                written.difference(&before).filter(|it| !made.contains(*it)).copied().collect();
+            if let Some(Ok(objects)) = (!new.is_empty()).then(|| repository.objects()) {
+                // A ref that the user has just made may lead to the very commit that is in question.
+                let roots = self.roots(BTreeSet::new());
                 // A ref that was set back, or to a tag's commit, adds nothing.
                 let oldest =
                     new.iter().filter_map(|id| objects.commit(*id)).map(|it| it.time).min();
                 let is_late = |commit: &Commit| oldest.is_some_and(|time| commit.time >= time);
-                for commit in self.users_commits(&repository, &objects, &made, &is_late) {
+                for commit in users_commits(roots.clone(), &objects, &made, &is_late) {
                     new.remove(&commit.id);
                 }
-                let roots = self.roots(&repository);
                 new.retain(|id| !roots.contains(id));
             }
             if !new.is_empty() && !self.folder.join("since").exists() {
@@ -149,34 +219,12 @@ impl History {
         self.list("made").into_iter().collect()
     }
 
-    /// Where the user's history starts. A clone has that of the repository that it was made from.
-    fn roots(&self, repository: &Repository) -> Vec<ObjectId> {
+    /// Where the user's history starts: at `own`, and at what refs named before cells moved them. A
+    /// clone has the history of the repository that it was made from.
+    fn roots(&self, own: BTreeSet<ObjectId>) -> Vec<ObjectId> {
         let notes = self.notes();
-        let is_open = self.note_of(&repository.common).exists();
-        let own = (!is_open).then(|| Repository::in_folder(&repository.common).tips());
         let noted = ids(notes.iter().flat_map(|it| &it.tips).map(String::as_str));
-        own.into_iter().flatten().chain(noted).chain(self.list("known").into_iter().rev()).collect()
-    }
-
-    /// The user's commits, those nearest to a ref first. The walk goes on below those that `goes_on` picks.
-    fn users_commits<'a>(
-        &self,
-        repository: &Repository,
-        objects: &'a Objects,
-        made: &'a HashSet<ObjectId>,
-        goes_on: &'a dyn Fn(&Commit) -> bool,
-    ) -> impl Iterator<Item = Commit> + 'a {
-        let (mut pending, mut met) = (VecDeque::from(self.roots(repository)), HashSet::new());
-        let next = move || loop {
-            let id = pending.pop_front()?;
-            let commit =
-                (!made.contains(&id) && met.insert(id)).then(|| objects.commit(id)).flatten();
-            if let Some(commit) = commit.filter(|it| !made.contains(&it.id)) {
-                pending.extend(commit.parents.iter().filter(|_| goes_on(&commit)));
-                return Some(commit);
-            }
-        };
-        std::iter::from_fn(next).take(MOST_COMMITS)
+        own.into_iter().chain(noted).chain(self.list("known").into_iter().rev()).collect()
     }
 
     /// Whether one of the user's commits has given `path` of a work tree this `state`.
@@ -187,7 +235,12 @@ impl History {
         path: &Path,
         state: Option<Blob>,
     ) -> bool {
-        let made = self.made();
+        // The user may have made a ref to a commit that a running cell has just made.
+        if self.record().is_err() {
+            return false;
+        }
+        let ([written, mut own], made) = (self.tips(&repository.common), self.made());
+        own.extend(written.into_iter().filter(|_| !self.note_of(&repository.common).exists()));
         let since = self.folder.join("since").metadata().map_or(i64::MAX, |it| it.mtime());
         let has_it = |commit: &Commit| objects.find(commit, path).is_ok_and(|found| found == state);
         let mut tried = HashSet::new();
@@ -206,7 +259,7 @@ impl History {
                 None => return true,
             }
         };
-        self.users_commits(repository, objects, &made, &|_| true)
+        users_commits(self.roots(own), objects, &made, &|_| true)
             .filter(has_it)
             .any(&mut has_brought_it)
     }
@@ -227,4 +280,23 @@ impl History {
     pub(super) fn has_seen(&self, path: &Path, content: &Content) -> bool {
         self.mark_of(path, content).exists()
     }
+}
+
+/// The user's commits, those nearest to `roots` first. The walk goes on below those that `goes_on` picks.
+fn users_commits<'a>(
+    roots: Vec<ObjectId>,
+    objects: &'a Objects,
+    made: &'a HashSet<ObjectId>,
+    goes_on: &'a dyn Fn(&Commit) -> bool,
+) -> impl Iterator<Item = Commit> + 'a {
+    let (mut pending, mut met) = (VecDeque::from(roots), HashSet::new());
+    let next = move || loop {
+        let id = pending.pop_front()?;
+        let commit = (!made.contains(&id) && met.insert(id)).then(|| objects.commit(id)).flatten();
+        if let Some(commit) = commit.filter(|it| !made.contains(&it.id)) {
+            pending.extend(commit.parents.iter().filter(|_| goes_on(&commit)));
+            return Some(commit);
+        }
+    };
+    std::iter::from_fn(next).take(MOST_COMMITS)
 }

@@ -9,10 +9,12 @@
 
 mod entry;
 mod files;
+mod folders;
 mod guard;
 mod hidden;
 mod history;
 mod moves;
+mod named;
 mod names;
 mod review;
 mod screen;
@@ -43,6 +45,9 @@ pub(crate) struct Policy {
     pub(crate) shelf: Shelf,
     /// The name of the manifest's store.
     pub(crate) id: String,
+    pub(crate) manifest: PathBuf,
+    /// The configs in the repository's git folder.
+    pub(crate) configs: Vec<PathBuf>,
     /// The files that decide the manifest's cells.
     pub(crate) inputs: Vec<PathBuf>,
     pub(crate) hidden: Hidden,

@@ -10,13 +10,12 @@ use toolcell_executor::{Change, Proceed};
 
 use super::entry::{About, Entry};
 use super::files::{self, exists};
-use super::names::{Kind, has_head, is_called};
+use super::names::{Kind, has_head};
 use super::screen::{Call, Refusal};
-use crate::git::GitConfig;
 use crate::workspace::place::Place;
 
 /// A file whose old or new name is held.
-struct Move {
+pub(super) struct Move {
     from: PathBuf,
     to: PathBuf,
     old: Option<About>,
@@ -109,7 +108,7 @@ impl Call<'_> {
     }
 
     /// How the file at `path` is held when it loses its name.
-    fn screen_removal(&mut self, path: &Path) -> io::Result<Option<About>> {
+    pub(super) fn screen_removal(&mut self, path: &Path) -> io::Result<Option<About>> {
         let about = self.screen(path)?;
         if about.is_some() && self.is_fixed(path) {
             return Err(self.refuse(path, Refusal::Repository));
@@ -141,23 +140,17 @@ impl Call<'_> {
             ]);
             return Err(Errno::EROFS.into());
         }
-        let is_folder = from.symlink_metadata().is_ok_and(|it| it.is_dir());
-        let moves = if is_folder {
-            self.moves_in(from, to)?
-        } else {
-            let (old, new) = (self.screen_removal(from)?, self.screen(to)?);
-            self.check_move(from, to, old, new)?.into_iter().collect()
-        };
-        if moves.is_empty() {
-            proceed()?;
-        } else if from != to {
-            check_destination(to, is_folder, may_replace)?;
-            self.carry(moves, if is_folder { proceed } else { &|| Ok(()) })?;
+        if from.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+            return self.rename_folder(from, to, may_replace, proceed);
         }
-        if is_folder {
-            self.state.named.forget_folders();
-            self.state.made_folders.retain(|it| !it.starts_with(from) && !it.starts_with(to));
-        } else if self.state.is_showing()
+        let (old, new) = (self.screen_removal(from)?, self.screen(to)?);
+        match self.check_move(from, to, old, new)? {
+            None => proceed()?,
+            Some(_) if from == to => {}
+            Some(step) => check_destination(to, false, may_replace)
+                .and_then(|()| self.carry(vec![step], &|| Ok(())))?,
+        }
+        if self.state.is_showing()
             && self.is_in_git(to)
             && (to.ends_with("HEAD") || to.iter().any(|it| it == "heads"))
         {
@@ -168,7 +161,7 @@ impl Call<'_> {
     }
 
     /// The move of one file, if either of its names is held.
-    fn check_move(
+    pub(super) fn check_move(
         &mut self,
         from: &Path,
         to: &Path,
@@ -198,77 +191,9 @@ impl Call<'_> {
         }))
     }
 
-    /// The files that cannot simply go along when the folder `from` becomes `to`.
-    fn moves_in(&mut self, from: &Path, to: &Path) -> io::Result<Vec<Move>> {
-        self.screen_folder(from).and_then(|()| self.screen_folder(to))?;
-        if self.is_fixed(from) {
-            return Err(self.refuse(from, Refusal::Repository));
-        }
-        let (mut moves, mut pending) = (Vec::new(), vec![(from.to_owned(), to.to_owned())]);
-        while let Some((old_folder, new_folder)) = pending.pop() {
-            for found in fs::read_dir(&old_folder)? {
-                let found = found?;
-                let (old, new) = (found.path(), new_folder.join(found.file_name()));
-                if found.file_type()?.is_dir() {
-                    pending.push((old, new));
-                } else {
-                    moves.extend(self.move_along(&old, &new, (from, to))?);
-                }
-            }
-        }
-        Ok(moves)
-    }
-
-    fn move_along(
-        &mut self,
-        old: &Path,
-        new: &Path,
-        (from, to): (&Path, &Path),
-    ) -> io::Result<Option<Move>> {
-        let is_direct = self.state.is_direct(old);
-        if is_direct && is_called(old, "HEAD") {
-            // Its refs are about to be known by another path.
-            self.survey(old).and_then(|()| self.state.judge.history.record())?;
-        }
-        let policy = &self.state.policy;
-        let [was_hidden, is_hidden] = [old, new].map(|it| policy.hidden.covers(it, false));
-        if let Some(path) = [old, new].into_iter().find(|it| policy.protect.covers_work(it, false))
-        {
-            return Err(self.refuse(path, Refusal::Shielded));
-        }
-        let will_have_head = |folder: &Path| {
-            has_head(&folder.strip_prefix(to).map_or(folder.into(), |it| from.join(it)))
-        };
-        let [before, after] = [self.classify(old, &has_head), self.classify(new, &will_have_head)]
-            .map(|it| it.filter(|_| is_direct));
-        let is_plain = before.is_none() && after.is_none() && !was_hidden && !is_hidden;
-        let is_hosts = !is_plain
-            && files::is_hosts(old)
-            && [false, true].iter().all(|it| self.state.judge.store.find(old, *it).is_none());
-        // A file of the user's goes along if it means the same in its new place.
-        let stays_itself = match (&before, &after) {
-            (Some(before), Some(after)) => {
-                let holder = before.holder.strip_prefix(from).map(|it| to.join(it));
-                before.kind == after.kind
-                    && holder.is_ok_and(|it| it == after.holder)
-                    && names_no_path(old, after.kind)
-            }
-            (before, after) => before == after,
-        };
-        if is_hosts && was_hidden && !is_hidden {
-            return Err(self.refuse(old, Refusal::Shielded));
-        } else if is_hosts && stays_itself && was_hidden == is_hidden || !is_direct {
-            return Ok(None);
-        }
-        let old_about =
-            if before.is_some() || was_hidden { self.screen_removal(old)? } else { None };
-        let new_about = self.about(new, after, is_hidden);
-        self.check_move(old, new, old_about, new_about)
-    }
-
     /// Takes the files from their old names, has `proceed` move the rest, and gives them the new ones.
     /// At every step the store has a copy of each.
-    fn carry(&mut self, moves: Vec<Move>, proceed: Proceed) -> io::Result<()> {
+    pub(super) fn carry(&mut self, moves: Vec<Move>, proceed: Proceed) -> io::Result<()> {
         let mut departed = Vec::new();
         let moved = moves
             .into_iter()
@@ -309,22 +234,8 @@ fn is_probe(path: &Path, target: &Path) -> bool {
     target == Path::new("testing") && name.len() == 7 && name.starts_with('t')
 }
 
-/// Whether the file at `path` leads to no other by a path that may be relative.
-fn names_no_path(path: &Path, kind: Kind) -> bool {
-    let is_alone = |config: GitConfig| {
-        let mut hooks = config.all("core.hookspath").chain(config.all("core.worktree"));
-        config.files.len() == 1 && !hooks.any(|it| Path::new(it).iter().any(|name| name == ".."))
-    };
-    !path.is_symlink()
-        && match kind {
-            Kind::Config => GitConfig::read([path.into()]).is_ok_and(is_alone),
-            Kind::Pointer => false,
-            _ => true,
-        }
-}
-
 /// Fails as `rename` would for what is at `to`.
-fn check_destination(to: &Path, is_folder: bool, may_replace: bool) -> io::Result<()> {
+pub(super) fn check_destination(to: &Path, is_folder: bool, may_replace: bool) -> io::Result<()> {
     let has_folder = to.symlink_metadata().is_ok_and(|it| it.is_dir());
     let errno = match (is_folder, has_folder) {
         _ if !exists(to) => return Ok(()),

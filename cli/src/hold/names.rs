@@ -1,20 +1,14 @@
 //! Which paths are sensitive: those whose contents make the host start a program, or widen a cell.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Failure;
-use crate::git::{Repository, config, harmless, hooks};
+use crate::git::{config, harmless, hooks};
 use crate::project::{DEFAULT_MANIFEST, TOOLSETS};
-use crate::workspace::{RUN_ON_SIGHT, bounded, links, sensitive_in};
-
-/// How many names of a sensitive folder are searched for links.
-const MOST_SEARCHED: usize = 2000;
+use crate::workspace::{RUN_ON_SIGHT, bounded};
 
 /// What a file is to the host, which decides what is harmless in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +92,9 @@ impl Top<'_> {
         let lowered = self.lowered(path);
         let names: Vec<_> = lowered.split('/').collect();
         let is_ref = matches!(self.in_git(&names), Some(["refs" | "logs", ..]));
-        let mut is_in_git = self.is_git;
+        // A submodule's folder has its name, whatever that is.
+        let is_modules = matches!(self.in_git(&names), Some(["modules" | "worktrees", ..]));
+        let in_git_from = names.len() - self.in_git(&names).map_or(0, <[_]>::len);
         for start in 0..names.len() {
             let holder = || path.ancestors().nth(names.len() - start).unwrap_or(self.path);
             let is_git_folder = || match names[..start].last() {
@@ -108,15 +104,16 @@ impl Top<'_> {
             };
             let kind = match &names[start..] {
                 [".git"] => Some(Kind::Pointer),
-                rest if self.is_workspace && !is_in_git && is_run_on_sight(rest) => {
-                    Some(Kind::Work)
+                [TOOLSETS] if is_ref => None,
+                [_, _, ..] if is_modules && start >= in_git_from => {
+                    in_git_folder(&names[start..]).filter(|_| is_git_folder())
                 }
+                rest if self.is_workspace && is_run_on_sight(rest) => Some(Kind::Work),
                 rest => in_git_folder(rest).filter(|_| !is_ref && is_git_folder()),
             };
             if let Some(kind) = kind {
                 return Some(Sensitive { kind, holder: holder().into() });
             }
-            is_in_git |= names[start] == ".git";
         }
         None
     }
@@ -125,9 +122,10 @@ impl Top<'_> {
 fn is_run_on_sight(names: &[&str]) -> bool {
     match names {
         [DEFAULT_MANIFEST | "toolcell.lock" | TOOLSETS] | [TOOLSETS, "recipes", ..] => true,
+        // Claude Code keeps whole work trees there, in which the names count anew.
+        [".claude", "worktrees", _, _, ..] | [] => false,
         [TOOLSETS, name] => matches!(name.rsplit_once('.'), Some((_, "toml" | "lock"))),
         [name, ..] => RUN_ON_SIGHT.contains(name),
-        [] => false,
     }
 }
 
@@ -175,116 +173,12 @@ pub(super) fn leads_to_common(folder: &Path, text: &[u8]) -> bool {
     text.trim_ascii_end() == b"../.." && folder.parent().is_some_and(is_in_repository)
 }
 
-/// The paths that no name gives away: what a manifest pins, what git's config names, and what a
-/// sensitive link leads to. A folder is searched for them before its first change, so that a start
-/// costs nothing.
-#[derive(Default)]
-pub(super) struct Named {
-    searched: HashSet<PathBuf>,
-    paths: Vec<(PathBuf, Sensitive)>,
-    relative_hooks: Vec<PathBuf>,
-}
-
-impl Named {
-    pub(super) fn classify(&self, top: Top, path: &Path) -> Option<Sensitive> {
-        // A link in a folder's place would redirect the paths below it.
-        let is_reached = |named: &Path| starts_with(path, named) || starts_with(named, path);
-        let is_hook = || {
-            let is_hooks =
-                |folder: &Path| self.relative_hooks.iter().any(|it| folder.ends_with(it));
-            path.parent().is_some_and(is_hooks) && path.file_name().is_some_and(hooks::is_name)
-        };
-        let holder = || path.parent().unwrap_or(top.path).into();
-        let found =
-            self.paths.iter().find(|(named, _)| is_reached(named)).map(|(_, it)| it.clone());
-        found.or_else(|| is_hook().then(|| Sensitive { kind: Kind::Work, holder: holder() }))
-    }
-
-    pub(super) fn has_searched(&self, folder: &Path) -> bool {
-        self.searched.contains(folder)
-    }
-
-    pub(super) fn skip(&mut self, folder: &Path) {
-        self.searched.insert(folder.into());
-    }
-
-    /// Has every folder searched again. What was found stays sensitive.
-    pub(super) fn forget_folders(&mut self) {
-        self.searched.clear();
-    }
-
-    /// Searches `folder`, whose `.git` leads to `repository`.
-    pub(super) fn search(
-        &mut self,
-        top: Top,
-        folder: &Path,
-        repository: Option<&Repository>,
-    ) -> Result<(), Failure> {
-        if let Some(repository) = repository {
-            let found = repository.sensitive(folder)?;
-            // A worktree's `gitdir` only tells git whether that is still there.
-            for path in found.paths.iter().filter(|it| !it.ends_with("gitdir")) {
-                self.add(top, folder, path);
-            }
-            let is_inside = |it: &PathBuf| it.file_name().is_some() && !it.starts_with("..");
-            let plain =
-                |it: &PathBuf| it.components().filter(|it| *it != Component::CurDir).collect();
-            self.relative_hooks.extend(found.relative_hooks.iter().map(plain).filter(is_inside));
-            self.relative_hooks.sort();
-            self.relative_hooks.dedup();
-        }
-        if top.is_workspace && !top.is_in_git(&folder.join("x")) {
-            for path in sensitive_in(folder) {
-                self.add(top, folder, &path);
-            }
-        }
-        self.skip(folder);
-        Ok(())
-    }
-
-    /// Makes `path`, which has its effect in `folder`, sensitive, with all that links in it lead to.
-    pub(super) fn add(&mut self, top: Top, folder: &Path, path: &Path) {
-        let by_name = path.starts_with(top.path).then(|| top.classify(path, &has_head)).flatten();
-        let is_config = by_name.as_ref().is_some_and(|it| it.kind == Kind::Config);
-        let (mut pending, mut searched) = (vec![path.to_owned()], 0);
-        while let Some(next) = pending.pop() {
-            let found = next.symlink_metadata();
-            if by_name.is_none() && next == path
-                || found.as_ref().is_ok_and(fs::Metadata::is_symlink)
-            {
-                let links = std::cell::RefCell::new(Vec::new());
-                let link_at = |step: &Path| {
-                    Ok(fs::read_link(step).ok().inspect(|_| links.borrow_mut().push(step.into())))
-                };
-                let end = links::follow(&next, link_at).ok();
-                for named in links.into_inner().into_iter().chain(end) {
-                    let holder = if named.starts_with(folder) { folder } else { top.path };
-                    let kind = if is_config { Kind::Config } else { Kind::Work };
-                    let item = (named, Sensitive { kind, holder: holder.into() });
-                    // A link to the whole work tree would have every file held.
-                    if !folder.starts_with(&item.0) && !self.paths.contains(&item) {
-                        self.paths.push(item);
-                    }
-                }
-            }
-            if found.is_ok_and(|it| it.is_dir()) && next.starts_with(top.path) {
-                let entries = fs::read_dir(&next).into_iter().flatten().flatten();
-                let entries =
-                    entries.take(MOST_SEARCHED.saturating_sub(searched)).inspect(|_| searched += 1);
-                pending.extend(
-                    entries
-                        .filter(|it| it.file_type().is_ok_and(|it| !it.is_file()))
-                        .map(|it| it.path()),
-                );
-            }
-        }
-    }
-}
-
-/// Real paths have one spelling, so they can be compared as bytes, which is faster.
-fn starts_with(path: &Path, folder: &Path) -> bool {
-    let rest = path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes());
-    matches!(rest, Some([] | [b'/', ..]))
+/// Whether a file or folder at `path` would give its folder all that git asks of a repository.
+pub(super) fn completes_repository(path: &Path) -> bool {
+    const PARTS: [&str; 2] = ["objects", "commondir"];
+    let has = |name: &str| path.with_file_name(name).symlink_metadata().is_ok();
+    is_called(path, "HEAD") && PARTS.into_iter().any(has)
+        || PARTS.iter().any(|it| is_called(path, it)) && has("HEAD")
 }
 
 pub(super) fn is_called(path: &Path, name: &str) -> bool {
@@ -312,7 +206,11 @@ mod tests {
             ("bare/config", Some((Kind::Config, "/w/bare"))),
             ("src/hooks/update", None),
             (".git/refs/remotes/origin/config", None),
-            (".git/refs/heads/mise.toml", None),
+            (".git/refs/heads/new/toolsets", None),
+            (".git/modules/.claude/skills/index", None),
+            (".git/x/.envrc", Some((Kind::Work, "/w/.git/x"))),
+            (".claude/worktrees/a/src/main.rs", None),
+            (".claude/worktrees/a/.claude/x", Some((Kind::Work, "/w/.claude/worktrees/a"))),
             (".git/refs/a/.git/config", Some((Kind::Config, "/w/.git/refs/a/.git"))),
         ] {
             let expected = expected.map(|(kind, holder)| Sensitive { kind, holder: holder.into() });

@@ -17,6 +17,13 @@ pub(crate) struct Held {
 }
 
 impl Shelf {
+    /// Whether the host lacks its file at `path` only because a cell that has deleted it is running.
+    pub(crate) fn has_set_aside(&self, path: &Path) -> bool {
+        self.stores()
+            .iter()
+            .any(|store| store.find(path, false).is_some_and(|it| it.is_set_aside()))
+    }
+
     /// The names of the stores that hold a change.
     pub(crate) fn waiting(&self) -> Result<Vec<String>, Failure> {
         let mut ids = Vec::new();
@@ -97,7 +104,7 @@ impl Held {
 
     /// Notes the refs of the repository in `git_folder`, before a layer's commits are applied to it.
     pub(crate) fn begin_history(&mut self, git_folder: &Path) -> io::Result<()> {
-        self.judge.history.begin(git_folder)
+        self.judge.history.begin(git_folder).and_then(|()| self.judge.history.touch(None))
     }
 
     pub(crate) fn end_history(&mut self) -> io::Result<()> {

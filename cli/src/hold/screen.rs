@@ -8,7 +8,7 @@ use toolcell_executor::Process;
 
 use super::entry::About;
 use super::files::{self, exists};
-use super::names::{Kind, Sensitive, Top, has_head, has_settings, is_called};
+use super::names::{Kind, Sensitive, Top, completes_repository, has_head, has_settings, is_called};
 use super::state::State;
 use super::{Party, Policy};
 use crate::failure::{Failure, near};
@@ -32,6 +32,12 @@ pub(super) enum Refusal {
     Repository,
     /// The host's git would follow a link, or wait on a FIFO.
     SpecialFile,
+    /// It would make a repository among another's refs.
+    AmongRefs,
+    /// The next cell would have another manifest, or the host's git other settings.
+    Moved,
+    /// It may hold sensitive files.
+    Unreadable,
 }
 
 /// The mounted folder that `path` lies in.
@@ -85,6 +91,21 @@ impl Call<'_> {
                 "belongs to your repository, and stays as it is",
                 "change it on the host".into(),
             ),
+            Refusal::AmongRefs => (
+                Errno::EPERM,
+                "would make a repository among git's refs",
+                "choose another name".into(),
+            ),
+            Refusal::Moved => (
+                Errno::EBUSY,
+                "would mean something else in another folder",
+                "move its folder on the host".into(),
+            ),
+            Refusal::Unreadable => (
+                Errno::EACCES,
+                "cannot be moved while it is unreadable",
+                "open it with `chmod u+rx`".into(),
+            ),
             Refusal::SpecialFile => (
                 Errno::EPERM,
                 "cannot be a link or a FIFO in git's folder",
@@ -106,7 +127,7 @@ impl Call<'_> {
             let State { policy, named, .. } = &mut *self.state;
             let top = Top { path: &workspace.root, is_workspace: true, is_git: false };
             for input in policy.inputs.iter().cloned().chain(outer_files()) {
-                named.add(top, top.path, &input);
+                named.add(top, top.path, &input, Kind::Work);
             }
         }
         let top = self.top(path).map_or(folder, |top| top.path).to_owned();
@@ -139,11 +160,9 @@ impl Call<'_> {
             let noted = judge.history.begin(&repository.common);
             noted.map_err(Failure::io("note the refs of", &repository.common))?;
         }
-        named.search(
-            top,
-            folder,
-            at.as_ref().or(own.as_ref().filter(|_| !top.is_in_git(&folder.join("x")))),
-        )
+        let is_bare =
+            own.is_some() && !top.is_in_git(&folder.join("x")) && exists(&folder.join("objects"));
+        named.search(top, folder, at.as_ref().or(own.as_ref().filter(|_| is_bare)))
     }
 
     /// What `path` is to the host, unless the manifest lets its changes through.
@@ -162,6 +181,23 @@ impl Call<'_> {
         self.survey(path)?;
         if self.state.policy.protect.covers_work(path, true) {
             return Err(self.refuse(path, Refusal::Shielded));
+        }
+        self.screen_ref(path)
+    }
+
+    /// Notes a change of a ref. Names count for nothing among refs, so no repository may come to be there.
+    pub(super) fn screen_ref(&mut self, path: &Path) -> io::Result<()> {
+        let is_ref =
+            self.state.is_direct(path) && self.top(path).is_some_and(|top| top.is_ref(path));
+        if is_ref && completes_repository(path) {
+            return Err(self.refuse(path, Refusal::AmongRefs));
+        }
+        let is_list = || {
+            ["HEAD", "packed-refs"].iter().any(|it| is_called(path, it))
+                && self.state.is_direct(path)
+        };
+        if is_ref && path.extension().is_none_or(|it| it != "lock") || is_list() {
+            self.state.judge.history.touch(Some(path))?;
         }
         Ok(())
     }
@@ -194,8 +230,13 @@ impl Call<'_> {
         if !is_direct {
             return Ok(None);
         }
+        self.screen_ref(path)?;
+        let ignores_case =
+            || ["CONFIG", "HOOKS", "COMMONDIR"].iter().any(|it| exists(&path.with_file_name(it)));
         let sensitive = match self.classify(path, &has_head) {
-            None if is_called(path, "HEAD") => self.screen_head(path)?,
+            None if path.ends_with("HEAD") || is_called(path, "HEAD") && ignores_case() => {
+                self.screen_head(path)?
+            }
             found => found,
         };
         if sensitive.as_ref().is_some_and(|it| {

@@ -19,6 +19,7 @@ use super::store::{Shelf, Store};
 use crate::git::config::{self, Key};
 use crate::git::harmless::{self, Changes};
 use crate::git::{Blob, Objects, Repository};
+use crate::project::{DEFAULT_MANIFEST, TOOLSETS};
 use crate::workspace::{bounded, links};
 
 /// Decides on the entries of one store. Whoever uses it must have their turn.
@@ -50,12 +51,26 @@ impl Judge {
         if Self::yield_to_host(entry)? == Settled::Gone {
             return Ok(Settled::Gone);
         }
+        // A repository that a work tree tracks, as tests do, must arrive byte for byte.
+        if self.may_be_tracked(entry)
+            && entry.about.kind == Kind::Config
+            && !files::are_equal(&entry.before(), &entry.after())
+        {
+            self.pass_whole(entry)?;
+            if !entry.is_deleted() && files::are_equal(&entry.before(), &entry.after()) {
+                return files::copy(&entry.before(), &entry.base()).map(|()| Settled::Current);
+            }
+        }
         if let Some(changes) = entry.changed_keys() {
             self.pass_keys(entry, changes)?;
         } else if entry.is_change() {
             return self.pass_whole(entry);
         }
         Ok(Settled::Current)
+    }
+
+    fn may_be_tracked(&self, entry: &Entry) -> bool {
+        self.shelf.top_of(entry.path()).is_some_and(|top| !top.is_in_git(entry.path()))
     }
 
     /// What the user has done on the host comes first. A config keeps the cell's keys on top of it.
@@ -81,8 +96,14 @@ impl Judge {
     fn pass_keys(&self, entry: &Entry, changes: Changes) -> io::Result<()> {
         let host = bounded::read(&entry.before(), config::MOST_BYTES).unwrap_or_default();
         let present = harmless::by_key(config::parse(&host)?);
+        let kept = harmless::kept_logins(&present, &changes);
         let (passed, held): (Changes, Changes) = changes.into_iter().partition(|(key, values)| {
-            let mut values = values.iter().chain(present.get(key).into_iter().flatten());
+            let old = present
+                .get(key)
+                .into_iter()
+                .flatten()
+                .filter(|it| !kept.values().any(|kept| kept == *it));
+            let mut values = values.iter().chain(old);
             values
                 .all(|it| harmless::is_harmless(key, it) || self.is_submodules_tree(entry, key, it))
         });
@@ -119,11 +140,22 @@ impl Judge {
         let is_harmless = match entry.about.kind {
             _ if !entry.has_holder() => new.is_none(),
             _ if old == new => true,
+            // The next run in that folder would take the manifest of one above.
+            Kind::Work if new.is_none() && has_outer_manifest(entry) => false,
             Kind::Work | Kind::Hidden => match self.by_history(entry, old.as_ref(), new.as_ref()) {
                 Verdict::Pass => true,
                 Verdict::Hold => false,
                 Verdict::KeepUsers => return entry.remove().map(|()| Settled::Gone),
             },
+            Kind::Config | Kind::Hook | Kind::Head
+                if self.may_be_tracked(entry)
+                    && matches!(
+                        self.by_history(entry, old.as_ref(), new.as_ref()),
+                        Verdict::Pass
+                    ) =>
+            {
+                true
+            }
             Kind::Config | Kind::Hook => false,
             _ if new.is_none() => true,
             Kind::Pointer => text.is_some_and(|text| self.points_to_repository(entry, text)),
@@ -209,6 +241,14 @@ impl Judge {
     }
 }
 
+fn has_outer_manifest(entry: &Entry) -> bool {
+    let (path, holder) = (entry.path(), entry.about.holder());
+    let is_manifest =
+        path.ends_with(DEFAULT_MANIFEST) || path.with_file_name("").ends_with(TOOLSETS);
+    let inner = path.strip_prefix(holder).ok().filter(|_| is_manifest);
+    inner.is_some_and(|inner| holder.ancestors().skip(1).any(|it| exists(&it.join(inner))))
+}
+
 enum Verdict {
     Pass,
     Hold,
@@ -258,7 +298,14 @@ fn land(entry: &Entry, content: Option<&Content>) -> io::Result<()> {
 /// Makes `changes` in the host's config.
 pub(super) fn write_keys(entry: &Entry, changes: &Changes) -> io::Result<()> {
     let host = bounded::read(&entry.before(), config::MOST_BYTES).unwrap_or_default();
-    let text = harmless::changed(&host, changes)?;
+    let (kept, mut changes) =
+        (harmless::kept_logins(&harmless::by_key(config::parse(&host)?), changes), changes.clone());
+    for (_, values) in changes.iter_mut().filter(|(key, _)| harmless::is_address(key)) {
+        for value in values {
+            *value = kept.get(value).unwrap_or(value).clone();
+        }
+    }
+    let text = harmless::changed(&host, &changes)?;
     let mode = entry.before().symlink_metadata().map_or(0o644, |it| it.mode());
     entry.land(Some(&|path| files::write(&text[..], path, mode, SystemTime::now())))
 }

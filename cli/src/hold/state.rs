@@ -9,7 +9,8 @@ use toolcell_executor::{Brokered, Cover, Mounter};
 
 use super::entry::{About, Entry};
 use super::files::{self, exists};
-use super::names::{Kind, Named};
+use super::named::Named;
+use super::names::Kind;
 use super::settle::{Judge, Settled};
 use super::store::Locked;
 use super::watcher::Watcher;
@@ -107,6 +108,7 @@ impl State {
     /// Tells whether the visit has anything to show or to note. Most have not, and take no lock.
     pub(super) fn count_visit(&mut self) -> bool {
         self.visits += 1;
+        self.judge.history.resume();
         self.named.forget_folders();
         !self.direct.is_empty()
             && (self.brokered.is_none() || !self.judge.store.current().is_empty())
@@ -117,6 +119,7 @@ impl State {
             // Nothing will tell of the cell's first change.
             let repository = self.policy.shelf.workspace.repository.as_ref();
             repository.map_or(Ok(()), |it| self.judge.history.begin(&it.common))?;
+            self.judge.history.touch(None)?;
             return Ok(Vec::new());
         }
         if !self.enter()? {
@@ -125,7 +128,7 @@ impl State {
         Ok(self.covers(party))
     }
 
-    fn entries(&self) -> Vec<Entry> {
+    pub(super) fn entries(&self) -> Vec<Entry> {
         let mut entries = self.judge.store.current();
         entries.retain(|entry| self.is_direct(entry.path()));
         entries
@@ -154,6 +157,20 @@ impl State {
             self.warn_of(&entry, shown);
         }
         Ok(true)
+    }
+
+    /// Shows what another run of the manifest has held since this one began. git would otherwise
+    /// commit the host's files over that run's.
+    pub(super) fn catch_up(&mut self) -> io::Result<()> {
+        if self.entries().is_empty() || self.enter()? {
+            return Ok(());
+        }
+        for entry in self.entries().into_iter().filter(Entry::has_holder) {
+            if let Some(entry) = self.find(entry.path(), entry.about.is_tools)? {
+                self.show(&entry)?;
+            }
+        }
+        Ok(())
     }
 
     fn warn_of(&mut self, entry: &Entry, result: io::Result<()>) {

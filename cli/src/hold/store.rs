@@ -152,9 +152,21 @@ impl Store {
         Entry::create(self.folder_for(about.path(), about.is_tools), about)
     }
 
+    /// Makes `entry` the one of another path.
+    pub(super) fn move_entry(&self, entry: &Entry, about: About) -> io::Result<()> {
+        // That path's folder was missing or empty, so no cell sees this one.
+        self.find(about.path(), about.is_tools).iter().try_for_each(Self::set_apart)?;
+        let folder = self.folder_for(about.path(), about.is_tools);
+        Entry { folder: entry.folder.clone(), about }.save()?;
+        fs::rename(&entry.folder, folder)
+    }
+
     /// Keeps `entry` for review, and frees its path for a new one.
     pub(super) fn retire(entry: &Entry) -> io::Result<()> {
-        entry.withdraw()?;
+        entry.withdraw().and_then(|()| Self::set_apart(entry))
+    }
+
+    fn set_apart(entry: &Entry) -> io::Result<()> {
         let names = (1..u32::MAX).map(|number| entry.folder.with_extension(number.to_string()));
         fs::rename(&entry.folder, names.into_iter().find(|it| !it.exists()).unwrap_or_default())
     }

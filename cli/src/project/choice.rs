@@ -11,6 +11,7 @@ use toolcell_builder::{Manifest, Update, nearest};
 use super::{DEFAULT_MANIFEST, Project, Site, TOOLSETS};
 use crate::dirs::Dirs;
 use crate::failure::{Cause, Failure};
+use crate::hold::Shelf;
 use crate::kernel::CheckedKernel;
 use crate::output::quoted;
 use crate::workspace::Workspace;
@@ -89,7 +90,8 @@ impl Choice {
         let folders = site.here.ancestors().chain([site.workspace.root.as_path()]);
         let mut paths =
             folders.take(if is_sought { usize::MAX } else { 1 }).map(|it| it.join(&path));
-        paths.find(|path| path.symlink_metadata().is_ok())
+        // A running cell may have deleted its manifest, and must not get the next one further up.
+        paths.find(|path| path.symlink_metadata().is_ok() || Shelf::of(site).has_set_aside(path))
     }
 
     pub(crate) fn open(&self) -> Result<Project, Failure> {

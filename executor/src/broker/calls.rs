@@ -70,6 +70,10 @@ pub(super) enum Call {
         length: u64,
         flags: c_int,
     },
+    /// Asks whether a file can be run.
+    Probe {
+        path: Argument,
+    },
     SetUmask,
     /// A part of the path for the next call, from a process whose memory is closed to the broker.
     Announce {
@@ -111,6 +115,14 @@ const LEGACY: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY: &[c_long] = &[];
 
+/// The calls that test a file's rights, and where each has the rights that it asks for.
+const PROBES: &[(c_long, u32)] = &[
+    (libc::SYS_faccessat, 2),
+    (libc::SYS_faccessat2, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_access, 1),
+];
+
 /// The flags with which opening a file can change it.
 pub(super) const WRITING: OFlag = OFlag::O_ACCMODE.union(OFlag::O_CREAT).union(OFlag::O_TRUNC);
 
@@ -125,7 +137,12 @@ pub(crate) fn watched(reads: bool) -> impl Iterator<Item = Watched> {
         number,
         if_any_bit: (!reads).then_some((index, WRITING.bits().cast_unsigned())),
     };
-    CHANGING.iter().chain(LEGACY).copied().map(Watched::always).chain(opens.map(open))
+    let probe = |&(number, index)| Watched {
+        number,
+        if_any_bit: Some((index, libc::X_OK.cast_unsigned())),
+    };
+    let changes = CHANGING.iter().chain(LEGACY).copied().map(Watched::always);
+    changes.chain(opens.map(open)).chain(PROBES.iter().map(probe))
 }
 
 /// `None` for a call that only a tracer wants.
@@ -179,6 +196,9 @@ pub(super) fn decode(call: &Notification) -> Option<Call> {
         libc::SYS_lsetxattr => attribute(named(here(first), libc::AT_SYMLINK_NOFOLLOW)),
         libc::SYS_fsetxattr => attribute(Subject::Descriptor(int(first))),
         libc::SYS_umask => Call::SetUmask,
+        libc::SYS_faccessat | libc::SYS_faccessat2 if int(third) & libc::X_OK != 0 => {
+            Call::Probe { path: at(first, second) }
+        }
         #[cfg(target_arch = "x86_64")]
         number => match number {
             libc::SYS_open => open(here(first), int(second), bits(third)),
@@ -197,6 +217,7 @@ pub(super) fn decode(call: &Notification) -> Option<Call> {
             libc::SYS_unlink => Call::Remove { path: here(first), flags: 0 },
             libc::SYS_rmdir => Call::Remove { path: here(first), flags: libc::AT_REMOVEDIR },
             libc::SYS_rename => Call::Rename { from: here(first), to: here(second), flags: 0 },
+            libc::SYS_access if int(second) & libc::X_OK != 0 => Call::Probe { path: here(first) },
             libc::SYS_chmod => Call::SetMode { file: named(here(first), 0), mode: bits(second) },
             _ => return None,
         },

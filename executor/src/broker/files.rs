@@ -5,11 +5,13 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 
 use libc::c_int;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, FcntlArg, OFlag, fcntl, open, openat};
 use nix::sys::stat::{Mode, fchmod};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::{getegid, geteuid, truncate};
 
@@ -112,11 +114,11 @@ impl Request<'_> {
 
     /// A handle of the file whose mode or length a call changes. Landlock has no say in a mode, so
     /// such a call is never left to the kernel.
-    fn to_change(&self, place: Place) -> io::Result<File> {
+    fn to_change(&self, place: Place, intent: Intent) -> io::Result<File> {
         match place {
             Place::Named(named) => {
                 named.found.ok_or(Errno::ENOENT)?;
-                Ok(match self.target(&named, Intent::Write)? {
+                Ok(match self.target(&named, intent)? {
                     Target::Real => named.handle()?,
                     Target::Cover => cover_at(&named)?,
                     Target::Blank => return Err(Errno::EROFS.into()),
@@ -134,16 +136,29 @@ impl Request<'_> {
         }
     }
 
+    /// The host's path of the file at `path`, if only its mount keeps it from running.
+    pub(super) fn barred_program(&self, path: Argument) -> io::Result<Option<PathBuf>> {
+        let Place::Named(named) = self.subject(Subject::Path(path, AtFlags::empty()))? else {
+            return Ok(None);
+        };
+        let is_program =
+            named.is(libc::S_IFREG) && named.found.is_some_and(|it| it.st_mode & 0o100 != 0);
+        let host = self.broker.layout.on_host(&named.path).filter(|_| is_program);
+        let is_barred =
+            host.is_some() && fstatvfs(named.handle()?)?.flags().contains(FsFlags::ST_NOEXEC);
+        Ok(host.filter(|_| is_barred))
+    }
+
     pub(super) fn truncate(&self, path: Argument, length: i64) -> io::Result<Answer> {
         let place @ Place::Named(_) = self.subject(Subject::Path(path, AtFlags::empty()))? else {
             return Err(Errno::EACCES.into());
         };
-        truncate(&through(&self.to_change(place)?), length)?;
+        truncate(&through(&self.to_change(place, Intent::Write)?), length)?;
         Ok(Answer::Done)
     }
 
     pub(super) fn set_mode(&self, file: Subject, mode: u32) -> io::Result<Answer> {
-        let file = self.to_change(self.subject(file)?)?;
+        let file = self.to_change(self.subject(file)?, Intent::SetMode(mode))?;
         if file.metadata()?.is_symlink() {
             return Err(Errno::EOPNOTSUPP.into());
         }
@@ -170,7 +185,7 @@ impl Request<'_> {
         if name.as_os_str().as_bytes().starts_with(b"system.posix_acl_") {
             name_host_ids(&mut value)?;
         }
-        let file = self.to_change(self.subject(file)?)?;
+        let file = self.to_change(self.subject(file)?, Intent::SetMode(0))?;
         sys::set_attribute(&through(&file), &name, &value, flags)?;
         Ok(Answer::Done)
     }

@@ -25,6 +25,9 @@ pub trait Guard {
     /// Makes a change of names, refuses it, or calls `proceed` to have it made as it was asked for.
     fn change(&self, change: Change, process: &Process, proceed: Proceed) -> io::Result<()>;
 
+    /// Hears that the cell is about to learn that it cannot run the executable file at `path`.
+    fn probe(&self, path: &Path, process: &Process);
+
     /// Hears that the broker has refused to change `path`, which is protected or hidden.
     fn refused(&self, path: &Path, process: &Process);
 
@@ -45,6 +48,8 @@ pub enum Intent {
     Read,
     /// To change a file that exists.
     Write,
+    /// To give a file or folder that exists this mode. An access control list counts as mode 0.
+    SetMode(u32),
     /// To make a file that does not exist.
     Create,
 }

@@ -136,7 +136,7 @@ impl<'a> Broker<'a> {
         let request = Request { broker: self, call, process };
         let _turn = match decoded {
             Call::Open { flags, .. } if !flags.intersects(WRITING) => None,
-            Call::SetUmask | Call::Announce { .. } => None,
+            Call::SetUmask | Call::Announce { .. } | Call::Probe { .. } => None,
             _ => Some(Turn::take(self.guard.lock_file()?)?),
         };
         match decoded {
@@ -151,6 +151,14 @@ impl<'a> Broker<'a> {
             Call::SetMode { file, mode } => request.set_mode(file, mode),
             Call::SetAttribute { file, name, value, length, flags } => {
                 request.set_attribute(file, name, (value, length), flags)
+            }
+            Call::Probe { path } => {
+                // The kernel answers, and tells of whatever is wrong with the path.
+                if let Ok(Some(host)) = request.barred_program(path) {
+                    let _turn = Turn::take(self.guard.lock_file()?)?;
+                    self.guard.probe(&host, &request.process);
+                }
+                Ok(Answer::Kernel)
             }
             Call::SetUmask => {
                 self.umask.set(None);

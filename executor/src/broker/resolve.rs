@@ -156,6 +156,8 @@ impl Resolver<'_> {
                     }
                     continue;
                 };
+                let is_own = real == Path::new("/proc") && self.has_number(part);
+                let part = if is_own { "self".as_ref() } else { part };
                 if let Some(target) = self.link_at(&real.join(part))? {
                     rest = real.join(target).join(parts.as_path()).join(name);
                     continue 'links;
@@ -180,6 +182,17 @@ impl Resolver<'_> {
             rest.extend(has_slash.then_some(""));
         }
         Err(Errno::ELOOP)
+    }
+
+    /// Whether `name` is the number that the thread's process has in the cell.
+    fn has_number(self, name: &OsStr) -> bool {
+        let own = || {
+            let status = std::fs::read(format!("/proc/{}/status", self.thread)).ok()?;
+            let status = String::from_utf8_lossy(&status);
+            let numbers = status.lines().find_map(|line| line.strip_prefix("NStgid:"))?;
+            Some(numbers.split_whitespace().next_back()? == name)
+        };
+        name.as_bytes().first().is_some_and(u8::is_ascii_digit) && own() == Some(true)
     }
 
     /// The target of the link at `path`, whose folder is a real one.
