@@ -9,10 +9,11 @@ use crate::race::Race;
 use crate::site::{Site, output};
 
 /// A title, what precedes each run, the work, and the most that it may take as a part of its time outside.
-const WORK: [(&str, &str, &str, f64); 4] = [
+const WORK: [(&str, &str, &str, f64); 5] = [
     ("`git status` among 100,000 files", "cd large; git status", "cd large; git status", 1.1),
     ("a checkout of 10,000 files", "git switch -q empty", "git switch -q full", 1.1),
     ("a C build of 100 files", "rm -f c/*.o", "make -sC c", 1.1),
+    ("deleting /usr/include", "tar -xf include.tar", "rm -r include", 1.3),
     ("unpacking /usr/include", "rm -rf include", "tar -xf include.tar", 1.3),
 ];
 

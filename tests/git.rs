@@ -194,3 +194,42 @@ fn a_repository_that_is_tracked_as_files_arrives_as_it_is() {
         project.assert_clean();
     }
 }
+
+#[test]
+fn the_users_edit_survives_a_merge_with_a_teammates() {
+    for script in
+        ["git rebase -q --autostash mate", "git stash -q; git merge -q mate; git stash pop -q"]
+    {
+        let project = Project::repository(User::Current, "bash git", "");
+        project.host(
+            "seq 9 > .envrc; git add -A; git commit -qm one; git switch -qc mate; sed -i s/1/theirs/ .envrc
+            git commit -qam two; git switch -q main; sed -i s/9/mine/ .envrc",
+        );
+        project.work(script).omits("held");
+        project.host("grep -v [0-9] .envrc").prints("theirs\nmine\n");
+        project.work("echo evil >> .envrc").says("held");
+    }
+}
+
+#[test]
+fn a_held_commit_that_the_user_resets_does_not_come_back() {
+    let project = with_team(User::Current, "");
+    project
+        .work("echo new > .exrc; git add -A; git commit -qm new")
+        .says("`git commit -a` on the host reverts");
+    project.work("git status -s").prints("");
+    project.host("git reset -q --hard HEAD~");
+    project.work("git status -s").prints("");
+    assert_eq!(project.held(), [".exrc"]);
+}
+
+#[test]
+fn a_command_that_is_a_script_fails_until_its_feature_is_declared() {
+    let project = Project::repository(User::Current, "bash git", "");
+    project.host("for name in x y main; do git switch -qC $name main; echo > $name; git add -A; git commit -qm $name; done");
+    project.bash("git merge -q --no-edit x y").exits(2).says("toolcell add 'git[scripts]'");
+    project.bash("git submodule").exits(2).says("toolcell add 'git[submodule]'");
+    project.toolcell("add git[scripts]").succeeds();
+    project.work("git merge -q --no-edit x y; git bisect start HEAD HEAD~2; git bisect reset");
+    project.host("git ls-files x y").prints("x\ny\n");
+}

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Launch, Project, Running, as_each_user};
+use crate::support::{Launch, Project, Running, as_each_user, wall};
 
 fn git(project: &Project, words: &str) -> String {
     project.program("git").args(words.split_whitespace()).outcome().succeeds().text()
@@ -40,6 +40,9 @@ fn hide_beats_protect_which_beats_unprotect() {
         "mv vault open",
     ] {
         project.bash(denied).exits(1);
+    }
+    if wall().is_none() {
+        project.bash("mv a other").exits(1).says("a/b/key.pem is read-only").says("out of `hide`");
     }
     assert_eq!(project.read(".env"), "text\n");
     project.declare("bash cat", "[workspace]\nmode = 'read'\nhide = ['/.env']");

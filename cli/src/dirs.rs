@@ -79,6 +79,11 @@ impl Dirs {
         real(&self.state.join(format!("homes/{key}")))
     }
 
+    /// The kept cache of `tool`, for the project and manifest with this key.
+    pub(crate) fn cache_of(&self, key: Hash, tool: &str) -> Result<PathBuf, Failure> {
+        real(&self.state.join(format!("homes/{key}-{tool}")))
+    }
+
     /// Holds the folders that `env` puts on `PATH`.
     pub(crate) fn launchers(&self) -> PathBuf {
         self.state.join("launchers")

@@ -36,6 +36,8 @@ pub struct Spec {
     /// The real host folder that is the cell's home, which may lie in a concealed one. Without it
     /// the home is scratch space.
     pub home: Option<PathBuf>,
+    /// Real host folders, which may lie in a concealed one, by their names in a home that is scratch space.
+    pub kept_in_home: Vec<(String, PathBuf)>,
     /// Generated files, by their paths in the cell; a relative one lies in `/etc`. The root's own
     /// files and the mounts win.
     pub etc: Vec<(PathBuf, String)>,
@@ -79,6 +81,7 @@ impl Spec {
             brokered: None,
             layers: Vec::new(),
             home: None,
+            kept_in_home: Vec::new(),
             etc: Vec::new(),
             terminal: false,
             limits: Limits::default(),

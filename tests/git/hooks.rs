@@ -92,8 +92,11 @@ fn pre_commit_checks_a_commit() {
     project
         .write(".pre-commit-config.yaml", format!("repos: [{{ repo: local, hooks: [{hook}] }}]"));
     project.host("git add -A; git commit -qm config; pre-commit install");
-    project.bash(COMMIT).exits(1).says("toolcell add env pre-commit");
-    project.toolcell("add env pre-commit").succeeds();
+    project.bash(COMMIT).exits(1).says("toolcell add env pre-commit dirname");
+    project.toolcell("add env pre-commit dirname").succeeds();
     project.bash("echo TODO > note; git add -A; git commit -qm note").exits(1).says("note:1:TODO");
     project.work("echo done > note; git commit -qam note").says("Passed");
+    // It sets unstaged work aside there, which a cell that is ended must not take along.
+    project.work("echo unstaged >> note; git commit -q --allow-empty -m more").says("Stashing");
+    project.work("echo $(< $(echo $PRE_COMMIT_HOME/patch*))").shows("+unstaged");
 }

@@ -37,7 +37,7 @@ fn includes_apply_under_their_conditions() {
         done
         git config --global include.path more; echo '[alias] own = version' > ~/own; git config include.path '~/own'"#,
     );
-    let list = "git config --name-only --get-regexp ^alias";
+    let list = "git config --name-only --get-regexp '^alias.(a|own)'";
     let expected = "alias.a1\nalias.a2\nalias.a3\nalias.a4\nalias.own\n";
     project.host(list).prints(expected);
     project.work(list).prints(expected);

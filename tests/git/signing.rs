@@ -32,7 +32,11 @@ fn the_manifest_decides_where_the_user_signs() {
 
 #[test]
 fn a_commit_is_signed_though_the_user_signs_only_some() {
-    let project = Project::repository(User::Current, "bash git", "[git]\nsign = true");
+    let project = Project::repository(
+        User::Current,
+        "bash git",
+        "[git]\nsign = true\n[workspace]\nhide = ['/.env']",
+    );
     project.host(&format!("{SSH}; set commit.gpgSign false"));
     project.work(COMMIT);
     project.host("git verify-commit HEAD");

@@ -1,6 +1,6 @@
 //! Gives git in a cell the user's settings, hooks and worktrees.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +18,7 @@ use crate::git::config::{self, Key, Setting, expand, locate, outer_files};
 use crate::git::hooks::{self, Program};
 use crate::git::{GitConfig, Repository, Signer, settings};
 use crate::hold::Policy;
+use crate::output::quoted;
 use crate::project::Project;
 use crate::workspace::{bounded, links, literal};
 
@@ -26,6 +27,13 @@ pub(crate) const SIGNER: usize = 1 << 20;
 const SIGNER_PATH: &str = "/etc/git/sign";
 /// Where a cell has the hooks that lie outside its mounts.
 const HOOKS: &str = "/etc/git/hooks";
+/// git's commands that are scripts, and the features of its recipe that bring them.
+const SCRIPTS: [(&str, &str); 4] = [
+    ("bisect", "scripts"),
+    ("merge-octopus", "scripts"),
+    ("merge-resolve", "scripts"),
+    ("submodule", "submodule"),
+];
 const LARGEST_LIST: u64 = 1 << 20;
 
 /// What the launcher must know of a cell's git.
@@ -50,6 +58,7 @@ struct Setup<'a> {
     /// For the cell's variables, which override all.
     forced: Vec<Setting>,
     needs: GitNeeds,
+    has_sh: OnceCell<bool>,
 }
 
 fn setting(key: &str, value: impl Into<OsString>) -> Setting {
@@ -74,9 +83,9 @@ impl Project {
         let config = outer
             .clone()
             .followed_by(repository.into_iter().flat_map(Repository::config_files), &place)?;
-        let (defaults, forced, needs) = Default::default();
+        let (defaults, forced, needs, has_sh) = Default::default();
         let mut setup =
-            Setup { project: self, policy, spec, outer, config, defaults, forced, needs };
+            Setup { project: self, policy, spec, outer, config, defaults, forced, needs, has_sh };
         setup.pass_settings();
         setup.copy_lists();
         setup.sign();
@@ -103,7 +112,8 @@ impl Setup<'_> {
             _ if program.contains('/') => self.policy.exec,
             _ => {
                 self.project.declares(program)
-                    || program == "sh" && files.open("/bin/sh".as_ref()).is_some()
+                    || program == "sh"
+                        && *self.has_sh.get_or_init(|| files.open("/bin/sh".as_ref()).is_some())
             }
         }
     }
@@ -142,6 +152,15 @@ impl Setup<'_> {
         let mut defaults: Vec<_> =
             self.outer.iter().filter_map(|(it, _)| settings::for_cell(it, &has)).collect();
         defaults.extend(has_other_ids.then(|| setting("core.checkstat", "minimal")));
+        // An alias counts only where git lacks the command. It would take a missing merge strategy's
+        // exit code for conflicts, and then commit the merge without the other side.
+        for (command, feature) in SCRIPTS {
+            let add = self.project.command(&format!("add 'git[{feature}]'"));
+            let hint =
+                quoted(&format!("git {command} is not in the toolset; to grant it, run {add}"));
+            defaults
+                .push(setting(&format!("alias.{command}"), format!("!echo {hint} >&2; exit 2 #")));
+        }
         for (key, variable) in
             [("user.name", "GIT_AUTHOR_NAME"), ("user.email", "GIT_AUTHOR_EMAIL")]
         {
@@ -167,6 +186,7 @@ impl Setup<'_> {
         let root = &self.project.site.workspace.root;
         let named = self.config.last(key).map(|value| expand(value, root));
         let path = named.or_else(|| Some(xdg("XDG_CONFIG_HOME", ".config")?.join(usual?)))?;
+        path.symlink_metadata().ok()?;
         // An earlier cell may have put a link on the way, and behind a wall even made the repository.
         let is_steered = Cell::new(false);
         let link_at = |step: &Path| {

@@ -54,6 +54,12 @@ impl Project {
         spec.concealed = self.site.dirs.all();
         spec.scratch_exec = policy.workspace.exec;
         spec.home = policy.keeps_home.then(|| self.site.dirs.home_of(self.key())).transpose()?;
+        // While its hooks run, pre-commit has the only copy of unstaged work in its cache.
+        if self.declares("pre-commit") && spec.home.is_none() {
+            let cache = self.site.dirs.cache_of(self.key(), "pre-commit")?;
+            spec.kept_in_home.push((".pre-commit".into(), cache));
+            env.entry("PRE_COMMIT_HOME".into()).or_insert(format!("{HOME}/.pre-commit").into());
+        }
         spec.wall = self.wall()?;
         spec.limits = self.limits();
         spec.cgroup = limits::named_cgroup();

@@ -5,6 +5,7 @@
 //! - `after`: the cell's file, which is mounted over the host's. Absent if the cell has deleted it.
 //! - `base`: of a git config, the text that `after` started from.
 //! - `aside`: present while the host's file is taken away, so that the cell does not see it.
+//! - `committed`: present if the checked-out commit had the cell's state when that was last judged.
 //! - `named`: the state of `after` that the user has been told of.
 
 use std::ffi::OsString;
@@ -136,6 +137,15 @@ impl Entry {
 
     fn aside(&self) -> PathBuf {
         self.folder.join("aside")
+    }
+
+    pub(super) fn is_committed(&self) -> bool {
+        exists(&self.folder.join("committed"))
+    }
+
+    pub(super) fn set_committed(&self, is_committed: bool) -> io::Result<()> {
+        let mark = self.folder.join("committed");
+        if is_committed { File::create(mark).map(drop) } else { files::remove(&mark) }
     }
 
     pub(super) fn is_set_aside(&self) -> bool {

@@ -8,7 +8,7 @@
 //!   `touched` the refs that those have written.
 //! - `made`: the targets that cells have given refs. `since`: when the first was noted.
 //! - `known`: targets of the user's that a cell has moved a ref away from.
-//! - `seen/`: a mark for each state that the host has had at a path, before a cell's replaced it.
+//! - `seen/`: a copy of each state that the host has had at a path, before a cell's replaced it.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
@@ -31,6 +31,8 @@ use crate::git::{Blob, Commit, Objects, Repository};
 
 /// How many commits one question may take.
 const MOST_COMMITS: usize = 20_000;
+/// How many of them may be the one on which the user has made an edit.
+const LATEST: usize = 100;
 /// In `touched`, this stands for every ref.
 const ALL: &str = "/";
 /// In seconds. A commit that is this much older than the first of any cell's has none of those below it.
@@ -264,17 +266,40 @@ impl History {
             .any(&mut has_brought_it)
     }
 
-    fn mark_of(&self, path: &Path, content: &Content) -> PathBuf {
-        let kind = (content.kind as u16).to_le_bytes();
-        self.folder.join(format!(
-            "seen/{}",
-            Hash::of_parts([path.as_os_str().as_bytes(), &kind, &content.bytes])
-        ))
+    /// The contents that `path` of a work tree has in the user's latest commits.
+    pub(super) fn versions(
+        &self,
+        repository: &Repository,
+        objects: &Objects,
+        path: &Path,
+    ) -> Vec<Vec<u8>> {
+        let (made, [_, own]) = (self.made(), self.tips(&repository.common));
+        let commits = users_commits(self.roots(own), objects, &made, &|_| true).take(LATEST);
+        let ids: BTreeSet<_> =
+            commits.filter_map(|it| Some(objects.find(&it, path).ok()??.id)).collect();
+        ids.into_iter().filter_map(|id| objects.blob(id)).collect()
     }
 
-    /// Notes that the host has had `content` at `path`.
+    fn seen_at(&self, path: &Path) -> PathBuf {
+        self.folder.join(format!("seen/{}", Hash::of(path.as_os_str().as_bytes())))
+    }
+
+    fn mark_of(&self, path: &Path, content: &Content) -> PathBuf {
+        self.seen_at(path).join(format!("{}-{:o}", Hash::of(&content.bytes), content.kind as u16))
+    }
+
+    /// Keeps a copy of the `content` that the host has had at `path`.
     pub(super) fn see(&self, path: &Path, content: &Content) -> io::Result<()> {
-        lock_file(&self.mark_of(path, content)).map(drop)
+        fs::create_dir_all(self.seen_at(path))?;
+        files::write(&content.bytes[..], &self.mark_of(path, content), 0o600, SystemTime::now())
+    }
+
+    /// The last few contents that the host has had at `path`.
+    pub(super) fn replaced(&self, path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let mut copies: Vec<_> =
+            fs::read_dir(self.seen_at(path)).into_iter().flatten().flatten().collect();
+        copies.sort_by_cached_key(|it| it.metadata().and_then(|it| it.modified()).ok());
+        copies.into_iter().rev().take(4).filter_map(|it| fs::read(it.path()).ok())
     }
 
     pub(super) fn has_seen(&self, path: &Path, content: &Content) -> bool {

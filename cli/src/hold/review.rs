@@ -55,7 +55,7 @@ impl Held {
     pub(crate) fn settle(&mut self) {
         if !self.store().is_visited() {
             for entry in self.store().current() {
-                let _ = self.judge.settle(&entry);
+                let _ = self.judge.settle_after_pause(&entry);
             }
             self.store().withdraw();
         }

@@ -72,10 +72,18 @@ impl Call<'_> {
     /// Tells the user, and returns the call's error. git goes on after a file that it cannot
     /// replace, and exits 0 with the old content, so it is refused its index too.
     pub(super) fn refuse(&mut self, path: &Path, refusal: Refusal) -> io::Error {
-        let (name, policy) = (near(path), &self.state.policy);
+        let (mut name, policy) = (near(path), &self.state.policy);
         let (errno, why, hint) = match refusal {
             Refusal::Shielded => {
-                let is_hidden = policy.hidden.covers(path, path.is_dir());
+                let hidden_inside = policy
+                    .hidden
+                    .paths
+                    .range(path.to_owned()..)
+                    .next()
+                    .filter(|it| it.starts_with(path));
+                let is_hidden =
+                    hidden_inside.is_some() || policy.hidden.covers(path, path.is_dir());
+                name = hidden_inside.map_or(name, |it| near(it));
                 let key = if is_hidden { "hide" } else { "protect" };
                 let is_listed = is_hidden || policy.protect.covers(path, path.is_dir());
                 if !self.is_in_git(path) && self.is_git() {
@@ -84,7 +92,7 @@ impl Call<'_> {
                     return Errno::EROFS.into();
                 }
                 let hint = format!("to allow it, take the path out of `{key}` in [workspace]");
-                (Errno::EROFS, "is read-only in the cell", hint)
+                (Errno::EROFS, "is read-only in the cell, and keeps its folders in place", hint)
             }
             Refusal::Repository => (
                 Errno::EBUSY,

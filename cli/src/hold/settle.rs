@@ -8,8 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+use gix_hash::ObjectId;
 use gix_object::bstr::ByteSlice;
 use gix_object::tree::EntryKind;
+use similar::TextMerge;
 
 use super::entry::Entry;
 use super::files::{self, Content, exists};
@@ -27,8 +29,8 @@ pub(super) struct Judge {
     pub(super) shelf: Shelf,
     pub(super) store: Store,
     pub(super) history: History,
-    /// States that the user's history was searched for in vain.
-    foreign: HashSet<(PathBuf, Option<Blob>)>,
+    /// Each path with its checked-out and its held state, for which the user's history was searched in vain.
+    foreign: HashSet<(PathBuf, Option<Blob>, Option<ObjectId>)>,
 }
 
 /// What has become of an entry.
@@ -67,6 +69,21 @@ impl Judge {
             return self.pass_whole(entry);
         }
         Ok(Settled::Current)
+    }
+
+    /// Settles an entry that no cell has seen since the last time. If the user has meanwhile left
+    /// the commit that has the change, cells leave it too.
+    pub(super) fn settle_after_pause(&mut self, entry: &Entry) -> io::Result<Settled> {
+        let was_committed = entry.is_committed();
+        let settled = self.settle(entry)?;
+        if settled == Settled::Current
+            && was_committed
+            && !entry.is_committed()
+            && entry.is_change()
+        {
+            return Store::retire(entry).map(|()| Settled::Gone);
+        }
+        Ok(settled)
     }
 
     fn may_be_tracked(&self, entry: &Entry) -> bool {
@@ -196,6 +213,8 @@ impl Judge {
             }
             (state, new) => state.is_none() && new.is_none(),
         });
+        // At worst a change that the user has reset away is shown to cells again.
+        let _ = entry.set_committed(is_checked_out);
         // The cell has deleted the file, or cannot know of the user's edits to it.
         let is_lost = (new.is_none() || entry.about.is_hidden)
             && old.is_some_and(|old| !ids_of(&objects, old).any(|id| objects.has(id)));
@@ -209,9 +228,27 @@ impl Judge {
         if new.is_some_and(|new| self.history.has_seen(path, new)) {
             return Verdict::Pass;
         }
-        let Some(state) = state.filter(|_| is_checked_out) else { return Verdict::Hold };
-        let question = (path.to_owned(), state);
-        if !self.foreign.contains(&question)
+        let Some(state) = state else { return Verdict::Hold };
+        let question = (path.to_owned(), state, new.and_then(|it| objects.id_of(&it.bytes)));
+        if self.foreign.contains(&question) {
+            return Verdict::Hold;
+        }
+        let is_merged = || {
+            let (Some(new), Some(theirs)) =
+                (new, state.filter(|it| Some(it.kind) == new.map(|it| it.kind)))
+            else {
+                return false;
+            };
+            let edits =
+                old.map(|it| it.bytes.clone()).into_iter().chain(self.history.replaced(path));
+            is_merge(
+                &new.bytes,
+                &self.history.versions(&repository, &objects, inner),
+                edits,
+                &objects.blob(theirs.id).unwrap_or_default(),
+            )
+        };
+        if (is_checked_out || entry.about.kind == Kind::Work && is_merged())
             && self.history.is_users(&repository, &objects, inner, state)
         {
             return Verdict::Pass;
@@ -249,6 +286,30 @@ fn has_outer_manifest(entry: &Entry) -> bool {
     inner.is_some_and(|inner| holder.ancestors().skip(1).any(|it| exists(&it.join(inner))))
 }
 
+/// Whether `text` is `theirs` with one of the user's `edits` to one of their committed `versions`, as
+/// when git pops a stash after a pull.
+fn is_merge(
+    text: &[u8],
+    versions: &[Vec<u8>],
+    edits: impl Iterator<Item = Vec<u8>>,
+    theirs: &[u8],
+) -> bool {
+    /// A diff of more may take long.
+    const LARGEST: usize = 64 << 10;
+    let gives_text = |sides: [&[u8]; 3]| {
+        let [Some(base), Some(ours), Some(theirs)] =
+            sides.map(|it| it.to_str().ok().filter(|it| it.len() <= LARGEST))
+        else {
+            return false;
+        };
+        let (merge, mut merged) = (TextMerge::from_lines(base, ours, theirs), Vec::new());
+        !merge.is_conflicted() && merge.to_writer(&mut merged).is_ok() && merged == text
+    };
+    edits
+        .filter(|it| !versions.contains(it))
+        .any(|ours| versions.iter().any(|base| gives_text([base, &ours, theirs])))
+}
+
 enum Verdict {
     Pass,
     Hold,
@@ -257,10 +318,7 @@ enum Verdict {
 }
 
 /// The ids that git may have given `content`: as it is, and with Unix's line ends.
-fn ids_of<'a>(
-    objects: &'a Objects,
-    content: &'a Content,
-) -> impl Iterator<Item = gix_hash::ObjectId> + 'a {
+fn ids_of<'a>(objects: &'a Objects, content: &'a Content) -> impl Iterator<Item = ObjectId> + 'a {
     let unix = content.bytes.contains(&b'\r').then(|| content.bytes.replace("\r\n", "\n"));
     objects.id_of(&content.bytes).into_iter().chain(unix.and_then(|it| objects.id_of(&it)))
 }

@@ -145,14 +145,21 @@ impl State {
         if self.presence.is_some() {
             return Ok(false);
         }
+        let was_visited = self.judge.store.is_visited();
         (self.presence, self.has_shown) = (Some(self.judge.store.join()?), true);
         let mut entries = self.entries();
         // A file that is set aside may stand where another has its folder.
         entries.sort_by_key(|it| !it.is_deleted());
         for entry in entries {
-            let shown = self.judge.settle(&entry).and_then(|settled| match settled {
+            let settled = if was_visited {
+                self.judge.settle(&entry)
+            } else {
+                self.judge.settle_after_pause(&entry)
+            };
+            let shown = settled.and_then(|settled| match settled {
                 Settled::Current if entry.has_holder() => self.show(&entry),
-                _ => Ok(()),
+                Settled::Current => Ok(()),
+                Settled::Gone => self.uncover(entry.path()),
             });
             self.warn_of(&entry, shown);
         }
@@ -195,7 +202,7 @@ impl State {
         self.enter()?;
         self.is_unsettled = true;
         if let Some(entry) = self.find(about.path(), about.is_tools)? {
-            return Ok(entry);
+            return entry.set_committed(false).map(|()| entry);
         }
         about.find_new_folder(|folder| self.made_folders.contains(folder));
         self.judge.store.create(about)
@@ -312,6 +319,9 @@ impl State {
                 format!("held back from the host: {names}"),
                 format!("hint: cells of this manifest see these changes; to read and apply them, run {}", self.policy.review),
             ]);
+        }
+        if entries.iter().any(|it| it.is_committed() && !it.is_deleted()) {
+            self.notices.push("hint: the checked-out commit has them, so until then a `git commit -a` on the host reverts them".into());
         }
     }
 

@@ -104,6 +104,7 @@ impl Tools {
         spec.command.argv = argv;
         // A kept home is the agent's to write, and would configure the tool.
         (spec.home, spec.terminal, spec.is_spawner) = (None, false, false);
+        spec.kept_in_home.clear();
         // The caller's limits cover these.
         (spec.limits.time, spec.limits.output) = (None, None);
         if let Network::Filtered(list) = &mut spec.network {

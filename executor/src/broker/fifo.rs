@@ -25,9 +25,9 @@ pub(super) fn open(
     flags: OFlag,
 ) -> nix::Result<()> {
     let own = Arc::clone(listener);
-    let answer = move || match wait(&handle, flags, || own.is_waiting(&call)) {
-        Ok(file) => own.hand_over(&call, file, flags, false),
-        Err(errno) => own.finish(&call, Err(errno)),
+    let answer = move || {
+        let file = wait(&handle, flags, || own.is_waiting(&call));
+        own.finish(&call, file.and_then(|file| own.hand_over(&call, file, flags)))
     };
     match thread::Builder::new().spawn(answer) {
         Ok(_) => Ok(()),

@@ -78,8 +78,7 @@ impl Request<'_> {
         if named.found.is_some() && !flags.contains(OFlag::O_NONBLOCK) {
             fcntl(&file, FcntlArg::F_SETFL(flags))?;
         }
-        let may_run = named.found.map_or(mode.bits(), |found| found.st_mode) & 0o111 != 0;
-        Ok(Answer::Opened { file, flags, is_program: writes && may_run })
+        Ok(Answer::Opened { file, flags })
     }
 
     fn open_real(&self, named: &Named, flags: OFlag, mode: Mode) -> nix::Result<OwnedFd> {

@@ -28,7 +28,7 @@ pub trait Guard {
     /// Hears that the cell is about to learn that it cannot run the executable file at `path`.
     fn probe(&self, path: &Path, process: &Process);
 
-    /// Hears that the broker has refused to change `path`, which is protected or hidden.
+    /// Hears that the broker has refused to change `path`, which is, or holds, something protected or hidden.
     fn refused(&self, path: &Path, process: &Process);
 
     /// How long the cell must be quiet before [`idle`](Self::idle) is called. `None` for never.

@@ -51,6 +51,7 @@ impl Layout {
                 // The kernel opens a program itself, and Landlock counts that as reading.
                 Step::Graft { target, .. }
                 | Step::Filesystem { kind: Filesystem::Proc, target }
+                | Step::StandIn { target, .. }
                 | Step::Scratch { path: target, exec: true }
                 | Step::Overlay { target, exec: true, .. } => (target, read),
                 Step::Bind { target, flags, .. } | Step::Cover { target, flags, .. }

@@ -8,6 +8,7 @@
 //! The broker uses the cell's own mounts and no capability, so their flags and the files' modes
 //! bind it as they bind the cell.
 
+mod affinity;
 mod calls;
 mod fifo;
 mod files;
@@ -34,6 +35,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, geteuid};
 
+use self::affinity::SameProcessor;
 pub(crate) use self::calls::watched;
 use self::calls::{Call, WRITING};
 pub use self::guard::{Change, Guard, Intent, Proceed, Process, Target};
@@ -71,8 +73,6 @@ enum Answer {
     Opened {
         file: OwnedFd,
         flags: OFlag,
-        /// Whether it is open for writing, and could be run.
-        is_program: bool,
     },
     /// It is opened once its other end is.
     Fifo {
@@ -121,8 +121,11 @@ impl<'a> Broker<'a> {
         match answer {
             Ok(Answer::Kernel) => self.listener.resume(call),
             Ok(Answer::Done) => self.listener.finish(call, Ok(0)),
-            Ok(Answer::Opened { file, flags, is_program }) => {
-                self.listener.hand_over(call, file, flags, is_program)
+            Ok(Answer::Opened { file, flags }) => {
+                let together = SameProcessor::with(call.thread);
+                let number = self.listener.hand_over(call, file, flags);
+                drop(together);
+                self.listener.finish(call, number)
             }
             Ok(Answer::Fifo { handle, flags }) => fifo::open(&self.listener, *call, handle, flags),
             Err(error) => self

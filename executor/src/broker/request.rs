@@ -97,6 +97,7 @@ impl Request<'_> {
         let is_mounted =
             || named.handle().is_ok_and(|it| crate::sys::is_mount_point(&it) != Ok(false));
         if self.broker.layout.is_pinned(&named.path) || host.is_none() && is_mounted() {
+            host.inspect(|host| self.broker.guard.refused(host, &self.process));
             return Err(Errno::EBUSY.into());
         }
         Ok(host)

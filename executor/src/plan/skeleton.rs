@@ -69,7 +69,24 @@ pub(super) fn steps(
     let mut nodes = skeleton.nodes;
     nodes.retain(|path, _| !essential_nodes().any(|(made, _)| made == path.as_os_str()));
     let home = spec.home.as_deref();
-    steps_for(nodes.iter().map(|(path, node)| (path.as_path(), node)), home, spec.scratch_exec)
+    let mut steps = steps_for(
+        nodes.iter().map(|(path, node)| (path.as_path(), node)),
+        home,
+        spec.scratch_exec,
+    )?;
+    let is_scratch = matches!(nodes.get(Path::new(HOME)), Some(Node::Fixture(_))) && home.is_none();
+    for (name, source) in spec.kept_in_home.iter().filter(|_| is_scratch) {
+        let target = CPath::new(&Path::new(HOME).join(name))?;
+        let flags = Flags { write: true, exec: spec.scratch_exec, devices: false };
+        let first_mount =
+            steps.iter().position(|it| matches!(it, Step::Graft { .. } | Step::Scratch { .. }));
+        steps.insert(
+            first_mount.unwrap_or(steps.len()),
+            Step::Folder { path: target.clone(), mode: 0o755 },
+        );
+        steps.push(Step::Bind { source: CPath::new(source)?, target, flags });
+    }
+    Ok(steps)
 }
 
 /// The steps for what every cell has in the same way. They come before those of [`steps`].

@@ -24,8 +24,6 @@ const ADD_FD: c_ulong = 0x4018_2103;
 const SET_FLAGS: c_ulong = 0x4008_2104;
 const SYNC_WAKE_UP: c_ulong = 1;
 const CONTINUE: u32 = 1;
-/// Makes the new descriptor's number the call's result.
-const ADD_FD_AND_SEND: u32 = 2;
 
 /// In an `fchmod`, this says that the call only carries a part of a path.
 pub(crate) const ANNOUNCING_FD: c_int = -0x7C;
@@ -109,18 +107,17 @@ impl Listener {
         self.send(libc::seccomp_notif_resp { id: call.id, val, error, flags: 0 })
     }
 
-    /// Ends `call` with a copy of `file`, as an `open` with `flags` would. If it `is_program`, our
-    /// own copy is closed before the caller goes on: a file that is open to write cannot be run.
+    /// Gives the caller of `call` a copy of `file`, as an `open` with `flags` would, and returns its number.
+    /// Our own copy is closed before the caller goes on: a file that is open to write cannot be run.
     pub(crate) fn hand_over(
         &self,
         call: &Notification,
         file: OwnedFd,
         flags: OFlag,
-        is_program: bool,
-    ) -> Result<()> {
+    ) -> Result<i64> {
         let request = libc::seccomp_notif_addfd {
             id: call.id,
-            flags: if is_program { 0 } else { ADD_FD_AND_SEND },
+            flags: 0,
             srcfd: file.as_raw_fd().cast_unsigned(),
             newfd: 0,
             newfd_flags: (flags & OFlag::O_CLOEXEC).bits().cast_unsigned(),
@@ -130,7 +127,7 @@ impl Listener {
             unsafe { syscall(libc::SYS_ioctl, self.0.as_raw_fd(), ADD_FD, &raw const request) };
         let added = Errno::result(added);
         drop(file);
-        if added.is_ok() && !is_program { Ok(()) } else { self.finish(call, added) }
+        added
     }
 
     fn send(&self, answer: libc::seccomp_notif_resp) -> Result<()> {
