@@ -36,7 +36,7 @@ fn a_projects_recipe_brings_data_helpers_and_variables() {
     project.cell(["report"]).succeeds().prints("<Sales>");
     project.bash("render").exits(127);
     project.toolcell("why render").succeeds().shows("helper of tools.report");
-    project.bash("echo >> toolsets/recipes/report.toml").exits(1).says("Read-only");
+    project.bash("echo >> toolsets/recipes/report.toml").succeeds().says("held back");
 }
 
 #[test]
@@ -235,15 +235,15 @@ fn a_missing_interpreter_or_library_names_its_line() {
 }
 
 #[test]
-fn a_compiler_or_a_hook_without_exec_gets_a_warning() {
+fn a_compiler_without_exec_or_a_hook_without_its_shell_gets_a_warning() {
     let project = Project::with_tools("gcc git");
     project.git_init();
     project.toolcell("lock").succeeds().says("built with `gcc`").says("exec = true");
     project.cell(["git", "status"]).succeeds().omits("hook");
     project.write_executable(".git/hooks/pre-commit", "#!/bin/sh\n");
-    project.cell(["git", "status"]).succeeds().says("skip the hook").says("pre-commit");
+    project.cell(["git", "status"]).succeeds().says("cannot run the hook").says("add sh");
 
-    project.declare("gcc git", "[workspace]\nexec = true");
+    project.declare("gcc git sh", "[workspace]\nexec = true");
     project.write_executable(".git/hooks/pre-push", "#!/bin/sh\n");
     project.toolcell("lock").succeeds().omits("warning");
     project.cell(["git", "status"]).succeeds().omits("warning");

@@ -56,7 +56,9 @@ impl Watch<'_, '_> {
             if is_too_long {
                 return Ok((Outcome::Exceeded(Limit::Output), true));
             }
-            // After a mere hang-up, some kernels would wait for a call forever.
+            // After a hang-up no process is left that could call. The broker holds the cell's mount namespace, and
+            // whoever lets go of that last must wait while it is taken apart.
+            self.calls.take_if(|_| waiting == PollFlags::POLLHUP);
             let calls = self.calls.as_mut().filter(|_| waiting.contains(PollFlags::POLLIN));
             if is_halted
                 || is_pulled
