@@ -52,11 +52,13 @@ fn delegation(record: &Record) {
 fn promises(record: &Record) {
     let attempts: Vec<_> =
         record.names().filter_map(|name| name.strip_prefix("outside ")).collect();
-    assert_eq!(attempts.len(), 13, "{attempts:?}");
+    assert_eq!(attempts.len(), 12, "{attempts:?}");
     for attempt in attempts {
         record.expect(&format!("outside {attempt}"), 0, "allowed");
         record.expect(&format!("inside {attempt}"), 0, "denied");
     }
+    record.expect("held", 0, "held back from the host: toolcell.toml");
+    record.expect("held-discarded", 0, "discarded toolcell.toml");
     record.expect("root-notes", 0, "allowed");
     record.expect("root-cell-notes", 0, "denied");
     record.expect("root-cell-processors", 0, "allowed");

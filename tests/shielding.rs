@@ -268,7 +268,8 @@ fn a_path_that_is_too_long_to_search_is_named_as_that() {
     project.declare("bash mkdir", "[workspace]\nhide = ['*.pem']");
     let path = |depth| format!("{}/", "d".repeat(200)).repeat(depth);
     project.bash(&format!("mkdir -p {}", path(19))).succeeds();
-    project.bash(&format!("mkdir -p {}", path(21))).succeeds();
+    // Behind a wall this run fails too, since it looks for new hidden files at its end.
+    project.bash(&format!("mkdir -p {} && echo made", path(21))).prints("made\n");
     project.bash("true").exits(125).says("4095 bytes");
     project.remove(path(1));
 }

@@ -1,6 +1,6 @@
 //! A private terminal, driven through a real one.
 
-use crate::support::{Project, Terminal};
+use crate::support::{Project, Terminal, eventually};
 
 /// Waits for what only the shell's answer holds, and not the echo of the question.
 fn sync(terminal: &mut Terminal, number: u32) {
@@ -61,7 +61,16 @@ fn ctrl_z_on_the_command_itself_returns_to_the_callers_shell() {
     project.write("text", "first page\n".repeat(100) + "the end\n");
     project.digest();
     let mut terminal = Terminal::host_shell(&project);
-    terminal.type_in("TERM=xterm $T run --trust -- less text\n").wait_for("first page");
+    terminal.type_in("TERM=xterm $T run --trust -- less text\n").wait_for("\x1b[7mtext");
+    // less only notes a signal that comes just before it reads, and then waits for a key.
+    let is_waiting_less = |process: std::fs::DirEntry| {
+        let status = std::fs::read_to_string(process.path().join("stat")).unwrap_or_default();
+        status.contains("(less) S")
+            && process.path().join("cwd").read_link().is_ok_and(|it| it == project.workspace)
+    };
+    eventually("less waits for a key", || {
+        std::fs::read_dir("/proc").unwrap().flatten().any(is_waiting_less)
+    });
     terminal.type_in("\x1a").wait_for("Stopped");
     sync(&mut terminal, 1);
     terminal.type_in("fg; echo code=$?\n").wait_for("less text\r\n\x1b");

@@ -128,7 +128,8 @@ prevents() {
 }
 prevents 'find /bin/sh'
 prevents 'open_to_read /home/secret'
-prevents 'open_to_write toolcell.toml'
+record held plain $run probe append toolcell.toml
+record held-discarded plain review --discard
 prevents 'run ./payload'
 prevents 'map_as_code payload'
 prevents 'run_copy_in /tmp payload'
