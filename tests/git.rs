@@ -233,3 +233,12 @@ fn a_command_that_is_a_script_fails_until_its_feature_is_declared() {
     project.work("git merge -q --no-edit x y; git bisect start HEAD HEAD~2; git bisect reset");
     project.host("git ls-files x y").prints("x\ny\n");
 }
+
+#[test]
+fn an_old_commit_stays_the_users_when_a_cell_pushes_it() {
+    let project = with_team(User::Current, "");
+    project.host("git init -q --bare .remote; echo .remote > .git/info/exclude");
+    project.work("git push -q .remote main~2:refs/heads/old");
+    project.work("git switch -q --detach main~2").omits("held");
+    project.assert_clean();
+}

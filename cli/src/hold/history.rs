@@ -185,7 +185,6 @@ impl History {
     /// Records the new targets of refs as cells'.
     pub(super) fn record(&self) -> io::Result<()> {
         for Before { git_folder, tips } in self.notes() {
-            let repository = Repository::in_folder(git_folder.as_ref());
             let before: BTreeSet<_> = ids(tips.iter().map(String::as_str)).collect();
             let [written, others] = self.tips(git_folder.as_ref());
             let now = &written | &others;
@@ -195,18 +194,7 @@ impl History {
             let (made, known) = (self.made(), HashSet::<_>::from_iter(self.list("known")));
             let mut new: HashSet<_> =
                 written.difference(&before).filter(|it| !made.contains(*it)).copied().collect();
-            if let Some(Ok(objects)) = (!new.is_empty()).then(|| repository.objects()) {
-                // A ref that the user has just made may lead to the very commit that is in question.
-                let roots = self.roots(BTreeSet::new());
-                // A ref that was set back, or to a tag's commit, adds nothing.
-                let oldest =
-                    new.iter().filter_map(|id| objects.commit(*id)).map(|it| it.time).min();
-                let is_late = |commit: &Commit| oldest.is_some_and(|time| commit.time >= time);
-                for commit in users_commits(roots.clone(), &objects, &made, &is_late) {
-                    new.remove(&commit.id);
-                }
-                new.retain(|id| !roots.contains(id));
-            }
+            self.drop_users(&mut new, &made);
             if !new.is_empty() && !self.folder.join("since").exists() {
                 fs::write(self.folder.join("since"), "")?;
             }
@@ -215,6 +203,27 @@ impl History {
             self.append("known", before.difference(&now).filter(is_new).copied())?;
         }
         Ok(())
+    }
+
+    /// Takes the user's own commits out of `targets`: a ref that was set back, or pushed to another
+    /// repository, adds nothing. That one may lack the later commits, so each is asked.
+    fn drop_users(&self, targets: &mut HashSet<ObjectId>, made: &HashSet<ObjectId>) {
+        if targets.is_empty() {
+            return;
+        }
+        // A ref that the user has just made may lead to the very commit that is in question.
+        let roots = self.roots(BTreeSet::new());
+        targets.retain(|id| !roots.contains(id));
+        for note in self.notes() {
+            let Ok(objects) = Repository::in_folder(note.git_folder.as_ref()).objects() else {
+                continue;
+            };
+            let times = targets.iter().filter_map(|id| objects.commit(*id)).map(|it| it.time);
+            let Some(oldest) = times.min() else { continue };
+            for commit in users_commits(roots.clone(), &objects, made, &|it| it.time >= oldest) {
+                targets.remove(&commit.id);
+            }
+        }
     }
 
     fn made(&self) -> HashSet<ObjectId> {
