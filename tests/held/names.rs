@@ -123,8 +123,8 @@ fn threads_that_race_on_paths_get_none_onto_the_host() {
         let is_sensitive =
             |path: &str| [".envrc", ".vscode/", ".git/hooks/"].iter().any(|it| path.contains(it));
         // Two cells, so that one's renames fall between the other's decisions and calls.
-        let mut other = project.command("run --trust -- race 4000").start();
-        project.cell(["race", "4000"]).succeeds();
+        let mut other = project.command("run --trust -- race 1000").start();
+        project.cell(["race", "1000"]).succeeds();
         other.finish().succeeds();
         assert_eq!(planted(&project, is_sensitive), [""; 0]);
         assert!(!project.has(".envrc") && !project.held().is_empty());

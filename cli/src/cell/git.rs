@@ -149,9 +149,7 @@ impl Setup<'_> {
         // The index notes each file's owner, who has another number in the cell. git would take
         // them all for changed, and read them again.
         let has_other_ids = (geteuid().as_raw(), getegid().as_raw()) != (ID, ID);
-        let mut defaults: Vec<_> =
-            self.outer.iter().filter_map(|(it, _)| settings::for_cell(it, &has)).collect();
-        defaults.extend(has_other_ids.then(|| setting("core.checkstat", "minimal")));
+        let mut defaults = Vec::new();
         // An alias counts only where git lacks the command. It would take a missing merge strategy's
         // exit code for conflicts, and then commit the merge without the other side.
         for (command, feature) in SCRIPTS {
@@ -161,6 +159,8 @@ impl Setup<'_> {
             defaults
                 .push(setting(&format!("alias.{command}"), format!("!echo {hint} >&2; exit 2 #")));
         }
+        defaults.extend(self.outer.iter().filter_map(|(it, _)| settings::for_cell(it, &has)));
+        defaults.extend(has_other_ids.then(|| setting("core.checkstat", "minimal")));
         for (key, variable) in
             [("user.name", "GIT_AUTHOR_NAME"), ("user.email", "GIT_AUTHOR_EMAIL")]
         {

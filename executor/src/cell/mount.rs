@@ -102,10 +102,16 @@ pub(crate) fn attach_over(tree: &OwnedFd, root: BorrowedFd, target: &CPath) -> R
     attach(tree, &locate(root, target.relative(), OFlag::O_NOFOLLOW)?)
 }
 
-/// A file that the host has just removed needs no cover.
+/// A file that the host has just removed needs no cover. Nor does one whose writable cover another
+/// cell has just moved or given up: such a cover shields nothing.
 pub(super) fn cover(root: BorrowedFd, source: &CPath, target: &CPath, flags: Flags) -> Result<()> {
-    match attach_over(&detached(source, flags)?, root, target) {
+    let tree = match detached(source, flags) {
+        Err(Errno::ENOENT) if flags.write => return Ok(()),
+        tree => tree?,
+    };
+    match attach_over(&tree, root, target) {
         Err(Errno::ENOENT) => Ok(()),
+        Err(Errno::ENOTDIR | Errno::ELOOP) if flags.write => Ok(()),
         covered => covered,
     }
 }

@@ -1,7 +1,7 @@
 //! Protected and concealed paths.
 
 use nix::errno::Errno;
-use toolcell_executor::Access;
+use toolcell_executor::{Access, Cover};
 
 use crate::scene::Scene;
 
@@ -73,4 +73,16 @@ fn a_concealed_folder_is_empty_and_stays_put() {
     scene.spec.concealed.clear();
     scene.allows(&reads);
     scene.allows(&["write local/state/new", "rename local/state s", "rename local l"]);
+}
+
+#[test]
+fn only_a_writable_cover_may_vanish_before_the_cell_starts() {
+    for (access, starts) in [(Access::Write, true), (Access::Read, false)] {
+        let mut scene = Scene::new(&["ws/file", "own"]);
+        let (path, source) = (scene.path("ws/file"), scene.path("own"));
+        scene.spec.covers.push(Cover { path, source, access, exec: false });
+        scene.allows(&["print file"]);
+        std::fs::remove_file(scene.path("own")).unwrap();
+        assert_eq!(scene.outcome("print file").is_ok(), starts);
+    }
 }
