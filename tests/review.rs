@@ -1,5 +1,11 @@
 //! `mode = "review"`, and the command that finishes a run.
 
+mod daily;
+mod git;
+mod random;
+mod released;
+mod safety;
+
 use nix::sys::signal::Signal;
 
 use crate::support::{Launch, Project, User, as_each_user, eventually};
@@ -7,7 +13,7 @@ use crate::support::{Launch, Project, User, as_each_user, eventually};
 fn reviewed(user: User) -> Project {
     let project = Project::owned_by(user);
     let policy = "[workspace]\nmode = \"review\"\nhide = [\"/d/secret\"]";
-    project.declare("bash mkdir rm mv ln chmod", policy);
+    project.declare("bash mkdir rm mv ln chmod cat touch", policy);
     project
 }
 
@@ -15,12 +21,19 @@ fn on_host(project: &Project, script: &str) -> String {
     project.program("bash").args(["-c", script]).outcome().succeeds().text()
 }
 
+/// Numbers that follow from a seed.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        usize::try_from(self.0 >> 33).unwrap() % bound
+    }
+}
+
 /// Random file operations, many of which fail.
-fn operations(state: &mut u64) -> String {
-    let mut pick = |bound: usize| {
-        *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        usize::try_from(*state >> 33).unwrap() % bound
-    };
+fn operations(dice: &mut Dice) -> String {
+    let mut pick = |bound| dice.below(bound);
     let paths = ["a", "b", "c", "a/a", "a/b", "b/a", "b/b", "a/a/a", "a/b/c"];
     let operation = |number| {
         let (one, two) = (paths[pick(paths.len())], paths[pick(paths.len())]);
@@ -47,15 +60,25 @@ fn applying_equals_running_directly() {
                         -type f -exec cksum {} + | sort";
             on_host(project, list)
         };
-        let mut state = 1;
+        let mut dice = Dice(1);
         for round in 0..12 {
-            let script = format!("umask 22; echo {round} > round\n{}", operations(&mut state));
-            project.bash(&script).succeeds();
+            let commands = (0..=round % 3)
+                .map(|_| format!("umask 22; echo {round} > round\n{}\n", operations(&mut dice)));
+            let commands: Vec<_> = commands.collect();
+            for command in &commands {
+                project.bash(command).succeeds();
+            }
+            let script = commands.concat();
             assert_eq!(tree(&project), tree(&direct), "{script}");
             if round % 4 == 3 {
                 project.toolcell("review --discard").succeeds();
             } else {
                 project.toolcell("review --apply").succeeds();
+                if round % 2 == 0 {
+                    project.toolcell("review --undo").succeeds();
+                    assert_eq!(tree(&project), tree(&direct), "{script}");
+                    project.toolcell("review --apply").succeeds();
+                }
                 on_host(&direct, &script);
             }
             assert_eq!(tree(&project), tree(&direct), "{script}");
@@ -142,37 +165,8 @@ fn a_folder_that_the_user_swaps_in_during_the_run_conflicts() {
     running.signal(Signal::SIGTERM).finish();
     project.toolcell("review --apply").exits(1).says("src/a");
     assert_eq!(on_host(&project, "cat src/a; rm src/a"), "mine");
-    project.toolcell("review --apply").succeeds().says("src/a was gone");
-    assert_eq!(on_host(&project, "cat src/a"), "agent");
-}
-
-#[test]
-fn lost_history_is_shown() {
-    let project = reviewed(User::Current);
-    project.git_init();
-    on_host(&project, "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first");
-    project.bash("rm -rf .git/objects/?? .git/refs/heads/*").succeeds();
-    project.toolcell("review").shows("deleted .git/objects/").shows("deleted .git/refs/heads/");
-}
-
-#[test]
-fn a_commit_waits_too() {
-    let project = Project::new();
-    project.declare("bash git", "[workspace]\nmode = \"review\"");
-    project.git_init();
-    let commit = "echo > f; git add f; git -c user.name=a -c user.email=a@b commit -m first";
-    project.bash(commit).succeeds();
-    assert_eq!(on_host(&project, "git log --all --format=%s"), "");
-    project.toolcell("review").succeeds().shows("git's own files").omits("objects");
     project.toolcell("review --apply").succeeds();
-    assert_eq!(on_host(&project, "git fsck >&2 && git log --format=%s"), "first");
-
-    on_host(&project, "git worktree add -q ../side");
-    let mut run = project.command("run --trust -m toolcell.toml -w ../side -- bash -c");
-    run.arg(commit.replace("echo", "echo 2").replace("first", "second")).outcome().succeeds();
-    assert_eq!(on_host(&project, "git log -1 --format=%s side"), "first");
-    project.toolcell("review -w ../side --apply").succeeds();
-    assert_eq!(on_host(&project, "git log -1 --format=%s side"), "second");
+    assert_eq!(on_host(&project, "cat src/a"), "agent");
 }
 
 #[test]
@@ -202,8 +196,8 @@ fn a_link_that_the_run_replaces_or_makes_is_not_followed() {
 #[test]
 fn several_runs_are_told_apart_and_an_idle_one_leaves_nothing() {
     let project = reviewed(User::Current);
-    for script in ["echo > one", "true", "echo > two"] {
-        project.bash(script).succeeds();
+    for script in ["echo > one", "true", "[[ ! -e one ]] && echo > two"] {
+        project.command("run --trust --fresh -- bash -c").arg(script).outcome().succeeds();
     }
     project.toolcell("review --apply").exits(2).says("several");
     let runs = project.toolcell("review --json").succeeds().json()["runs"].clone();
@@ -228,6 +222,9 @@ fn what_is_nested_too_deep_is_held_back_and_can_be_removed() {
         assert!(
             project.has(format!("{deepest}within")) && !project.has(format!("{deepest}e/past"))
         );
+        project.work(&format!("[[ -e {deepest}e/past ]]"));
+        project.toolcell("review --discard").succeeds();
+        project.toolcell("gc").succeeds().says("1 applied run");
         assert_eq!(on_host(&project, "ls $TOOLCELL_HOME/state/reviews/*"), "");
     });
 }
@@ -244,7 +241,8 @@ fn bulk_cannot_crowd_an_edit_or_a_small_file_out_of_a_report() {
         let report = project.toolcell("review").succeeds().text();
         assert_eq!(report.matches("(not shown").count(), 1);
         assert!(report.contains("are too long)\nadded c") && report.contains("+small"));
-        assert!(report.ends_with("+edit\nwarning: no room for 1 diff"));
+        assert!(report.starts_with("changed z") && report.contains("+edit"));
+        assert!(report.ends_with("warning: no room for 1 diff"));
     }
 }
 

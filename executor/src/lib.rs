@@ -19,6 +19,7 @@
 compile_error!("cells need Linux on x86-64 or aarch64");
 
 mod alarm;
+pub mod attributes;
 mod bounds;
 mod broker;
 mod capture;
@@ -75,7 +76,7 @@ pub use spec::{Access, Brokered, Command, Cover, Layer, Mount, Spec};
 pub use stand_in::{Caller, Request};
 pub use standby::Standby;
 pub use step::Stage;
-pub use sys::unblock_signals;
+pub use sys::{has_writer, unblock_signals};
 pub use terminal::is_interactive;
 pub use trace::{Act, CallObserver, Event, Found, View};
 pub use wall::{Accelerator, Machine, Unenforced, Wall, serve_wall};

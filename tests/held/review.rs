@@ -47,7 +47,8 @@ fn gits_config_is_held_and_applied_by_keys() {
 
 #[test]
 fn a_review_workspace_hands_its_sensitive_changes_over() {
-    let project = Project::repository(User::Current, "bash git", "[workspace]\nmode = 'review'");
+    let project =
+        Project::repository(User::Current, "bash git cat rm", "[workspace]\nmode = 'review'");
     project.host(
         "mkdir .vscode .idea; echo 1 | tee .idea/x > .vscode/x; git add -A; git commit -qm one
         git switch -qc team; echo 2 > .vscode/x; git rm -qr .idea; git commit -qam two; git switch -q main",
@@ -59,6 +60,14 @@ fn a_review_workspace_hands_its_sensitive_changes_over() {
         .prints(" D .envrc\nteam\nfalse\n");
     assert!(!project.has(".idea"));
     // The commit that has it is a cell's, in later runs too.
-    project.work("true");
+    project.work("git status -suno; cat .envrc").prints("new\n");
     assert_eq!(project.held(), [".envrc"]);
+    project.work("echo more >> .envrc");
+    project.toolcell("review --apply").succeeds();
+    assert_eq!(project.held(), [".envrc"]);
+    project.toolcell("review").shows("+more");
+    project.work("rm .envrc");
+    project.work("[[ ! -e .envrc ]]");
+    project.toolcell("review --apply").succeeds();
+    assert!(project.held().is_empty());
 }

@@ -71,7 +71,7 @@ table! {
     agents: [
         "mcp::calls::a_call_returns",
         "rules::sibling::it_shares_the_workspace",
-        "review::a_commit_waits_too",
+        "review::git::a_commit_waits_too",
     ], ["mcp::calls::cancelling", "mcp::files::", "rules::sibling::", "review::applying_equals"];
 }
 

@@ -83,16 +83,6 @@ impl Project {
         }
     }
 
-    /// Sends the changes to a `review` workspace to layers.
-    pub(crate) fn record_if_reviewed(
-        &self,
-        spec: &mut Spec,
-        protection: &Protection,
-    ) -> Result<Option<Recording>, Failure> {
-        let is_reviewed = self.manifest.policy().workspace.mode == WorkspaceMode::Review;
-        is_reviewed.then(|| Recording::start(self, spec, &protection.policy)).transpose()
-    }
-
     /// Tells what the cell of `spec` leaves behind, now that it has ended.
     pub(crate) fn conclude(
         &self,

@@ -4,8 +4,9 @@ use crate::dirs::Dirs;
 use crate::failure::{Cause, Failure};
 use crate::output::{self, Format, count};
 use crate::project::Choice;
+use crate::review::Runs;
 
-/// Remove closures that no lock names and that can be built again
+/// Remove closures that no lock names and that can be built again, and what applied runs have replaced
 #[derive(Debug, clap::Args)]
 pub(super) struct Gc {
     /// Closures to remove even if they cannot be built again
@@ -24,7 +25,9 @@ impl Gc {
             return Err(Failure::new(Cause::Usage, "`gc` works on the whole store")
                 .hint("leave out `-m` and `-w`"));
         }
-        let done = Dirs::find(choice.offline)?.store().collect(&self.named, self.dry_run)?;
+        let dirs = Dirs::find(choice.offline)?;
+        let done = dirs.store().collect(&self.named, self.dry_run)?;
+        let applied = Runs::collect(&dirs, self.dry_run)?;
         let (remove, free) =
             if self.dry_run { ("would remove", "would free") } else { ("removed", "freed") };
         let removed = done.removed.iter().map(|closure| format!("{remove} {closure}"));
@@ -34,6 +37,9 @@ impl Gc {
             count(done.removed.len(), "closure"),
             output::size(done.freed_bytes)
         )]);
+        output::say((applied > 0).then(|| {
+            format!("{remove} the files that {} had replaced", count(applied, "applied run"))
+        }));
         match done.kept.iter().find(|kept| self.named.contains(&kept.closure)) {
             Some(kept) => Err(Failure::new(Cause::Finding, format!("{} is in use", kept.closure))
                 .hint("end its cells, and change or delete the lock that names it")),

@@ -5,33 +5,48 @@ use serde_json::json;
 
 use crate::failure::{Cause, Failure, near};
 use crate::hold::{Entry, Held, Shelf};
-use crate::output::{self, Format, quoted};
+use crate::output::{self, Format, quoted, some_of};
 use crate::project::{Choice, Site};
-use crate::review::{Report, Run, apply};
+use crate::review::{Report, Run, Runs, State, apply, discard, undo};
 use crate::workspace::links;
 
 /// Show, apply or discard held changes, and what a run has changed in a `review` workspace
 #[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("action").multiple(false))]
 pub(super) struct Review {
-    /// The id of a run or of held changes, which is needed when several wait; then held files or their folders
+    /// The id of a run or of held changes, which is needed when several wait; then files or folders, to take only those
     #[arg(value_name = "RUN|PATH")]
     words: Vec<OsString>,
-    /// Make a run's changes except those that are held back, or the held changes that are named
-    #[arg(long, conflicts_with = "discard")]
+    /// Make the changes; those that are held back only if they are named
+    #[arg(long, group = "action")]
     apply: bool,
-    /// Drop the changes
-    #[arg(long)]
+    /// Drop the changes; of an applied run, the copies of what it has replaced
+    #[arg(long, group = "action")]
     discard: bool,
+    /// Take back the last apply, or one that was interrupted; the run then waits again
+    #[arg(long, group = "action")]
+    undo: bool,
     #[command(flatten)]
     format: Format,
+}
+
+/// A run's id, and its state unless it is damaged.
+type Listed = (String, Option<State>);
+
+fn ids(runs: &[Listed], is_meant: impl Fn(Option<State>) -> bool) -> Vec<String> {
+    runs.iter().filter(|(_, state)| is_meant(*state)).map(|(id, _)| id.clone()).collect()
+}
+
+fn is_interrupted(state: Option<State>) -> bool {
+    matches!(state, Some(State::Applying | State::Undoing))
 }
 
 impl Review {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         let site = choice.site()?;
-        let shelf = Shelf::of(&site);
-        let (runs, held) = (Run::waiting(&site), shelf.waiting()?);
-        let waiting = [&runs[..], &held[..]].concat();
+        let (shelf, runs) = (Shelf::of(&site), Runs::of(&site)?);
+        let (listed, held) = (runs.list(), shelf.waiting()?);
+        let waiting = [ids(&listed, |it| it != Some(State::Applied)), held.clone()].concat();
         let wrong = |message: String| {
             let hint = if waiting.is_empty() {
                 "runs wait where the manifest has `mode = \"review\"` under [workspace]".into()
@@ -40,59 +55,128 @@ impl Review {
             };
             Err(Failure::new(Cause::Usage, message).hint(hint))
         };
-        let named =
-            self.words.first().and_then(|word| waiting.iter().find(|id| word == id.as_str()));
+        let mut known = listed.iter().map(|(id, _)| id).chain(&held);
+        let named = self.words.first().and_then(|word| known.find(|id| word == id.as_str()));
         let words = &self.words[usize::from(named.is_some())..];
         let real = |word| {
             let path = site.here.join(word);
-            // The held file may be a link itself.
+            // The changed file may be a link itself.
             let Some(name) = path.file_name() else { return links::real_path(&path) };
             Ok(links::real_path(&path.with_file_name(""))?.join(name))
         };
         let paths = words.iter().map(real).collect::<Result<Vec<_>, _>>()?;
-        let mut candidates = named.map_or(waiting.clone(), |id| vec![id.clone()]);
-        if !paths.is_empty() {
-            let has_one =
-                |id: &String| shelf.open(id).is_ok_and(|it| !picked(&it, &paths).is_empty());
-            candidates.retain(|id| held.contains(id) && has_one(id));
-        } else if named.is_none() && (self.apply || self.discard) && !runs.is_empty() {
-            candidates.clone_from(&runs);
+        if self.undo && (!paths.is_empty() || named.is_some_and(|id| held.contains(id))) {
+            let failure = Failure::new(Cause::Usage, "`--undo` takes back a whole apply of a run");
+            return Err(failure.hint("name only the run, or nothing for the last one"));
+        }
+        let mut candidates =
+            named.map_or_else(|| self.runs_meant(&runs, &listed, &paths), |id| vec![id.clone()]);
+        if candidates.is_empty() && !self.undo {
+            let has_one = |id: &&String| {
+                paths.is_empty() || shelf.open(id).is_ok_and(|it| !picked(&it, &paths).is_empty())
+            };
+            candidates.extend(held.iter().filter(has_one).cloned());
         }
         match (&candidates[..], words.first()) {
-            ([id], _) if held.contains(id) => self.review_held(&site, shelf.open(id)?, &paths),
-            ([id], _) => self.review_run(&site, &shelf, id),
+            ([id], _) if held.contains(id) => {
+                drop(runs);
+                self.review_held(&site, shelf.open(id)?, &paths)
+            }
+            ([id], _) => {
+                let run = runs.open(id)?;
+                if self.apply || self.discard || self.undo {
+                    return self.finish(&runs, run, &shelf, &paths);
+                }
+                self.show(runs, run, &paths)?;
+                output::say(held.iter().map(|id| format!("changes to sensitive files wait too; to see them, run `toolcell review {id}`")));
+                Ok(())
+            }
             ([], Some(word)) => wrong(format!(
-                "no run `{}` waits in this workspace, and no such path is held",
+                "no run `{}` waits in this workspace, and none changes such a path",
                 word.display()
             )),
-            _ if !self.apply && !self.discard => self.list(&site, &candidates, &held),
+            ([], None) if self.undo => {
+                Err(Failure::new(Cause::Usage, "no apply can be undone in this workspace").hint(
+                    "`toolcell gc` and `--discard` let go of what an applied run has replaced",
+                ))
+            }
+            _ if !self.apply && !self.discard && !self.undo => {
+                drop(runs);
+                self.list(&listed, &held)
+            }
             ([], None) => wrong("no run waits in this workspace".into()),
             _ => wrong("several runs wait in this workspace".into()),
         }
     }
 
-    fn review_run(&self, site: &Site, shelf: &Shelf, id: &str) -> Result<(), Failure> {
-        let run = Run::open(site, id)?.ok_or_else(|| {
-            Failure::new(Cause::Finding, format!("run {id} is still running, or being reviewed"))
-                .hint("wait until it ends")
-        })?;
-        if self.discard {
-            run.discard()?;
-            return self.format.report(&json!({ "run": id }), || [format!("discarded run {id}")]);
+    /// The runs that the command can mean when it names none. An interrupted one comes before all others.
+    fn runs_meant(&self, runs: &Runs, listed: &[Listed], paths: &[PathBuf]) -> Vec<String> {
+        let concerns =
+            |id: &String| paths.is_empty() || runs.open(id).is_ok_and(|it| it.concerns(paths));
+        let mut found = ids(listed, is_interrupted);
+        found.retain(concerns);
+        if found.is_empty() && self.undo {
+            let applied = ids(listed, |it| it == Some(State::Applied));
+            found.extend(applied.into_iter().max_by_key(|id| runs.open(id).ok()?.applied_at()));
+        } else if found.is_empty() {
+            found = ids(listed, |it| it != Some(State::Applied));
+            found.retain(concerns);
         }
-        let mut report = Report::of(&run, !self.apply)?;
-        if self.apply {
-            let (harmless, is_waiting) = apply(run, shelf)?;
-            report.release(&harmless);
-            self.format
-                .report(&report, || report.held_back().chain([format!("applied run {id}")]))?;
-            output::say(is_waiting.then_some(
-                "the changes to sensitive files are kept; to see them, run `toolcell review`",
-            ));
+        found
+    }
+
+    fn show(&self, runs: Runs, run: Run, paths: &[PathBuf]) -> Result<(), Failure> {
+        let report = Report::of(&run, paths, true)?;
+        let last = match run.state() {
+            State::Waiting => format!("to finish run {}, add `--apply` or `--discard`", run.id),
+            _ => format!("{}: {}", run.busy().message, run.busy().hint.unwrap_or_default()),
+        };
+        // The next run waits while they are open, and a pager may take its time.
+        drop((run, runs));
+        self.format.report(&report, || report.lines())?;
+        output::say([last]);
+        Ok(())
+    }
+
+    fn finish(
+        &self,
+        runs: &Runs,
+        run: Run,
+        shelf: &Shelf,
+        paths: &[PathBuf],
+    ) -> Result<(), Failure> {
+        let id = run.id.clone();
+        let done = |verb: &str| -> Vec<String> {
+            let whole = paths.is_empty().then(|| format!("run {id}"));
+            whole
+                .into_iter()
+                .chain(paths.iter().map(|it| near(it)))
+                .map(|it| format!("{verb} {it}"))
+                .collect()
+        };
+        let rest = format!("the rest of run {id} waits; to see it, run `toolcell review {id}`");
+        if self.undo {
+            undo(&run, shelf)?;
+            return self
+                .format
+                .report(&json!({ "run": id }), || [format!("undid run {id}, which waits again")]);
+        }
+        if self.discard {
+            let has_rest = discard(run, paths)?;
+            self.format.report(&json!({ "run": id }), || done("discarded"))?;
+            output::say(has_rest.then_some(rest));
             return Ok(());
         }
-        self.format.report(&report, || report.lines())?;
-        output::say([format!("to finish run {id}, add `--apply` or `--discard`")]);
+        let mut report = Report::of(&run, paths, false)?;
+        let applied = apply(runs, run, shelf, paths)?;
+        report.release(&applied.passed);
+        self.format.report(&report, || report.held_back().chain(done("applied")))?;
+        let held = "the changes to sensitive files are kept; to see them, run `toolcell review`";
+        output::say(applied.is_held.then_some(held));
+        output::say(applied.has_rest.then_some(rest));
+        output::say(
+            applied.record.map(|id| format!("to take it back, run `toolcell review {id} --undo`")),
+        );
         Ok(())
     }
 
@@ -139,20 +223,29 @@ impl Review {
             .report(&report, || entries.iter().map(|it| format!("{verb} {}", near(it.path()))))
     }
 
-    fn list(&self, site: &Site, waiting: &[String], held: &[String]) -> Result<(), Failure> {
-        let state = |id: &String| match (!held.contains(id)).then(|| Run::open(site, id)) {
-            None => "held",
-            Some(Ok(Some(_))) => "waiting",
-            Some(Ok(None)) => "running",
-            Some(Err(_)) => "damaged",
+    fn list(&self, listed: &[Listed], held: &[String]) -> Result<(), Failure> {
+        let word = |state: Option<State>| match state {
+            Some(State::Running) => "running",
+            Some(State::Waiting) => "waiting",
+            Some(State::Applying | State::Undoing) => "interrupted",
+            Some(State::Applied) => "applied",
+            None => "damaged",
         };
-        let rows: Vec<_> = waiting.iter().map(|id| [id.clone(), state(id).into()]).collect();
+        let open = listed.iter().filter(|(_, state)| *state != Some(State::Applied));
+        let rows =
+            open.map(|(id, state)| (id, word(*state))).chain(held.iter().map(|id| (id, "held")));
+        let rows: Vec<_> = rows.map(|(id, state)| [id.clone(), state.into()]).collect();
         let runs: Vec<_> =
             rows.iter().map(|[id, state]| json!({ "run": id, "state": state })).collect();
+        let applied = ids(listed, |it| it == Some(State::Applied));
         if rows.is_empty() {
             output::say(["no run waits in this workspace, and no change is held"]);
         }
-        self.format.report(&json!({ "runs": runs }), || output::table(rows))
+        if !applied.is_empty() {
+            let names = some_of(applied.iter().rev().cloned());
+            output::say([format!("applied, and kept for `--undo` until `toolcell gc`: {names}")]);
+        }
+        self.format.report(&json!({ "runs": runs, "applied": applied }), || output::table(rows))
     }
 }
 

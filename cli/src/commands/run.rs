@@ -13,6 +13,7 @@ use crate::cell::Protection;
 use crate::failure::{Cause, Exit, Failure};
 use crate::output::{self, Format};
 use crate::project::{Choice, Locking, Project};
+use crate::review::{Layers, Recording};
 use crate::status::Status;
 use crate::trust::Check;
 use crate::warden::{Audience, Occasion, Role, Warden};
@@ -43,6 +44,9 @@ pub(super) struct Flags {
     /// Write how the run ended to this file, as JSON
     #[arg(long, value_name = "FILE")]
     status_file: Option<PathBuf>,
+    /// In a `review` workspace, start a layer of its own and not from the changes that wait
+    #[arg(long)]
+    fresh: bool,
     /// Skip the trust check this once and record nothing: for reviewed revisions in CI
     #[arg(long)]
     trust: bool,
@@ -131,7 +135,8 @@ impl Run {
             }
             warden.objection().unwrap_or(failure)
         })?;
-        let recording = project.record_if_reviewed(&mut spec, &protection)?;
+        let layers = if self.flags.fresh { Layers::Fresh } else { Layers::Waiting };
+        let recording = Recording::start(&project, &mut spec, &protection.policy, layers)?;
         let visit = warden.equip(&mut spec, &protection)?;
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
         project.warn_of(&plan, &protection);
@@ -170,7 +175,7 @@ fn describe(
     (mut spec, protection): (Spec, Protection),
     format: Format,
 ) -> Result<Outcome, Failure> {
-    let _recording = project.record_if_reviewed(&mut spec, &protection)?;
+    let _recording = Recording::start(project, &mut spec, &protection.policy, Layers::Fresh)?;
     Warden::outline(project, closure, &mut spec)?;
     let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
     let (steps, gaps): (_, Vec<_>) =

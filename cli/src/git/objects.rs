@@ -1,15 +1,18 @@
 //! A repository's refs, index and objects.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use gix_hash::ObjectId;
-use gix_index::entry::Mode;
+use gix_index::entry::{Flags, Mode};
 use gix_object::tree::EntryKind;
 use gix_object::{CommitRef, Exists, Find, Kind, TagRefIter, TreeRefIter};
 use gix_ref::{FullName, Target, file};
+use toolcell_builder::Hash;
 
 use super::config::invalid;
 use super::{GitConfig, Repository};
@@ -121,12 +124,8 @@ impl Repository {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             checked => checked?,
         }
-        let options = gix_index::decode::Options {
-            thread_limit: Some(1),
-            alloc_limit_bytes: usize::try_from(LARGEST_INDEX).ok(),
-            ..Default::default()
-        };
-        let index = gix_index::File::at(file, self.hash(), true, options).map_err(invalid)?;
+        let index =
+            gix_index::File::at(file, self.hash(), true, index_options()).map_err(invalid)?;
         let tracked = |entry: &gix_index::Entry| {
             let path = Path::new(OsStr::from_bytes(entry.path(&index)));
             let kind = match entry.mode {
@@ -145,6 +144,29 @@ impl Repository {
             })
         };
         Ok(index.entries().iter().filter_map(tracked).collect())
+    }
+
+    /// A hash of what the index `file` has staged, without the times and sizes that any `git status`
+    /// may write anew. `None` if it cannot be read, or is split over two files.
+    pub(crate) fn staged(&self, file: File) -> Option<Hash> {
+        let (bytes, time) = (bounded::contents(file, LARGEST_INDEX).ok()?, SystemTime::now());
+        let (index, _) =
+            gix_index::State::from_bytes(&bytes, time.into(), self.hash(), index_options()).ok()?;
+        let kept =
+            Flags::STAGE_MASK | Flags::ASSUME_VALID | Flags::INTENT_TO_ADD | Flags::SKIP_WORKTREE;
+        let parts = |entry: &gix_index::Entry| {
+            let numbers = [entry.mode.bits(), (entry.flags & kept).bits()].map(u32::to_le_bytes);
+            [numbers.as_flattened(), entry.id.as_bytes(), entry.path(&index)].concat()
+        };
+        index.link().is_none().then(|| Hash::of_parts(index.entries().iter().map(parts)))
+    }
+}
+
+fn index_options() -> gix_index::decode::Options {
+    gix_index::decode::Options {
+        thread_limit: Some(1),
+        alloc_limit_bytes: usize::try_from(LARGEST_INDEX).ok(),
+        ..Default::default()
     }
 }
 

@@ -219,11 +219,7 @@ impl Entry {
 
     /// The place of the path, with its folders made.
     pub(super) fn make_place(&self) -> io::Result<Place> {
-        let missing = self.path().ancestors().take_while(|it| Place::of(it).is_err());
-        for inner in missing.collect::<Vec<_>>().into_iter().rev() {
-            fs::create_dir(&Place::of(inner.parent().unwrap_or(inner))?.path)?;
-        }
-        Place::of(self.path())
+        Place::make("/".as_ref(), self.path().strip_prefix("/").unwrap_or(self.path()))
     }
 
     /// Gives the host something to mount the cell's file on: its own file, or else a placeholder.

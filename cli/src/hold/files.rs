@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use gix_object::tree::EntryKind;
 use tempfile::Builder;
+use toolcell_executor::attributes;
 
 use crate::workspace::bounded;
 use crate::workspace::place::{self, hold_the_same, if_present};
@@ -62,8 +63,14 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-/// Replaces `path` in one step.
-pub(super) fn write(
+/// Replaces `path` in one step, and keeps its access control list.
+pub(super) fn write(source: impl Read, path: &Path, mode: u32, time: SystemTime) -> io::Result<()> {
+    write_like(path, source, path, mode, time)
+}
+
+/// The new file gets the extended attributes of `model`, if that is a file.
+fn write_like(
+    model: &Path,
     mut source: impl Read,
     path: &Path,
     mode: u32,
@@ -71,6 +78,9 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let mut draft = drafts().tempfile_in(folder_of(path))?;
     io::copy(&mut source, draft.as_file_mut())?;
+    if model.symlink_metadata().is_ok_and(|it| it.is_file() && !is_placeholder(&it)) {
+        attributes::copy(model, draft.path())?;
+    }
     draft.as_file().set_permissions(Permissions::from_mode(mode & 0o777))?;
     draft.as_file().set_modified(time)?;
     draft.persist(path).map(drop).map_err(|it| it.error)
@@ -81,24 +91,28 @@ pub(super) fn link(target: &Path, path: &Path) -> io::Result<()> {
     draft.persist(path).map_err(|it| it.error)
 }
 
-/// Replaces `to` with a copy of the file or link `from`, with its mode and time.
-pub(super) fn copy(from: &Path, to: &Path) -> io::Result<()> {
+/// Replaces `to` with a copy of the file or link `from`, with its mode, attributes and time.
+pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
     if from.symlink_metadata()?.is_symlink() {
         return link(&from.read_link()?, to);
     }
-    copy_open(&place::read(from)?, to)
+    copy_like(from, &place::read(from)?, to)
 }
 
 pub(super) fn copy_open(source: &File, to: &Path) -> io::Result<()> {
+    copy_like(to, source, to)
+}
+
+fn copy_like(model: &Path, source: &File, to: &Path) -> io::Result<()> {
     let found = source.metadata()?;
     if !found.is_file() {
         return Err(ErrorKind::InvalidInput.into());
     }
-    write(source, to, found.mode(), found.modified()?)
+    write_like(model, source, to, found.mode(), found.modified()?)
 }
 
 /// Whether two paths have the same file with the same mode, the same link, or both nothing.
-pub(super) fn are_equal(one: &Path, other: &Path) -> bool {
+pub(crate) fn are_equal(one: &Path, other: &Path) -> bool {
     match (one.symlink_metadata(), other.symlink_metadata()) {
         (Ok(a), Ok(b)) => (a.mode(), a.len()) == (b.mode(), b.len()) && hold_the_same(one, other),
         (a, b) => a.is_ok() == b.is_ok(),

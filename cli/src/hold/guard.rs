@@ -59,7 +59,12 @@ impl Guard for CellGuard<'_> {
 
     fn open(&self, path: &Path, intent: Intent, process: &Process) -> io::Result<Target> {
         self.answer(process, |call| {
-            if intent == Intent::Read { call.read(path) } else { call.write(path, intent) }
+            match intent {
+                Intent::Read => return call.read(path),
+                Intent::Create => {}
+                Intent::Write | Intent::SetMode(_) => call.state.note_origin(path)?,
+            }
+            call.write(path, intent)
         })
     }
 

@@ -16,6 +16,7 @@ mod history;
 mod moves;
 mod named;
 mod names;
+mod origins;
 mod review;
 mod screen;
 mod settle;
@@ -29,11 +30,13 @@ use std::sync::{Arc, Mutex};
 use toolcell_executor::{Access, Cover, Spec};
 
 pub(crate) use self::entry::{About, Entry};
+pub(crate) use self::files::{are_equal, copy};
 pub(crate) use self::hidden::{Hidden, all_but};
 pub(crate) use self::names::{Kind, Sensitive, Top, has_head, has_settings};
+pub(crate) use self::origins::Origin;
 pub(crate) use self::review::Held;
 use self::state::State;
-pub(crate) use self::store::Shelf;
+pub(crate) use self::store::{Locked, Shelf};
 pub(crate) use self::watcher::serve_watcher;
 use crate::failure::Failure;
 use crate::mutex::lock;
@@ -81,10 +84,9 @@ impl Hold {
     pub(crate) fn new(policy: &Policy, spec: &Spec) -> Arc<Self> {
         let is_layered = |target: &PathBuf| spec.layers.iter().any(|layer| layer.target == *target);
         let writable = spec.mounts.iter().filter(|mount| mount.access == Access::Write);
-        let (layered, direct): (Vec<_>, Vec<_>) = writable.partition(|it| is_layered(&it.target));
-        let [layered, direct] =
-            [layered, direct].map(|all| all.iter().map(|it| it.source.clone()).collect());
-        let state = State::new(policy.clone(), direct, layered, spec.brokered);
+        let direct = writable.filter(|it| !is_layered(&it.target)).map(|it| it.source.clone());
+        let state =
+            State::new(policy.clone(), direct.collect(), spec.layers.clone(), spec.brokered);
         Arc::new(Self { shelf: policy.shelf.clone(), state: Mutex::new(state) })
     }
 

@@ -27,6 +27,7 @@ type Departed = (Move, Option<Entry>, Option<Entry>);
 
 impl Call<'_> {
     pub(super) fn change(&mut self, change: Change, proceed: Proceed) -> io::Result<()> {
+        self.state.note_origins(change)?;
         match change {
             Change::MakeFolder { path } => {
                 self.screen_folder(path).and_then(|()| proceed())?;
@@ -87,7 +88,10 @@ impl Call<'_> {
         if let Some(from) = from {
             self.survey(from)?;
             let policy = &self.state.policy;
+            // A layer links a copy of the host's file, and `git clone` would fail on its new inode.
+            let is_cloned = || self.state.is_layered(from) && self.is_git() && exists(from);
             if policy.hidden.covers(from, false)
+                || is_cloned()
                 || policy.protect.covers_work(from, false)
                 || self.state.is_direct(from) && self.classify(from, &has_head).is_some()
             {

@@ -33,6 +33,18 @@ impl Shelf {
         Ok(ids)
     }
 
+    /// The changes of the store `id` that the agent's cells see.
+    pub(crate) fn shown(&self, id: &str) -> Result<Vec<Entry>, Failure> {
+        let mut entries = self.store(id).current();
+        if !entries.is_empty() {
+            entries = self.open(id)?.store().current();
+        }
+        entries.retain(|it| {
+            it.is_change() && it.has_holder() && !it.about.is_tools && !it.about.is_hidden
+        });
+        Ok(entries)
+    }
+
     /// Opens a store, and settles what a run that was killed has left in it.
     pub(crate) fn open(&self, id: &str) -> Result<Held, Failure> {
         let turn = self.take_turn().map_err(Failure::io("lock", &self.folder))?;
@@ -82,6 +94,11 @@ impl Held {
 
     pub(crate) fn apply(&self, entry: &Entry) -> Result<(), Failure> {
         let apply = || {
+            if let Ok(Some(replaced)) = Content::read(&entry.before())
+                && !entry.about.kind.is_gits()
+            {
+                self.judge.history.see(entry.path(), &replaced)?;
+            }
             if let Some(changes) = entry.changed_keys() {
                 entry.note_host().and_then(|()| write_keys(entry, &changes))?;
             } else if entry.is_deleted() {
@@ -111,18 +128,25 @@ impl Held {
         self.judge.history.end()
     }
 
-    /// Takes over a change from a layer: to the file at `source`, or a deletion. If the user has
-    /// changed the path too, it only waits for review.
+    /// Takes over a change from a layer: to the file at `source`, or a deletion. It takes the place
+    /// of an earlier one that it `is_based_on`. If the user has changed the path too, it only waits for review.
     pub(crate) fn take(
         &self,
         mut about: About,
         source: Option<&Place>,
+        is_based_on: impl Fn(&Entry) -> bool,
         is_contested: bool,
     ) -> io::Result<()> {
         if let Some(earlier) = self.store().find(about.path(), false)
             && Judge::yield_to_host(&earlier)? == Settled::Current
         {
-            Store::retire(&earlier)?;
+            let is_same = source
+                .map_or(earlier.is_deleted(), |it| files::are_equal(&it.path, &earlier.after()));
+            if is_same || is_based_on(&earlier) {
+                earlier.remove()
+            } else {
+                Store::retire(&earlier)
+            }?;
         }
         about.find_new_folder(|_| false);
         let entry = self.store().create(about)?;

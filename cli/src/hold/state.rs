@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Weak;
 
-use toolcell_executor::{Brokered, Cover, Mounter};
+use toolcell_executor::{Brokered, Cover, Layer, Mounter};
 
 use super::entry::{About, Entry};
 use super::files::{self, exists};
@@ -17,7 +17,7 @@ use super::watcher::Watcher;
 use super::{Party, Policy};
 use crate::failure::near;
 use crate::output::some_of;
-use crate::workspace::place::Stamp;
+use crate::workspace::place::{self, Stamp};
 
 /// A cell can try any number of paths.
 const MOST_NOTICES: usize = 20;
@@ -27,8 +27,8 @@ pub(super) struct State {
     pub(super) policy: Policy,
     /// The host's folders that cells change directly.
     pub(super) direct: Vec<PathBuf>,
-    /// Those whose changes go to a layer, and need no holding.
-    layered: Vec<PathBuf>,
+    /// Changes that go to these need no holding. Each has the same path on the host and in the cell.
+    pub(super) layers: Vec<Layer>,
     brokered: Option<Brokered>,
     pub(super) judge: Judge,
     pub(super) named: Named,
@@ -63,14 +63,14 @@ impl State {
     pub(super) fn new(
         policy: Policy,
         direct: Vec<PathBuf>,
-        layered: Vec<PathBuf>,
+        layers: Vec<Layer>,
         brokered: Option<Brokered>,
     ) -> Self {
         Self {
             judge: Judge::new(policy.shelf.clone(), policy.shelf.store(&policy.id)),
             policy,
             direct,
-            layered,
+            layers,
             brokered,
             named: Named::default(),
             cells: Vec::new(),
@@ -92,7 +92,7 @@ impl State {
     }
 
     pub(super) fn is_layered(&self, path: &Path) -> bool {
-        self.layered.iter().any(|it| path.starts_with(it))
+        self.layers.iter().any(|it| path.starts_with(&it.target))
     }
 
     pub(super) fn is_used(&self) -> bool {
@@ -110,6 +110,11 @@ impl State {
         self.visits += 1;
         self.judge.history.resume();
         self.named.forget_folders();
+        if let (None, Some(repository)) = (self.brokered, &self.policy.shelf.workspace.repository) {
+            // Nothing will tell of the cell's first change. At worst a look at the index is a conflict.
+            let index = repository.own.join("index");
+            let _ = self.note_seen(&index, || place::read(&index).ok());
+        }
         !self.direct.is_empty()
             && (self.brokered.is_none() || !self.judge.store.current().is_empty())
     }

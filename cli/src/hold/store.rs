@@ -49,7 +49,7 @@ pub(super) fn take_turn(folder: &Path) -> io::Result<Locked> {
 }
 
 /// A lock that ends when it is dropped, though a cell that is just starting has a copy of the file.
-pub(crate) struct Locked(pub(super) File);
+pub(crate) struct Locked(pub(crate) File);
 
 impl Drop for Locked {
     fn drop(&mut self) {

@@ -1,182 +1,144 @@
-//! Makes the workspace what the cell saw. Every step can be repeated, so a killed apply resumes.
+//! Makes the workspace what the cell saw, or a part of that.
 
-use std::collections::{BTreeSet, HashSet};
-use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use super::Run;
+use super::change::Change;
 use super::hand_over::HandOver;
-use super::scan::Change;
+use super::pass::{Conflict, Conflicts, Pass, Way, conflicts};
+use super::run::{APPLIED, APPLYING};
+use super::{Run, Runs, State, ignored, layer, select};
 use crate::failure::{Cause, Failure, near};
 use crate::hold::Shelf;
-use crate::workspace::place::{Kind, Place, Stamp, is_folder, stamp};
 
-/// The paths where applying would overwrite or delete something of the user's, sorted.
-pub(super) fn conflicts(run: &Run, changes: &[Change]) -> Result<Vec<PathBuf>, Failure> {
-    if run.closing_mark().exists() {
-        return Ok(Vec::new());
-    }
-    let known: HashSet<_> = changes.iter().map(|change| change.path(run)).collect();
-    let is_resumed = run.mark().exists();
-    let mut found = Vec::new();
-    for change in changes.iter().filter(|change| change.held.is_none()) {
-        let (root, inner) = (&run.roots[change.layer], change.inner());
-        let mut check = || -> io::Result<()> {
-            let Some(now) = stamp(root, inner)? else {
-                if change.after.is_some() {
-                    for above in inner.ancestors().skip(1) {
-                        let is_blocked =
-                            stamp(root, above)?.is_some_and(|it| it.kind != Kind::Folder);
-                        if is_blocked && !known.contains(&root.join(above)) {
-                            found.push(root.join(above));
-                        }
-                    }
-                }
-                return Ok(());
-            };
-            let is_untouched = change.before.is_some_and(|before| match now.kind {
-                Kind::Folder => before.kind == Kind::Folder,
-                // Replacing one name of a hard link changes the time of the others.
-                _ if is_resumed => before.is_like(now),
-                _ => before == now,
-            });
-            if now.kind == Kind::Folder && !is_folder(change.after) {
-                let names = Place::at(root, inner)?.names()?;
-                let paths = names.iter().map(|name| change.path(run).join(name));
-                found.extend(paths.filter(|path| !known.contains(path)));
-            }
-            let is_settled = if now.kind == Kind::Folder {
-                is_folder(change.after) && (is_resumed || !change.is_contested)
-            } else {
-                change.is_done(run, Some(now)) || (is_resumed && is_locked_copy(change, now))
-            };
-            if !is_settled && (change.is_contested || !is_untouched) {
-                found.push(change.path(run));
-            }
-            Ok(())
-        };
-        check().map_err(Failure::io("inspect", change.path(run)))?;
-    }
-    found.sort();
-    found.dedup();
-    Ok(found)
+#[derive(Default)]
+pub(crate) struct Applied {
+    /// The paths that have reached the workspace.
+    pub(crate) passed: BTreeSet<PathBuf>,
+    /// Whether changes to sensitive files wait as held changes.
+    pub(crate) is_held: bool,
+    /// Whether the run goes on waiting, with the changes that were not applied.
+    pub(crate) has_rest: bool,
+    /// The run that keeps what was replaced, if anything was applied.
+    pub(crate) record: Option<String>,
 }
 
-/// Whether `now` looks like the run's file, with a mode that bars its owner from comparing them.
-fn is_locked_copy(change: &Change, now: Stamp) -> bool {
-    let is_alike = |it: Stamp| (it.kind, it.mode, it.size) == (now.kind, now.mode, now.size);
-    now.mode & 0o400 == 0 && change.after.is_some_and(is_alike)
+/// git's config is applied key by key, and so has no conflicts.
+fn is_checked(change: &Change) -> bool {
+    change.held.is_none()
+        || change.is_named && !(change.in_git().is_some() && change.inner().ends_with("config"))
 }
 
-/// Applies all that is not held back, or on a conflict nothing, and then removes the run. Returns the
-/// sensitive paths that were harmless after all, and whether others wait for review.
-pub(crate) fn apply(run: Run, shelf: &Shelf) -> Result<(BTreeSet<PathBuf>, bool), Failure> {
-    let mut changes = run.changes()?;
-    let conflicts = conflicts(&run, &changes)?;
-    if !conflicts.is_empty() {
-        let message = format!("you have changed files that run {} changes too", run.id);
-        let is_in_git =
-            |it: &Change| it.in_git().is_some() && conflicts.binary_search(&it.path(&run)).is_ok();
-        let hint = if changes.iter().any(is_in_git) {
-            "keep your commits with `git branch mine`, then move your versions aside and apply again; \
-             git's index holds only what you staged. Or drop the run with `--discard`"
-        } else {
-            "move your versions aside and apply again, or drop the run with `--discard`"
-        };
-        return Err(Failure::new(Cause::Finding, message)
-            .details(conflicts.iter().map(|path| format!("  {}", near(path))))
-            .hint(hint));
-    }
-    let hand_over = HandOver::begin(shelf, &run, &changes, run.mark().exists())?;
-    File::create(run.mark()).map_err(Failure::io("create", run.mark()))?;
-    changes.retain(|change| change.held.is_none());
-    let step = |change: &Change, action: fn(&Run, &Change) -> io::Result<()>| {
-        action(&run, change).map_err(|error| {
-            Failure::io("apply the change to", change.path(&run))(error)
-                .hint("remove the cause and apply again: it goes on from here")
-        })
-    };
-    if !run.closing_mark().exists() {
-        changes.iter().rev().try_for_each(|change| step(change, clear))?;
-        changes.iter().try_for_each(|change| step(change, make))?;
-        File::create(run.closing_mark()).map_err(Failure::io("create", run.closing_mark()))?;
-    }
-    changes.iter().rev().try_for_each(|change| step(change, close))?;
-    let ended = hand_over.end()?;
-    run.discard().map(|()| ended)
-}
-
-/// Removes what is deleted, or what a rename cannot replace. Only empty folders go.
-fn clear(run: &Run, change: &Change) -> io::Result<()> {
-    let root = &run.roots[change.layer];
-    let now = stamp(root, change.inner())?;
-    if now.is_none() || (change.after.is_some() && is_folder(now) == is_folder(change.after)) {
-        return Ok(());
-    }
-    Place::at(root, change.inner())?
-        .alter(|path| if is_folder(now) { fs::remove_dir(path) } else { fs::remove_file(path) })
-}
-
-fn make(run: &Run, change: &Change) -> io::Result<()> {
-    let Some(after) = change.after else { return Ok(()) };
-    let (root, inner) = (&run.roots[change.layer], change.inner());
-    let now = stamp(root, inner)?;
-    if change.is_done(run, now) {
-        return Ok(());
-    }
-    if now.is_none()
-        && after.kind == Kind::File
-        && change.before.is_some_and(|it| it.kind == Kind::File)
-    {
-        tracing::warn!("{} was gone, and is back in the run's version", near(&change.path(run)));
-    }
-    if after.kind == Kind::Folder {
-        return make_folders(root, inner);
-    }
-    // The user may have moved a folder aside.
-    make_folders(root, inner.parent().unwrap_or(inner))?;
-    let source = Place::at(&run.upper(change.layer), inner)?;
-    Place::at(root, inner)?.alter(|path| {
-        // Its name is fixed, so that the next attempt removes what a killed one has left.
-        let draft = path.with_file_name(format!(".toolcell-{}", run.id));
-        let _ = fs::remove_file(&draft);
-        let written = copy(&source, after, &draft).and_then(|()| fs::rename(&draft, path));
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))
-    })
-}
-
-fn make_folders(root: &Path, inner: &Path) -> io::Result<()> {
-    let mut folder = PathBuf::new();
-    for name in inner {
-        folder.push(name);
-        if stamp(root, &folder)?.is_none() {
-            Place::at(root, &folder)?.alter(|path| fs::create_dir(path))?;
+/// Applies the changes at or below `paths`, or with none all that are not held back. On a conflict
+/// that is there from the start, it applies nothing.
+pub(crate) fn apply(
+    runs: &Runs,
+    run: Run,
+    shelf: &Shelf,
+    paths: &[PathBuf],
+) -> Result<Applied, Failure> {
+    let is_resumed = run.state() == State::Applying;
+    let (run, has_rest) = match run.state() {
+        State::Waiting => begin(runs, run, paths)?,
+        State::Applying if paths.is_empty() => (Some(run), false),
+        State::Applying => {
+            let mut changes = run.changes()?;
+            select::check(&run, &changes, paths)?;
+            select::name(&run, &mut changes, paths)?;
+            run.save_changes(&changes).map(|()| (Some(run), false))?
         }
-    }
-    Ok(())
-}
-
-fn copy(source: &Place, stamp: Stamp, draft: &Path) -> io::Result<()> {
-    if stamp.kind == Kind::Link {
-        return symlink(source.path.read_link()?, draft);
-    }
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
-    io::copy(&mut source.read()?, &mut file)?;
-    file.set_permissions(Permissions::from_mode(stamp.mode))?;
-    // The layer, which is the only other copy, is about to go.
-    file.sync_data()
-}
-
-/// A folder gets its mode last, as that may lock its owner out.
-fn close(run: &Run, change: &Change) -> io::Result<()> {
-    let Some(after) = change.after.filter(|after| after.kind == Kind::Folder) else {
-        return Ok(());
+        _ => return Err(run.busy()),
     };
-    match Place::at(&run.roots[change.layer], change.inner()) {
-        // An earlier attempt has closed a folder above, and so this one before it.
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-        place => place?.set_folder_mode(after.mode),
+    let Some(run) = run else { return Ok(Applied { has_rest, ..Applied::default() }) };
+    let (mut changes, mut pass) = (run.changes()?, Pass::open(&run, Way::Apply)?);
+    if is_resumed {
+        pass.recover(&mut changes)?;
     }
+    let hand_over = HandOver::begin(shelf, &run, &changes)?;
+    let mut found = pass.conflicts(&changes, |it| is_resumed && is_checked(it))?;
+    if found.is_empty() {
+        found = pass.carry_out(&changes)?;
+    }
+    if !found.is_empty() {
+        return Err(refuse(&run, changes, &found));
+    }
+    let (mut passed, is_held) = hand_over.end(&mut pass, &changes)?;
+    passed.extend(changes.iter().filter(|it| it.held.is_none()).map(|it| it.path(&run)));
+    run.mark(APPLIED)?;
+    // What git ignores is mostly built, and large. An undo takes it back from the workspace.
+    let ignored = ignored::find(&run, &changes);
+    layer::free(
+        &run,
+        changes.iter().filter(|it| it.before.is_none() && ignored.contains_key(&it.key())),
+    );
+    Ok(Applied { passed, is_held, has_rest, record: Some(run.id.clone()) })
+}
+
+/// Returns the run that holds just what is to be applied, and whether the rest goes on waiting.
+fn begin(runs: &Runs, run: Run, paths: &[PathBuf]) -> Result<(Option<Run>, bool), Failure> {
+    let all = run.changes()?;
+    select::check(&run, &all, paths)?;
+    let mut changes = all.clone();
+    changes.retain(|it| !it.is_settled(&run));
+    select::name(&run, &mut changes, paths)?;
+    let (going, staying) = select::part(&run, changes, paths)?;
+    let found = conflicts(&run, Way::Apply, &going, is_checked)?;
+    if !found.is_empty() {
+        return Err(refuse(&run, all, &found));
+    }
+    let has_rest = staying.iter().any(Change::has_substance);
+    if going.is_empty() {
+        return if has_rest { Ok(()) } else { run.delete() }.map(|()| (None, has_rest));
+    }
+    let part = has_rest.then(|| runs.add(run.start.clone())).transpose()?;
+    if let Some(part) = &part {
+        layer::share(&run, part, &going).map_err(Failure::io("write", &part.folder))?;
+    }
+    let applied = part.as_ref().unwrap_or(&run);
+    applied.save_changes(&going)?;
+    applied.mark(Way::Apply.log()).and_then(|()| applied.mark(APPLYING))?;
+    if let Some(part) = &part {
+        // A kill between the two leaves the changes in both, and never in neither.
+        part.save_start(true).and_then(|()| run.save_changes(&staying))?;
+    }
+    Ok((Some(part.unwrap_or(run)), has_rest))
+}
+
+/// Tells of the conflicts. From now on it is none if the user moves their version aside.
+fn refuse(run: &Run, mut changes: Vec<Change>, found: &Conflicts) -> Failure {
+    let conflict = |it: &Change| found.get(&it.path(run)).copied();
+    let is_in_git = changes.iter().any(|it| it.in_git().is_some() && conflict(it).is_some());
+    for change in &mut changes {
+        change.may_be_gone |= conflict(change) == Some(Conflict::Changed);
+    }
+    // At worst the user has to name the path.
+    let _ = run.save_changes(&changes);
+    let has = |kind| found.values().any(|it| *it == kind);
+    let ways = [
+        (
+            is_in_git,
+            "keep your commits with `git branch mine`; git's index holds only what you have staged",
+        ),
+        (true, "to keep your side, drop the run's with `--discard PATH`"),
+        (has(Conflict::Changed), "to take the run's, move your version aside and apply again"),
+        (has(Conflict::Gone), "to bring a file back in the run's version, use `--apply PATH`"),
+        (has(Conflict::InUse), "to replace a file that is open, end that program and apply again"),
+        (
+            run.state() == State::Applying,
+            "the rest is partly applied, and `--undo` takes that back",
+        ),
+    ];
+    let hints: Vec<_> =
+        ways.into_iter().filter_map(|(is_open, hint)| is_open.then_some(hint)).collect();
+    Failure::new(Cause::Finding, format!("you have changed files that run {} changes too", run.id))
+        .details(describe(found))
+        .hint(hints.join("; "))
+}
+
+pub(super) fn describe(found: &Conflicts) -> impl Iterator<Item = String> {
+    found.iter().map(|(path, conflict)| match conflict {
+        Conflict::Changed => format!("  {}", near(path)),
+        Conflict::Gone => format!("  {}, which you have moved or deleted", near(path)),
+        Conflict::InUse => format!("  {}, which a program has open for writing", near(path)),
+    })
 }

@@ -14,7 +14,7 @@ use crate::workspace::place::Kind;
 use crate::workspace::{Patterns, Workspace};
 
 /// The policy that a run started under: the manifest may have changed by the time of its review.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Guard {
     protected: Vec<OsString>,
     hidden: Vec<OsString>,
@@ -23,7 +23,7 @@ pub(super) struct Guard {
     hide: BTreeSet<String>,
     protect: BTreeSet<String>,
     unprotect: BTreeSet<String>,
-    /// The store that takes over the changes to sensitive files.
+    /// The store that takes over the changes to sensitive files, whose name stands for the manifest.
     #[serde(default)]
     pub(super) store: Option<String>,
 }
@@ -91,18 +91,26 @@ impl Judge<'_> {
         Top { path: &self.run.roots[layer], is_workspace: layer == 0, is_git: layer > 0 }
     }
 
-    /// Whether the path must not become a `kind`, or with `None` be deleted, without the user's word.
-    pub(super) fn protects(&self, layer: usize, inner: &Path, kind: Option<Kind>) -> bool {
+    /// Why the path must not become a `kind`, or with `None` be deleted, without the user's word.
+    pub(super) fn holds(
+        &self,
+        layer: usize,
+        inner: &Path,
+        kind: Option<Kind>,
+    ) -> Option<&'static str> {
         let (path, is_folder) = (self.run.roots[layer].join(inner), kind == Some(Kind::Folder));
+        let is_sensitive = if is_folder {
+            self.sensitive(layer, &inner.join("x")).is_some_and(|it| !it.kind.is_gits())
+        } else {
+            self.sensitive(layer, inner).is_some()
+        };
         let is_link_in_git = kind == Some(Kind::Link) && self.top(layer).is_in_git(&path);
-        self.run.start.guard.protected.iter().any(|it| reaches(&path, is_folder, it))
-            || self.protect.covers_work(&path, is_folder)
-            || is_link_in_git && !self.unprotect.covers(&path, false)
-            || if is_folder {
-                self.sensitive(layer, &inner.join("x")).is_some_and(|it| !it.kind.is_gits())
-            } else {
-                self.sensitive(layer, inner).is_some()
-            }
+        if is_sensitive || is_link_in_git && !self.unprotect.covers(&path, false) {
+            return Some("sensitive");
+        }
+        let is_protected =
+            self.run.start.guard.protected.iter().any(|it| reaches(&path, is_folder, it));
+        (is_protected || self.protect.covers_work(&path, is_folder)).then_some("protected")
     }
 
     /// What the file at `inner` is to the host, if it is sensitive.

@@ -1,82 +1,151 @@
-//! Gives a layer's changes to sensitive files to the held changes, when the rest is applied.
+//! Gives a layer's changes to sensitive files to the held changes, once the rest is applied.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io;
 use std::path::PathBuf;
 
 use super::Run;
-use super::scan::Change;
+use super::change::{Change, Standing};
+use super::guard::Judge;
+use super::pass::Pass;
 use crate::failure::Failure;
-use crate::hold::{About, Held, Shelf};
-use crate::workspace::place::{Kind, Place, is_folder, stamp};
+use crate::hold::{self, About, Entry, Held, Shelf};
+use crate::workspace::place::{Place, Stamp, is_folder, stamp, stamp_at};
 
-pub(super) struct HandOver {
-    held: Held,
-    /// The files that were handed over, and the folders that are held back for their sake.
-    files: BTreeSet<PathBuf>,
-    folders: Vec<(PathBuf, bool)>,
+/// No cell changes the workspace until it ends.
+pub(super) struct HandOver(Held);
+
+pub(super) fn is_handed_over(judge: &Judge, change: &Change) -> bool {
+    let is_file = !is_folder(change.after.or(change.before)) && !change.is_special();
+    change.held.is_some()
+        && !change.is_hidden
+        && is_file
+        && judge.sensitive(change.layer, change.inner()).is_some()
+}
+
+fn open(shelf: &Shelf, run: &Run) -> Result<Held, Failure> {
+    shelf.open(&run.start.guard.store.clone().unwrap_or_else(|| Shelf::id_for("".as_ref())))
+}
+
+/// Whether `entry` has the result of `change`.
+fn has_result(run: &Run, change: &Change, entry: &Entry) -> bool {
+    let new = Place::at(&run.upper(change.layer), change.inner());
+    entry.path() == change.path(run)
+        && match change.after {
+            Some(_) => new.is_ok_and(|it| hold::are_equal(&it.path, &entry.after())),
+            None => entry.after().symlink_metadata().is_err(),
+        }
+}
+
+/// Drops the held changes that an apply has made of `changes`, which the layer still has.
+pub(super) fn take_back(shelf: &Shelf, run: &Run, changes: &[Change]) -> Result<(), Failure> {
+    let held = open(shelf, run)?;
+    let own: Vec<_> = changes.iter().filter(|it| it.held.is_some()).collect();
+    held.changes()
+        .iter()
+        .filter(|entry| own.iter().any(|it| has_result(run, it, entry)))
+        .try_for_each(Held::discard)
 }
 
 impl HandOver {
-    /// An apply that `is_resumed` has copied the files already.
-    pub(super) fn begin(
-        shelf: &Shelf,
-        run: &Run,
-        changes: &[Change],
-        is_resumed: bool,
-    ) -> Result<Self, Failure> {
-        let mut held = shelf
-            .open(&run.start.guard.store.clone().unwrap_or_else(|| Shelf::id_for("".as_ref())))?;
-        let (judge, mut files, mut folders) = (run.judge()?, BTreeSet::new(), Vec::new());
-        for change in changes {
-            let (path, inner) = (change.path(run), change.inner());
-            let failed = Failure::io("keep the change to", &path);
-            // The layer's commits are a cell's, and must not pass for the user's.
-            if let Some(folder) = path.ancestors().find(|it| {
-                it.ends_with(".git") || change.layer > 0 && *it == run.roots[change.layer]
-            }) {
-                held.begin_history(folder).map_err(Failure::io("note the refs of", folder))?;
-            }
-            if change.held.is_none() || change.is_hidden {
-                continue;
-            }
-            if is_folder(change.after) || change.after.is_none() && is_folder(change.before) {
-                folders.push((path.clone(), change.after.is_some()));
-            } else if let Some(sensitive) = judge.sensitive(change.layer, inner)
-                && change.after.is_none_or(|it| it.kind != Kind::Special)
-            {
-                let take = || {
-                    let source = change
-                        .after
-                        .map(|_| Place::at(&run.upper(change.layer), inner))
-                        .transpose()?;
-                    let is_contested = change.is_contested
-                        || stamp(&run.roots[change.layer], inner)? != change.before;
-                    held.take(About::new(&path, sensitive), source.as_ref(), is_contested)
-                };
-                if !is_resumed {
-                    take().map_err(failed)?;
-                }
-                files.insert(path.clone());
-            }
+    pub(super) fn begin(shelf: &Shelf, run: &Run, changes: &[Change]) -> Result<Self, Failure> {
+        let mut held = open(shelf, run)?;
+        let git_folder = |change: &Change| {
+            let depth = change.in_git()?.iter().count();
+            change.path(run).ancestors().nth(depth).map(PathBuf::from)
+        };
+        // The layer's commits are a cell's, and must not pass for the user's.
+        for folder in changes.iter().filter_map(git_folder).collect::<BTreeSet<_>>() {
+            held.begin_history(&folder).map_err(Failure::io("note the refs of", &folder))?;
         }
-        Ok(Self { held, files, folders })
+        Ok(Self(held))
     }
 
-    /// Gives the workspace what is harmless, now that it has the run's commits. Returns the paths that
-    /// were held back and have reached it after all, and whether any waits for review.
-    pub(super) fn end(mut self) -> Result<(BTreeSet<PathBuf>, bool), Failure> {
-        self.held.settle();
-        self.held.end_history().map_err(Failure::io("note", "the run's commits"))?;
-        let waiting: Vec<_> = self.held.changes().iter().map(|it| it.path().to_owned()).collect();
-        let is_waiting = waiting.iter().any(|path| self.files.contains(path));
-        self.files.retain(|path| !waiting.contains(path));
-        for (folder, is_wanted) in self.folders.into_iter().rev() {
-            let remove = || Place::of(&folder).and_then(|it| fs::remove_dir(&it.path)).is_ok();
-            if if is_wanted { folder.is_dir() } else { remove() } {
-                self.files.insert(folder);
+    /// Gives the workspace what is harmless or named, now that it has the run's commits. Returns the
+    /// paths that were held back and have reached it after all, and whether any waits for review.
+    pub(super) fn end(
+        mut self,
+        pass: &mut Pass,
+        changes: &[Change],
+    ) -> Result<(BTreeSet<PathBuf>, bool), Failure> {
+        let (run, judge) = (pass.run, pass.run.judge()?);
+        let files: Vec<_> = changes.iter().filter(|it| is_handed_over(&judge, it)).collect();
+        let mut taken = Vec::new();
+        for change in files.iter().filter(|it| !pass.journal.has(it)) {
+            let old = self
+                .take(run, &judge, change)
+                .map_err(Failure::io("keep the change to", change.path(run)))?;
+            taken.push((change, old));
+        }
+        self.0.settle();
+        for change in files.iter().filter(|it| it.is_named) {
+            if let Some(entry) = self.0.changes().iter().find(|it| it.path() == change.path(run)) {
+                Held::check(entry).and_then(|()| self.0.apply(entry))?;
             }
         }
-        Ok((self.files, is_waiting))
+        self.0.end_history().map_err(Failure::io("note", "the run's commits"))?;
+        for (change, old) in taken {
+            let mut note = || {
+                let now = stamp(&run.roots[change.layer], change.inner())?
+                    .filter(|it| !is_folder(Some(*it)));
+                if now == old && old.is_some() {
+                    fs::remove_file(&Place::at(&run.replaced(change.layer), change.inner())?.path)
+                } else if now == old {
+                    Ok(())
+                } else {
+                    pass.journal.note(change, now)
+                }
+            };
+            note().map_err(Failure::io("note the change to", change.path(run)))?;
+        }
+        let waiting: BTreeSet<_> = self.0.changes().iter().map(|it| it.path().to_owned()).collect();
+        let paths: BTreeSet<_> = files.iter().map(|it| it.path(run)).collect();
+        let mut passed = &paths - &waiting;
+        // A folder that was held back for their sake follows them.
+        for change in
+            changes.iter().rev().filter(|it| it.held.is_some() && is_folder(it.after.or(it.before)))
+        {
+            let folder = change.path(run);
+            let remove = || Place::of(&folder).and_then(|it| fs::remove_dir(&it.path)).is_ok();
+            let is_there = folder.is_dir();
+            if if change.after.is_some() {
+                is_there
+            } else {
+                !is_there || !change.is_hidden && remove()
+            } {
+                passed.insert(folder);
+            }
+        }
+        Ok((passed, !paths.is_disjoint(&waiting)))
+    }
+
+    /// Returns what the workspace has at the path, of which it keeps a copy.
+    fn take(&self, run: &Run, judge: &Judge, change: &Change) -> io::Result<Option<Stamp>> {
+        let (root, upper, inner) =
+            (&run.roots[change.layer], run.upper(change.layer), change.inner());
+        let (standing, now) = change.standing(run, &upper)?;
+        let old = now.filter(|_| !is_folder(now));
+        if old.is_some() {
+            let kept = Place::make(&run.replaced(change.layer), inner)?;
+            if stamp_at(&kept.path)?.is_none() {
+                hold::copy(&Place::at(root, inner)?.path, &kept.path)?;
+            }
+        }
+        let source = change.after.map(|_| Place::at(&upper, inner)).transpose()?;
+        let is_based_on = |entry: &Entry| {
+            stamp_at(&entry.after())
+                .is_ok_and(|it| change.lent == Some(it.map_or((0, 0), |it| it.modified)))
+        };
+        if let Some(sensitive) = judge.sensitive(change.layer, inner) {
+            let is_contested = matches!(standing, Standing::Changed | Standing::Gone);
+            self.0.take(
+                About::new(&change.path(run), sensitive),
+                source.as_ref(),
+                is_based_on,
+                is_contested,
+            )?;
+        }
+        Ok(old)
     }
 }

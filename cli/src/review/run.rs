@@ -1,61 +1,106 @@
-//! A run's folder, `reviews/WORKSPACE/ID` in the state. Whoever works on it holds a lock on it.
+//! A run's folder, `reviews/WORKSPACE/ID` in the state. A process whose cells write to it holds a lock on it.
 //!
 //! - `run.json`: how it started. Written last and removed first, so a run is whole or absent.
 //! - `upper-N`, `work-N`: the layers.
-//! - `changes.json`: what they change, and what the workspace had there when the run ended.
-//! - `applying`: present once an apply has begun.
+//! - `changes.json`: what they change, and what the workspace had there. It is called `earlier.json`
+//!   while a later command goes on with the run.
+//! - `applying`, `applied`, `undoing`: each is present from when its [`State`] begins.
 //! - `closing`: present once only the folders' modes are left to apply.
+//! - `apply.log`, `undo.log`: the steps that are done.
+//! - `unkept`: present if toolcell 0.1.0 began the apply, which kept nothing of what it replaced.
+//! - `replaced-N`: what an apply has taken out of the workspace.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::sys::time::TimeSpec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use toolcell_builder::Hash;
 use toolcell_executor::Layer;
 
+use super::change::Change;
 use super::guard::Guard;
-use super::scan::{Change, MOST_PATHS, scan};
+use super::layer::remove_tree;
+use super::scan::{MOST_PATHS, scan};
 use crate::failure::{Cause, Failure};
-use crate::project::Site;
-use crate::workspace::place::chmod;
+use crate::hold::{Locked, Origin};
+use crate::workspace::place::{Stamp, if_present};
 
-const START: &str = "run.json";
+pub(super) const START: &str = "run.json";
+const CHANGES: &str = "changes.json";
+const EARLIER: &str = "earlier.json";
+pub(super) const APPLYING: &str = "applying";
+pub(super) const CLOSING: &str = "closing";
+pub(super) const UNKEPT: &str = "unkept";
+pub(super) const APPLIED: &str = "applied";
+pub(super) const UNDOING: &str = "undoing";
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Start {
-    pub(super) time: (i64, i64),
-    roots: Vec<OsString>,
-    pub(super) guard: Guard,
+/// Seconds and nanoseconds, as files have them.
+pub(super) type Time = (i64, i64);
+
+pub(super) fn now() -> Time {
+    let now = TimeSpec::from_duration(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+    (now.tv_sec(), now.tv_nsec())
 }
 
-/// A run that this process has to itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Start {
+    /// When its latest command began.
+    pub(super) time: Time,
+    /// When the first did, if that was another.
+    #[serde(default)]
+    pub(super) first: Option<Time>,
+    pub(super) roots: Vec<OsString>,
+    pub(super) guard: Guard,
+    /// The held changes that the latest command was shown in the layers.
+    #[serde(default)]
+    pub(super) lent: Vec<Lent>,
+}
+
+/// A file of a layer that is only a copy of a held change.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Lent {
+    pub(super) layer: usize,
+    pub(super) inner: OsString,
+    /// `None` for a deletion.
+    pub(super) stamp: Option<Stamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    /// Another process's cells write to it.
+    Running,
+    Waiting,
+    /// An apply has begun, and can only be finished or undone.
+    Applying,
+    /// It keeps what it has replaced.
+    Applied,
+    /// An undo has begun, and can only be finished.
+    Undoing,
+}
+
 pub(crate) struct Run {
     pub(crate) id: String,
     pub(super) folder: PathBuf,
     pub(super) roots: Vec<PathBuf>,
     pub(super) start: Start,
-    _lock: File,
+    lock: Option<Locked>,
 }
 
-fn shelf(site: &Site) -> PathBuf {
-    let key = Hash::of(site.workspace.root.as_os_str().as_bytes());
-    site.dirs.state.join(format!("reviews/{key}"))
-}
-
-fn save(path: &Path, value: &impl Serialize, is_durable: bool) -> io::Result<()> {
+fn save(path: &Path, value: &impl Serialize, is_durable: bool) -> Result<(), Failure> {
     let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec(value)?)?;
-    if is_durable {
-        file.sync_all()?;
-    }
-    fs::rename(draft, path)
+    let write = || {
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(value)?)?;
+        if is_durable {
+            file.sync_all()?;
+        }
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(Failure::io("write", path))
 }
 
 fn load<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
@@ -65,112 +110,67 @@ fn load<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
     })
 }
 
-/// Overlayfs leaves a folder of mode 000, and a cell may leave more.
-fn remove_tree(top: &Path) -> io::Result<()> {
-    // What lies deeper moves to the top: no path may be long, and each level takes a descriptor.
-    let (longest, mut moved) = (top.as_os_str().len() + 256, 0_u64);
-    let mut pending = vec![top.to_owned()];
-    while let Some(mut folder) = pending.pop() {
-        // What matters shows when it is removed.
-        let _ = chmod(&folder, 0o700);
-        if folder.as_os_str().len() > longest {
-            // A removal that was killed may have taken some names.
-            let shallow = loop {
-                moved += 1;
-                let shallow = top.join(format!("deep-{moved}"));
-                if !shallow.exists() {
-                    break shallow;
-                }
-            };
-            fs::rename(&folder, &shallow)?;
-            folder = shallow;
-        }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        pending.extend(folders.map(|entry| entry.path()));
-    }
-    fs::remove_dir_all(top)
-}
-
-/// Removes what is left of runs whose making or removal was killed. While the returned lock is
-/// held, a new run's folder is not taken for one of those.
-fn sweep(shelf: &Path) -> io::Result<File> {
-    let turn = File::open(shelf)?;
-    turn.lock()?;
-    for folder in fs::read_dir(shelf)?.flatten().map(|entry| entry.path()) {
-        if !folder.join(START).try_exists().unwrap_or(true)
-            && let Ok(lock) = File::open(&folder)
-            && lock.try_lock().is_ok()
-        {
-            // What stays only takes room, and is tried again.
-            let _ = remove_tree(&folder);
-        }
-    }
-    Ok(turn)
-}
-
 impl Run {
-    pub(super) fn create(site: &Site, roots: &[&Path], guard: Guard) -> Result<Self, Failure> {
-        let shelf = shelf(site);
-        let make = || -> io::Result<Self> {
-            fs::create_dir_all(&shelf)?;
-            let _turn = sweep(&shelf)?;
-            let folder = tempfile::Builder::new().prefix("").tempdir_in(&shelf)?;
-            let lock = File::open(folder.path())?;
-            lock.lock()?;
-            for (index, root) in roots.iter().enumerate() {
-                let upper = folder.path().join(format!("upper-{index}"));
-                fs::create_dir(folder.path().join(format!("work-{index}")))?;
-                fs::create_dir(&upper)?;
-                // The cell sees this mode as the workspace's.
-                chmod(&upper, root.metadata()?.mode())?;
-            }
-            let now = std::time::UNIX_EPOCH.elapsed().map_err(io::Error::other)?;
-            let now = TimeSpec::from_duration(now);
-            let time = (now.tv_sec(), now.tv_nsec());
-            let start = Start { time, roots: roots.iter().map(OsString::from).collect(), guard };
-            save(&folder.path().join(START), &start, false)?;
-            Ok(Self::new(folder.keep(), start, lock))
-        };
-        make().map_err(|error| {
-            Failure::io("make a layer in", &shelf)(error)
-                .hint("set TOOLCELL_HOME to a folder that you can write to")
-        })
+    pub(super) fn open(folder: PathBuf) -> Result<Self, Failure> {
+        let start = load(&folder.join(START))?;
+        Self::new(folder, start)
     }
 
-    fn new(folder: PathBuf, start: Start, lock: File) -> Self {
+    /// Takes its lock, unless it is running.
+    pub(super) fn new(folder: PathBuf, start: Start) -> Result<Self, Failure> {
+        let file = File::open(&folder).map_err(Failure::io("open", &folder))?;
+        let lock = match file.try_lock() {
+            Ok(()) => Some(Locked(file)),
+            Err(TryLockError::WouldBlock) => None,
+            Err(TryLockError::Error(error)) => return Err(Failure::io("lock", folder)(error)),
+        };
         let id = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let roots = start.roots.iter().map(PathBuf::from).collect();
-        Self { id, folder, roots, start, _lock: lock }
+        Ok(Self { id, folder, roots, start, lock })
     }
 
-    /// The ids of the workspace's runs, oldest first.
-    pub(crate) fn waiting(site: &Site) -> Vec<String> {
-        // Most workspaces have no shelf.
-        let _ = sweep(&shelf(site));
-        let dated = |entry: fs::DirEntry| {
-            let time = entry.path().join(START).metadata().ok()?.modified().ok()?;
-            Some((time, entry.file_name().into_string().ok()?))
+    pub(crate) fn state(&self) -> State {
+        let marks =
+            [(UNDOING, State::Undoing), (APPLIED, State::Applied), (APPLYING, State::Applying)];
+        let marked = marks.into_iter().find(|(mark, _)| self.has(mark)).map(|(_, state)| state);
+        if self.is_running() { State::Running } else { marked.unwrap_or(State::Waiting) }
+    }
+
+    /// Why its state allows nothing else just now.
+    pub(crate) fn busy(&self) -> Failure {
+        let (what, hint) = match self.state() {
+            State::Running => ("is still running", "wait until it ends"),
+            State::Waiting => ("has not been applied", "to drop it, use `--discard`"),
+            State::Applying => {
+                ("is partly applied", "finish it with `--apply`, or take it back with `--undo`")
+            }
+            State::Applied => (
+                "is applied",
+                "take it back with `--undo`, or let go of what it has replaced with `--discard`",
+            ),
+            State::Undoing => ("is partly undone", "finish that with `--undo`"),
         };
-        let entries = fs::read_dir(shelf(site)).into_iter().flatten().flatten();
-        let mut runs: Vec<_> = entries.filter_map(dated).collect();
-        runs.sort();
-        runs.into_iter().map(|(_, id)| id).collect()
+        Failure::new(Cause::Finding, format!("run {} {what}", self.id)).hint(hint)
     }
 
-    /// `None` while another process has it.
-    pub(crate) fn open(site: &Site, id: &str) -> Result<Option<Self>, Failure> {
-        let folder = shelf(site).join(id);
-        let lock = File::open(&folder).map_err(Failure::io("open", &folder))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Some(Self::new(folder.clone(), load(&folder.join(START))?, lock))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(Failure::io("lock", folder)(error)),
-        }
+    pub(super) fn is_running(&self) -> bool {
+        self.lock.is_none()
+    }
+
+    pub(super) fn began(&self) -> Time {
+        self.start.first.unwrap_or(self.start.time)
+    }
+
+    pub(crate) fn applied_at(&self) -> Option<SystemTime> {
+        self.folder.join(APPLIED).metadata().ok()?.modified().ok()
     }
 
     pub(super) fn upper(&self, layer: usize) -> PathBuf {
         self.folder.join(format!("upper-{layer}"))
+    }
+
+    pub(super) fn replaced(&self, layer: usize) -> PathBuf {
+        self.folder.join(format!("replaced-{layer}"))
     }
 
     pub(super) fn layers(&self) -> Vec<Layer> {
@@ -182,39 +182,80 @@ impl Run {
         self.roots.iter().enumerate().map(layer).collect()
     }
 
-    /// Parents first. They are found once: when the run ends, or if it was killed, when first asked.
+    /// Parents first. They are found when a command ends, or if it was killed, when first asked for.
     pub(super) fn changes(&self) -> Result<Vec<Change>, Failure> {
-        let path = self.folder.join("changes.json");
-        if !path.exists() {
-            let changes = scan(self, MOST_PATHS)?;
-            save(&path, &changes, !changes.is_empty()).map_err(Failure::io("write", &path))?;
+        if let Some(changes) = self.list(CHANGES)? {
             return Ok(changes);
+        }
+        let changes = scan(self, &self.list(EARLIER)?.unwrap_or_default(), MOST_PATHS)?;
+        if !self.is_running() {
+            // On a full disk they are found again each time.
+            let _ = self.save_changes(&changes);
+        }
+        Ok(changes)
+    }
+
+    fn list(&self, name: &str) -> Result<Option<Vec<Change>>, Failure> {
+        let path = self.folder.join(name);
+        if !path.exists() {
+            return Ok(None);
         }
         let changes: Vec<Change> = load(&path)?;
         if changes.iter().any(|change| change.layer >= self.roots.len()) {
             return Err(Failure::new(Cause::Fault, format!("{} is damaged", path.display()))
                 .hint("delete it, and it is made again"));
         }
-        Ok(changes)
+        Ok(Some(changes))
     }
 
-    pub(super) fn mark(&self) -> PathBuf {
-        self.folder.join("applying")
+    /// Whether it has a change at or below one of `paths`, or to a folder above one.
+    pub(crate) fn concerns(&self, paths: &[PathBuf]) -> bool {
+        let is_meant = |path: &PathBuf, change: &Change| {
+            let own = change.path(self);
+            own.starts_with(path) || change.after.is_none() && path.starts_with(own)
+        };
+        self.changes()
+            .is_ok_and(|all| all.iter().any(|it| paths.iter().any(|path| is_meant(path, it))))
     }
 
-    pub(super) fn closing_mark(&self) -> PathBuf {
-        self.folder.join("closing")
+    pub(super) fn save_changes(&self, changes: &[Change]) -> Result<(), Failure> {
+        save(&self.folder.join(CHANGES), &changes, changes.iter().any(Change::has_substance))
     }
 
-    /// Takes it off the list of runs that wait. Once its lock is free, it is swept away.
-    pub(super) fn unlist(&self) -> Result<(), Failure> {
-        match fs::remove_file(self.folder.join(START)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.map_err(Failure::io("remove", &self.folder)),
+    pub(super) fn save_start(&self, is_durable: bool) -> Result<(), Failure> {
+        save(&self.folder.join(START), &self.start, is_durable)
+    }
+
+    /// From now on the layers say what it changes, on top of the saved list.
+    pub(super) fn reopen(&self) -> Result<(), Failure> {
+        for layer in self.layers() {
+            let notes = Origin::file(&layer.upper);
+            if_present(fs::remove_file(&notes)).map_err(Failure::io("remove", notes))?;
         }
+        let [from, to] = [CHANGES, EARLIER].map(|name| self.folder.join(name));
+        fs::rename(&from, to).map_err(Failure::io("rename", from))
     }
 
-    pub(crate) fn discard(self) -> Result<(), Failure> {
+    pub(super) fn has(&self, mark: &str) -> bool {
+        self.folder.join(mark).exists()
+    }
+
+    pub(super) fn mark(&self, mark: &str) -> Result<(), Failure> {
+        let path = self.folder.join(mark);
+        File::create(&path).map(drop).map_err(Failure::io("create", path))
+    }
+
+    pub(super) fn remove(&self, name: &str) -> Result<(), Failure> {
+        let path = self.folder.join(name);
+        if_present(fs::remove_file(&path)).map(drop).map_err(Failure::io("remove", path))
+    }
+
+    /// Takes it off the list of runs. Once its lock is free, it is swept away.
+    pub(super) fn unlist(&self) -> Result<(), Failure> {
+        self.remove(START)
+    }
+
+    pub(super) fn delete(self) -> Result<(), Failure> {
         self.unlist()?;
         remove_tree(&self.folder).map_err(Failure::io("remove", &self.folder))
     }
@@ -230,14 +271,13 @@ mod tests {
     fn a_scan_ends_at_its_limit() {
         let (folder, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let guard = json!({ "protected": [], "hidden": [], "inputs": [], "hide": [], "protect": [], "unprotect": [] });
-        let guard = serde_json::from_value(guard).unwrap();
-        let start = Start { time: (0, 0), roots: vec![root.path().into()], guard };
-        let run = Run::new(folder.path().into(), start, File::open(folder.path()).unwrap());
+        let start = json!({ "time": [0, 0], "roots": [root.path().as_os_str()], "guard": guard });
+        let run = Run::new(folder.path().into(), serde_json::from_value(start).unwrap()).unwrap();
         for name in ["a", "b", "c"] {
             fs::create_dir_all(run.upper(0)).unwrap();
             fs::write(run.upper(0).join(name), "").unwrap();
         }
-        assert_eq!(scan(&run, 3).unwrap().len(), 3);
-        assert!(scan(&run, 2).is_err_and(|it| it.message.contains("more than 2 paths")));
+        assert_eq!(scan(&run, &[], 3).unwrap().len(), 3);
+        assert!(scan(&run, &[], 2).is_err_and(|it| it.message.contains("more than 2 paths")));
     }
 }

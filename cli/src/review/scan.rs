@@ -1,179 +1,284 @@
 //! Turns layers into a list of changes. It looks only at the paths that the layers touch.
 
-use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsString;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::Run;
+use super::change::Change;
 use super::guard::Judge;
+use super::layer::{DEEPEST, OPAQUE, is_whiteout};
 use crate::failure::{Cause, Failure};
-use crate::workspace::place::{Kind, Place, Stamp, chmod, hold_the_same, is_folder, stamp};
+use crate::hold::Origin;
+use crate::workspace::place::{Kind, Place, Stamp, chmod, if_present, is_folder, stamp};
 
 pub(super) const MOST_PATHS: usize = 2_000_000;
-/// Each path is reached name by name, so a tree's cost grows with the square of its depth.
-const DEEPEST: usize = 256;
+pub(super) const TOO_DEEP: &str = "nested too deep";
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Change {
-    pub(super) layer: usize,
-    inner: OsString,
-    pub(super) before: Option<Stamp>,
-    pub(super) after: Option<Stamp>,
-    /// Why it is never applied.
-    pub(super) held: Option<String>,
-    pub(super) is_hidden: bool,
-    /// Whether the host changed the path during the run.
-    pub(super) is_contested: bool,
-}
-
-impl Change {
-    pub(super) fn inner(&self) -> &Path {
-        self.inner.as_ref()
-    }
-
-    pub(super) fn path(&self, run: &Run) -> PathBuf {
-        run.roots[self.layer].join(&self.inner)
-    }
-
-    /// Its path inside git's own folder, if it is there.
-    pub(super) fn in_git(&self) -> Option<&Path> {
-        if self.layer > 0 { Some(self.inner()) } else { self.inner().strip_prefix(".git").ok() }
-    }
-
-    /// Whether the workspace, which has `now` there, already has the result.
-    pub(super) fn is_done(&self, run: &Run, now: Option<Stamp>) -> bool {
-        let (Some(now), Some(after)) = (now, self.after) else { return now == self.after };
-        let same = || -> io::Result<bool> {
-            let new = Place::at(&run.upper(self.layer), self.inner())?;
-            Ok(hold_the_same(&new.path, &Place::at(&run.roots[self.layer], self.inner())?.path))
-        };
-        (now.kind, now.mode) == (after.kind, after.mode)
-            && (matches!(now.kind, Kind::Folder | Kind::Special)
-                || (now.size == after.size && same().unwrap_or(false)))
-    }
-}
-
-/// A path to look at.
+/// A path to look at, and what is known of the folders above it.
+#[derive(Default)]
+#[allow(clippy::struct_excessive_bools, reason = "each is inherited by itself")]
 struct Visit {
     inner: PathBuf,
-    /// Whether the layer has a folder above it.
-    is_layered: bool,
-    /// Whether a folder above it was deleted, or replaced as a whole.
+    /// The layer has none of them.
+    is_bare: bool,
+    /// One was deleted, or replaced as a whole.
     is_replaced: bool,
-    /// Whether the host moved a folder above it into place, which leaves the times below as they were.
+    /// An earlier command had deleted one, so the cell saw nothing of the host's there.
+    was_covered: bool,
+    /// The host moved one into place, which leaves the times below as they were.
     is_moved: bool,
+    /// The host changed one that was deleted.
+    is_disturbed: bool,
 }
 
-pub(super) fn scan(run: &Run, most_paths: usize) -> Result<Vec<Change>, Failure> {
-    let (judge, mut changes) = (run.judge()?, Vec::new());
-    let mut visited = 0;
-    for (layer, root) in run.roots.iter().enumerate() {
+/// The scan of one layer.
+struct Scan<'a> {
+    run: &'a Run,
+    judge: &'a Judge<'a>,
+    layer: usize,
+    upper: PathBuf,
+    /// The changes of earlier commands, and the folders above them.
+    earlier: HashMap<&'a Path, &'a Change>,
+    above_earlier: HashSet<&'a Path>,
+    lent: HashMap<&'a Path, Option<Stamp>>,
+    origins: HashMap<PathBuf, Origin>,
+}
+
+pub(super) fn scan(
+    run: &Run,
+    earlier: &[Change],
+    most_paths: usize,
+) -> Result<Vec<Change>, Failure> {
+    let (judge, mut changes, mut room) = (run.judge()?, Vec::new(), most_paths);
+    for layer in 0..run.roots.len() {
         let upper = run.upper(layer);
-        let names = chmod(&upper, 0o700).and_then(|()| Place::at(&upper, "".as_ref())?.names());
-        let visit = |name| Visit {
-            inner: PathBuf::from(name),
-            is_layered: true,
-            is_replaced: false,
-            is_moved: false,
+        let earlier: HashMap<_, _> =
+            earlier.iter().filter(|it| it.layer == layer).map(|it| (it.inner(), it)).collect();
+        let lent = run.start.lent.iter().filter(|it| it.layer == layer);
+        let scan = Scan {
+            run,
+            judge: &judge,
+            layer,
+            above_earlier: earlier.keys().flat_map(|it| it.ancestors().skip(1)).collect(),
+            earlier,
+            lent: lent.map(|it| (it.inner.as_ref(), it.stamp)).collect(),
+            origins: Origin::read_all(&upper).map_err(Failure::io("read", Origin::file(&upper)))?,
+            upper,
         };
-        let mut pending: Vec<_> =
-            names.map_err(Failure::io("read", &upper))?.into_iter().map(visit).collect();
-        while let Some(visit) = pending.pop() {
-            visited += 1;
-            if visited + pending.len() > most_paths {
-                let message = format!("run {} touches more than {most_paths} paths", run.id);
-                let hint = format!(
-                    "copy what you need from {}, and drop the run with `--discard`",
-                    upper.display()
-                );
-                return Err(Failure::new(Cause::Fault, message).hint(hint));
-            }
-            let found = look(run, &judge, layer, &visit, &mut pending);
-            changes.extend(found.map_err(|error| {
-                Failure::io("compare", root.join(&visit.inner))(error)
-                    .hint("let yourself into its folders with `chmod u+rx`")
-            })?);
-        }
+        let Some(found) = scan.walk(&mut room)? else {
+            let message = format!("run {} touches more than {most_paths} paths", run.id);
+            let hint = format!(
+                "copy what you need from {}, and drop the run with `--discard`",
+                scan.upper.display()
+            );
+            return Err(Failure::new(Cause::Fault, message).hint(hint));
+        };
+        changes.extend(scan.without_lent_folders(found));
     }
-    changes.sort_by(|a, b| (a.layer, a.inner()).cmp(&(b.layer, b.inner())));
+    changes.sort_by(|a, b| a.key().cmp(&b.key()));
     spread_holds(run, &mut changes);
     Ok(changes)
 }
 
-/// What the layer has at a path, which for a whiteout is nothing. The owner is let into it.
-fn layered(upper: &Path, inner: &Path) -> io::Result<Option<Stamp>> {
-    let place = Place::at(upper, inner)?;
-    let found = match place.path.symlink_metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        found => found?,
-    };
-    if found.file_type().is_char_device() && found.rdev() == 0 {
-        return Ok(None);
+impl Scan<'_> {
+    /// `None` if there are more paths than `room`.
+    fn walk(&self, room: &mut usize) -> Result<Option<Vec<Change>>, Failure> {
+        let top =
+            self.layered("".as_ref()).and_then(|_| Place::at(&self.upper, "".as_ref())?.names());
+        let names = top.map_err(Failure::io("read", &self.upper))?;
+        let mut pending: Vec<_> =
+            names.into_iter().map(|it| Visit { inner: it.into(), ..Visit::default() }).collect();
+        let (mut changes, mut unseen) = (Vec::new(), self.lent.clone());
+        unseen.extend(
+            self.earlier
+                .iter()
+                .filter(|(_, it)| it.lent.is_some())
+                .map(|(path, it)| (*path, it.after)),
+        );
+        while let Some(visit) = pending.pop() {
+            let Some(left) = room.checked_sub(1).filter(|left| *left >= pending.len()) else {
+                return Ok(None);
+            };
+            *room = left;
+            unseen.remove(&*visit.inner);
+            match self.look(&visit, &mut pending) {
+                Ok(found) => changes.extend(found),
+                // A cell may have moved or closed it just now.
+                Err(_) if self.run.is_running() => {}
+                Err(error) => {
+                    let failure =
+                        Failure::io("compare", self.run.roots[self.layer].join(visit.inner));
+                    return Err(
+                        failure(error).hint("let yourself into its folders with `chmod u+rx`")
+                    );
+                }
+            }
+        }
+        // A held file that the host lacks leaves no trace when it is deleted.
+        let gone = unseen.into_keys().map(|inner| Visit {
+            inner: inner.into(),
+            is_bare: true,
+            ..Visit::default()
+        });
+        let is_new = |it: &Change| it.before.is_none();
+        changes.extend(
+            gone.filter_map(|it| self.look(&it, &mut pending).ok().flatten().filter(is_new)),
+        );
+        Ok(Some(changes))
     }
-    let needed = if found.is_dir() { 0o500 } else { 0o400 };
-    if !found.is_symlink() && found.mode() & needed != needed {
-        chmod(&place.path, found.mode() | needed)?;
-    }
-    Ok(Some(Stamp::of(&found)))
-}
 
-fn look(
-    run: &Run,
-    judge: &Judge,
-    layer: usize,
-    visit: &Visit,
-    pending: &mut Vec<Visit>,
-) -> io::Result<Option<Change>> {
-    let (root, upper, inner) = (&run.roots[layer], run.upper(layer), &visit.inner);
-    let after = if visit.is_layered { layered(&upper, inner)? } else { None };
-    let before = stamp(root, inner)?;
-    let is_hidden = judge.hides(&root.join(inner), is_folder(before.or(after)));
-    let (mut names, mut is_replaced) = (BTreeSet::new(), true);
-    let is_too_deep = inner.iter().count() > DEEPEST;
-    if is_folder(after) && !is_too_deep {
-        let place = Place::at(&upper, inner)?;
-        let opaque = xattr::get(&place.path, "user.overlay.opaque")?;
-        is_replaced = visit.is_replaced || opaque.is_some_and(|value| value == b"y");
-        names.extend(place.names()?);
+    /// What the layer has at a path, which for a whiteout is nothing. The owner is let into it.
+    fn layered(&self, inner: &Path) -> io::Result<Option<Stamp>> {
+        let place = Place::at(&self.upper, inner)?;
+        let path = if inner.as_os_str().is_empty() { &self.upper } else { &place.path };
+        let found = if_present(path.symlink_metadata())?.filter(|it| !is_whiteout(it));
+        let Some(found) = found.as_ref().map(Stamp::of) else { return Ok(None) };
+        let needed = if found.kind == Kind::Folder { 0o500 } else { 0o400 };
+        if found.mode & needed != needed && !self.run.is_running() {
+            chmod(path, found.mode | needed)?;
+        }
+        Ok(Some(found))
     }
-    if is_replaced && is_folder(before) && !is_hidden && !is_too_deep {
-        names.extend(Place::at(root, inner)?.names()?);
-    }
-    let is_layered = is_folder(after);
-    let is_moved =
-        visit.is_moved || before.is_some_and(|it| it.may_have_moved_since(run.start.time));
-    pending.extend(names.iter().map(|name| Visit {
-        inner: inner.join(name),
-        is_layered,
-        is_replaced,
-        is_moved,
-    }));
 
-    let kind = after.map(|after| after.kind);
-    let held = match kind {
-        _ if is_hidden => Some("hidden"),
-        _ if judge.protects(layer, inner, kind) => Some("protected"),
-        _ if is_too_deep => Some("nested too deep"),
-        Some(Kind::Special) => Some("a device, FIFO or socket"),
-        _ => None,
-    };
-    let is_new = before.is_some_and(|before| before.changed >= run.start.time);
-    let change = Change {
-        layer,
-        inner: inner.into(),
-        before,
-        after,
-        held: held.map(String::from),
-        is_hidden,
-        is_contested: is_new || (visit.is_moved && before.is_some()),
-    };
-    // An old file that was moved into a replaced folder shows only in that folder's time.
-    let is_doubtful = is_new && is_replaced && is_folder(before);
-    Ok((is_doubtful || is_too_deep || !change.is_done(run, before)).then_some(change))
+    fn look(&self, visit: &Visit, pending: &mut Vec<Visit>) -> io::Result<Option<Change>> {
+        let (root, inner) = (&self.run.roots[self.layer], &visit.inner);
+        let after = if visit.is_bare { None } else { self.layered(inner)? };
+        let now = stamp(root, inner)?;
+        let is_hidden = self.judge.hides(&root.join(inner), is_folder(now.or(after)));
+        let is_too_deep = inner.iter().count() > DEEPEST;
+        let mut change = Change { after, is_hidden, ..self.base(visit, now, after) };
+        if !is_too_deep {
+            self.descend(visit, &change, now, pending)?;
+        }
+        let kind = after.map(|after| after.kind);
+        change.held = match kind {
+            _ if is_too_deep => Some(TOO_DEEP),
+            Some(Kind::Special) => Some("a device, FIFO or socket"),
+            _ if is_hidden => Some("hidden"),
+            _ => self.judge.holds(self.layer, inner, kind),
+        }
+        .map(String::from);
+        Ok(if is_too_deep { Some(change) } else { self.if_it_differs(change, now) })
+    }
+
+    /// The state that the cell's version of the path starts from. The host has `now`.
+    fn base(&self, visit: &Visit, now: Option<Stamp>, after: Option<Stamp>) -> Change {
+        let (inner, started) = (&*visit.inner, self.run.start.time);
+        if let Some(earlier) = self.earlier.get(inner) {
+            return Change { is_touch: false, ..(*earlier).clone() };
+        }
+        let lent = self.lent.get(inner).map(|it| it.map_or((0, 0), |it| it.modified));
+        let mut change =
+            Change { layer: self.layer, inner: inner.into(), lent, ..Change::default() };
+        if visit.was_covered || self.above_earlier.contains(inner) && !is_folder(now) {
+            return change;
+        }
+        let origin = self.origins.get(inner);
+        change.before = now.or(origin.map(|it| it.stamp));
+        change.is_contested = match (now, origin) {
+            (Some(now), _) if now.changed >= started => true,
+            (now, Some(origin)) => !now.is_some_and(|it| origin.stamp.is_view_of(it)),
+            (Some(_), None) => visit.is_moved || visit.is_disturbed,
+            (None, None) => false,
+        };
+        if let Some(origin) = origin.filter(|it| it.staged.is_some() && change.is_index(self.run)) {
+            (change.before, change.digest, change.is_contested) =
+                (Some(origin.stamp), origin.staged.clone(), false);
+        } else if !change.is_contested && after.is_some() {
+            change.digest = change.digest_in(self.run, &self.run.roots[self.layer]);
+        }
+        change
+    }
+
+    fn descend(
+        &self,
+        visit: &Visit,
+        change: &Change,
+        now: Option<Stamp>,
+        pending: &mut Vec<Visit>,
+    ) -> io::Result<()> {
+        let (inner, started) = (&*visit.inner, self.run.start.time);
+        let (mut names, mut is_replaced) = (BTreeSet::new(), true);
+        if is_folder(change.after) {
+            let place = Place::at(&self.upper, inner)?;
+            is_replaced =
+                visit.is_replaced || xattr::get(&place.path, OPAQUE)?.is_some_and(|it| it == b"y");
+            names.extend(place.names()?);
+        }
+        if is_replaced && is_folder(now) && !change.is_hidden {
+            names.extend(Place::at(&self.run.roots[self.layer], inner)?.names()?);
+        }
+        let was_covered =
+            visit.was_covered || self.earlier.get(inner).is_some_and(|it| !is_folder(it.after));
+        let is_moved = visit.is_moved || now.is_some_and(|it| it.may_have_moved_since(started));
+        let is_disturbed =
+            visit.is_disturbed || is_replaced && now.is_some_and(|it| it.changed >= started);
+        let is_bare = !is_folder(change.after);
+        pending.extend(names.iter().map(|name| Visit {
+            inner: inner.join(name),
+            is_bare,
+            is_replaced,
+            was_covered,
+            is_moved,
+            is_disturbed,
+        }));
+        Ok(())
+    }
+
+    /// `change`, unless the cell's version is the one that it started from, or the host's.
+    fn if_it_differs(&self, mut change: Change, now: Option<Stamp>) -> Option<Change> {
+        let (run, inner) = (self.run, change.inner());
+        let is_hosts = |now| {
+            let place = Place::at(&run.roots[self.layer], inner);
+            place.is_ok_and(|it| change.leads_to(run, &self.upper, &it.path, now))
+        };
+        if change.lent.is_some() {
+            let is_as_lent = self.lent.get(inner).is_some_and(|lent| match (lent, change.after) {
+                (Some(lent), Some(after)) => lent.is_like(after),
+                (lent, after) => *lent == after,
+            });
+            return (!is_as_lent).then_some(change);
+        }
+        let (Some(before), Some(after)) = (change.before, change.after) else {
+            let is_done = change
+                .after
+                .map_or(now.is_none() || change.before.is_none(), |_| now.is_some_and(is_hosts));
+            return (!is_done).then_some(change);
+        };
+        // The host's version may have another access control list than the one that was hashed.
+        let is_restored = || {
+            now.is_none_or(|now| now.changed != before.changed)
+                && before.mode == after.mode
+                && change.digest.is_some()
+                && change.digest == change.digest_in(run, &self.upper)
+        };
+        if !now.is_some_and(is_hosts) {
+            return (!is_restored()).then_some(change);
+        }
+        let has_new_time = after.kind == Kind::File
+            && now.is_some_and(|it| it.is_like(before) && it.modified != after.modified);
+        change.is_touch = has_new_time
+            && !change.is_contested
+            && change.held.is_none()
+            && change.in_git().is_none();
+        change.is_touch.then_some(change)
+    }
+
+    /// Drops the new folders that are there only for held files.
+    fn without_lent_folders(&self, mut changes: Vec<Change>) -> Vec<Change> {
+        let made: HashSet<_> = self.lent.keys().flat_map(|it| it.ancestors().skip(1)).collect();
+        let is_made =
+            |it: &Change| it.before.is_none() && is_folder(it.after) && made.contains(it.inner());
+        if !made.is_empty() {
+            let own =
+                changes.iter().filter(|it| !is_made(it) || self.earlier.contains_key(it.inner()));
+            let needed: HashSet<_> =
+                own.flat_map(|it| it.inner().ancestors()).map(Path::to_owned).collect();
+            changes.retain(|it| needed.contains(it.inner()));
+        }
+        changes
+    }
 }
 
 /// A folder stays while it holds something that stays, and nothing is made in one that is not.

@@ -14,7 +14,7 @@ use super::{Audience, Elicit, Occasion, Warden};
 use crate::cell::Protection;
 use crate::failure::Failure;
 use crate::project::Project;
-use crate::review::Recording;
+use crate::review::{Layers, Recording};
 use crate::status::Status;
 use crate::trust::Check;
 
@@ -64,7 +64,8 @@ impl Service {
     pub(crate) fn open(prepared: Prepared, elicit: Elicit) -> Result<Self, Failure> {
         let Prepared { project, closure, mut spec, protection, plan } = prepared;
         project.warn_of(&plan, &protection);
-        let recording = Mutex::new(project.record_if_reviewed(&mut spec, &protection)?);
+        let recording =
+            Mutex::new(Recording::start(&project, &mut spec, &protection.policy, Layers::Waiting)?);
         let occasion = Occasion { command: "mcp", argv: &[], audience: Audience::Agent(elicit) };
         let warden = Warden::open(&project, &closure, occasion)?;
         let ((writer, usage, told), layers) = (Default::default(), spec.layers);

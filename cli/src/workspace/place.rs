@@ -7,7 +7,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub(crate) struct Stamp {
     pub(crate) mode: u32,
     pub(crate) size: u64,
     pub(crate) changed: (i64, i64),
-    modified: (i64, i64),
+    pub(crate) modified: (i64, i64),
     inode: u64,
 }
 
@@ -48,6 +49,11 @@ impl Stamp {
     /// Whether the last change, at `time` or later, left the content alone, as a rename does.
     pub(crate) fn may_have_moved_since(self, time: (i64, i64)) -> bool {
         self.changed >= time && self.changed != self.modified
+    }
+
+    /// Equal but for the inode's number, which a copy-on-write layer makes up.
+    pub(crate) fn is_view_of(self, other: Self) -> bool {
+        Self { inode: other.inode, ..self } == other
     }
 
     /// Equal but for the ctime.
@@ -75,7 +81,7 @@ fn open_folder(path: &Path) -> io::Result<File> {
     open(path, OFlag::O_PATH | OFlag::O_DIRECTORY)
 }
 
-fn through(file: &File) -> PathBuf {
+pub(crate) fn through(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
@@ -94,15 +100,25 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// What is at `inner`. There is nothing behind a link.
 pub(crate) fn stamp(root: &Path, inner: &Path) -> io::Result<Option<Stamp>> {
-    let found = Place::at(root, inner).and_then(|place| place.path.symlink_metadata());
-    Ok(if_present(found)?.as_ref().map(Stamp::of))
+    if_present(Place::at(root, inner))?.map_or(Ok(None), |place| stamp_at(&place.path))
+}
+
+pub(crate) fn stamp_at(path: &Path) -> io::Result<Option<Stamp>> {
+    Ok(if_present(path.symlink_metadata())?.as_ref().map(Stamp::of))
 }
 
 impl Place {
     pub(crate) fn at(root: &Path, inner: &Path) -> io::Result<Self> {
         let mut folder = open_folder(root)?;
-        for name in inner.parent().into_iter().flatten() {
-            folder = open_folder(&through(&folder).join(name))?;
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let names: Vec<_> = inner.parent().into_iter().flatten().collect();
+        // So many names fit into the kernel's longest path.
+        for part in names.chunks(15) {
+            let opened = openat2(&folder, &PathBuf::from_iter(part), how);
+            folder =
+                opened.map_err(|it| if it == Errno::ELOOP { Errno::ENOTDIR } else { it })?.into();
         }
         let path = through(&folder).join(inner.file_name().unwrap_or(".".as_ref()));
         Ok(Self { folder, path })
@@ -111,6 +127,15 @@ impl Place {
     /// The place of an absolute path.
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
         Self::at("/".as_ref(), path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The place of `inner`, with the folders that it lacks made.
+    pub(crate) fn make(root: &Path, inner: &Path) -> io::Result<Self> {
+        let missing = inner.ancestors().take_while(|it| Self::at(root, it).is_err());
+        for path in missing.collect::<Vec<_>>().into_iter().rev() {
+            Self::at(root, path.parent().unwrap_or(path))?.alter(|it| fs::create_dir(it))?;
+        }
+        Self::at(root, inner)
     }
 
     pub(crate) fn read(&self) -> io::Result<File> {
@@ -127,13 +152,14 @@ impl Place {
     }
 
     /// Runs `change` with the folder writable, as the cell had it when it made that change.
-    pub(crate) fn alter(&self, change: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn alter<T>(&self, change: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let (folder, mode) = (through(&self.folder), self.folder.metadata()?.mode());
         if mode & 0o200 != 0 {
             return change(&self.path);
         }
         chmod(&folder, mode | 0o200)?;
-        change(&self.path).and(chmod(&folder, mode))
+        let result = change(&self.path);
+        chmod(&folder, mode).and(result)
     }
 }
 

@@ -13,6 +13,8 @@ pub(crate) struct Layout {
     pub(super) reads: bool,
     /// Each comes after those that it lies in.
     pub(super) mounts: Vec<Mount>,
+    /// The targets of those that have a copy-on-write layer.
+    layered: Vec<PathBuf>,
     /// What Landlock lets the cell do without the broker.
     pub(crate) grants: Vec<Grant>,
     /// The mounts that make a path read-only or hidden, by their paths in the cell.
@@ -74,7 +76,8 @@ impl Layout {
             grants.extend((rights != 0).then(|| Grant { path: path.clone(), rights }));
         }
         pinned.extend(spec.mounts.iter().map(|mount| mount.target.clone()));
-        Self { reads, mounts: spec.mounts.clone(), grants, shielded, pinned }
+        let layered = spec.layers.iter().map(|layer| layer.target.clone()).collect();
+        Self { reads, mounts: spec.mounts.clone(), layered, grants, shielded, pinned }
     }
 
     /// The rights that the cell has only where they are granted.
@@ -91,6 +94,11 @@ impl Layout {
     /// The innermost mount that `path` lies in.
     pub(super) fn mount_of(&self, path: &Path) -> Option<&Mount> {
         self.mounts.iter().rfind(|mount| path.starts_with(&mount.target))
+    }
+
+    pub(super) fn is_layered(&self, path: &Path) -> bool {
+        !self.layered.is_empty()
+            && self.mount_of(path).is_some_and(|it| self.layered.contains(&it.target))
     }
 
     pub(super) fn on_host(&self, path: &Path) -> Option<PathBuf> {

@@ -12,6 +12,7 @@ mod affinity;
 mod calls;
 mod fifo;
 mod files;
+mod folders;
 mod guard;
 mod layout;
 mod mounter;

@@ -1,5 +1,6 @@
 //! Mounts a host file over another in a cell that is running.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -54,6 +55,19 @@ impl Mounter {
         Ok(())
     }
 
+    /// An `O_PATH` handle of the file that the cell sees at the host's `path`, unless that is covered.
+    pub fn find(&self, path: &Path) -> Option<File> {
+        let place = self.locate(&self.places(path).next()?.1).ok()?;
+        (!sys::is_mount_point(&place).ok()?).then(|| place.into())
+    }
+
+    fn locate(&self, target: &Path) -> nix::Result<OwnedFd> {
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
+        openat2(&self.root, target, how)
+    }
+
     /// Where the cell has the host's `path`.
     fn places<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a Mount, PathBuf)> {
         self.layout.mounts.iter().filter_map(move |mount| {
@@ -64,10 +78,7 @@ impl Mounter {
 
     /// The device and inode of what is mounted at `target`, if anything is.
     fn covered(&self, target: &Path) -> io::Result<Option<(u64, u64)>> {
-        let how = OpenHow::new()
-            .flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
-            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
-        let place = openat2(&self.root, target, how)?;
+        let place = self.locate(target)?;
         let found = fstat(&place)?;
         Ok(sys::is_mount_point(&place)?.then_some((found.st_dev, found.st_ino)))
     }

@@ -94,9 +94,7 @@ impl Request<'_> {
     fn movable(&self, named: &Named) -> io::Result<Option<PathBuf>> {
         let host = self.writable(&named.path)?;
         // In a mount, what is mounted and not pinned is the guard's own.
-        let is_mounted =
-            || named.handle().is_ok_and(|it| crate::sys::is_mount_point(&it) != Ok(false));
-        if self.broker.layout.is_pinned(&named.path) || host.is_none() && is_mounted() {
+        if self.broker.layout.is_pinned(&named.path) || host.is_none() && named.is_mounted() {
             host.inspect(|host| self.broker.guard.refused(host, &self.process));
             return Err(Errno::EBUSY.into());
         }
@@ -104,7 +102,11 @@ impl Request<'_> {
     }
 
     /// Without a `change`, which is one outside the mounts, the guard is not asked.
-    fn ask(&self, change: Option<Change>, act: impl Fn() -> nix::Result<()>) -> io::Result<Answer> {
+    pub(super) fn ask(
+        &self,
+        change: Option<Change>,
+        act: impl Fn() -> nix::Result<()>,
+    ) -> io::Result<Answer> {
         let proceed = || Ok(act()?);
         match change {
             Some(change) => self.broker.guard.change(change, &self.process, &proceed),
@@ -159,9 +161,12 @@ impl Request<'_> {
     }
 
     pub(super) fn remove(&self, path: Argument, flags: c_int) -> io::Result<Answer> {
-        let Some(named) = self.name(path)? else { return Ok(Answer::Kernel) };
+        self.name(path)?.map_or(Ok(Answer::Kernel), |named| self.remove_named(&named, flags))
+    }
+
+    pub(super) fn remove_named(&self, named: &Named, flags: c_int) -> io::Result<Answer> {
         named.found.ok_or(Errno::ENOENT)?;
-        let host = self.movable(&named)?;
+        let host = self.movable(named)?;
         let (change, how) = match flags {
             libc::AT_REMOVEDIR => (
                 host.as_deref().map(|path| Change::RemoveFolder { path }),
@@ -178,13 +183,21 @@ impl Request<'_> {
         let (Some(from), Some(to)) = (self.name(from)?, self.name(to)?) else {
             return Ok(Answer::Kernel);
         };
+        self.rename_named(&from, &to, RenameFlags::from_bits_retain(flags))
+    }
+
+    pub(super) fn rename_named(
+        &self,
+        from: &Named,
+        to: &Named,
+        flags: RenameFlags,
+    ) -> io::Result<Answer> {
         from.found.ok_or(Errno::ENOENT)?;
-        let hosts = self.movable(&from)?.zip(self.movable(&to)?);
+        let hosts = self.movable(from)?.zip(self.movable(to)?);
         let mount = |named: &Named| self.broker.layout.mount_of(&named.path).map(|it| &it.target);
-        if mount(&from) != mount(&to) {
+        if mount(from) != mount(to) {
             return Err(Errno::EXDEV.into());
         }
-        let flags = RenameFlags::from_bits_retain(flags);
         let may_replace = match flags {
             RenameFlags::RENAME_NOREPLACE | RenameFlags::RENAME_EXCHANGE => false,
             _ if flags.is_empty() => true,
@@ -194,6 +207,21 @@ impl Request<'_> {
             RenameFlags::RENAME_EXCHANGE => Change::Exchange { one: from, other: to },
             _ => Change::Rename { from, to, may_replace },
         });
-        self.ask(change, || renameat2(&from.folder, &*from.name, &to.folder, &*to.name, flags))
+        let is_layered = self.broker.layout.is_layered(&from.path);
+        let is_exchange = flags == RenameFlags::RENAME_EXCHANGE;
+        let renamed = self.ask(change, || {
+            // The layer would copy what lies under a cover to the new name. `mv` copies the cover.
+            if is_layered && (from.is_mounted() || is_exchange && to.is_mounted()) {
+                return Err(Errno::EXDEV);
+            }
+            renameat2(&from.folder, &*from.name, &to.folder, &*to.name, flags)
+        });
+        let is_refused =
+            renamed.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::CrossesDevices);
+        if is_refused && is_layered && !is_exchange && from.is(libc::S_IFDIR) && !from.is_mounted()
+        {
+            return self.move_folder(from, to);
+        }
+        renamed
     }
 }

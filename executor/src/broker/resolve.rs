@@ -51,6 +51,10 @@ impl Named {
         matches!(Path::new(&self.name).components().next(), Some(Component::Normal(_)))
     }
 
+    pub(super) fn is_mounted(&self) -> bool {
+        self.handle().is_ok_and(|it| crate::sys::is_mount_point(&it) != Ok(false))
+    }
+
     /// A descriptor of what is there, which opens nothing.
     pub(super) fn handle(&self) -> Result<File> {
         let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;

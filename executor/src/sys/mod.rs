@@ -12,6 +12,7 @@ mod bare {
 }
 mod command;
 mod confine;
+mod lease;
 mod libraries;
 mod mount;
 mod network;
@@ -33,6 +34,7 @@ pub(crate) use self::command::{Command, Early, Serve};
 pub(crate) use self::confine::{
     Landlock, Unprivileged, drop_capabilities, install_filter, is_filtered, landlock_abi,
 };
+pub use self::lease::has_writer;
 pub(crate) use self::libraries::loaded_libraries;
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, owner_of,

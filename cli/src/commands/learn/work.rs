@@ -15,7 +15,7 @@ use super::transcript::Transcript;
 use crate::cell::Protection;
 use crate::failure::{Cause, Failure, near};
 use crate::project::{Choice, Project};
-use crate::review::Recording;
+use crate::review::{Layers, Recording};
 use crate::status::Status;
 use crate::trust::Check;
 use crate::warden::{Audience, Occasion, Role, Warden};
@@ -95,7 +95,12 @@ impl<'a> Work<'a> {
         observers: Observers,
     ) -> Result<Outcome, Failure> {
         cell.spec.is_traced = true;
-        let _layers = Recording::throwaway(&cell.project, &mut cell.spec, &cell.protection.policy)?;
+        let _layers = Recording::start(
+            &cell.project,
+            &mut cell.spec,
+            &cell.protection.policy,
+            Layers::Throwaway,
+        )?;
         self.run(cell, None, Some(observers))
     }
 
@@ -103,7 +108,12 @@ impl<'a> Work<'a> {
     pub(super) fn confirm(&mut self, proposal: &Proposal) -> Result<Outcome, Failure> {
         let mut cell = self.cell(proposal)?;
         cell.spec.command.program = cell.program()?;
-        let recording = cell.project.record_if_reviewed(&mut cell.spec, &cell.protection)?;
+        let recording = Recording::start(
+            &cell.project,
+            &mut cell.spec,
+            &cell.protection.policy,
+            Layers::Fresh,
+        )?;
         self.run(cell, recording, None)
     }
 

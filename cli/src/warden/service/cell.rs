@@ -71,7 +71,7 @@ impl Service {
         warden.objection().map_or(Ok(()), Err)?;
         let (mut spec, protection) = project.idle_spec(closure)?;
         (spec.is_spawner, spec.limits.time, spec.limits.output) = (true, None, None);
-        spec.layers.clone_from(layers);
+        crate::review::Recording::lay(layers, &mut spec, &protection.policy);
         let visit = warden.equip(&mut spec, &protection)?;
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
         project.warn_of_gaps(&plan);

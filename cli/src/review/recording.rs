@@ -1,0 +1,191 @@
+//! Gives a command the layers of a run, and ends that run or leaves it for review.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use toolcell_builder::WorkspaceMode;
+use toolcell_executor::{Access, Layer, Spec};
+
+use super::change::Change;
+use super::guard::Guard;
+use super::pass::{Way, conflicts};
+use super::run::{Start, now};
+use super::{Run, Runs, State, ignored, layer};
+use crate::failure::{Failure, near};
+use crate::hold::Policy;
+use crate::output::{self, count, some_of};
+use crate::project::Project;
+
+/// Which layers a command gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Layers {
+    /// Those of the run that waits for its manifest, if there is one.
+    Waiting,
+    Fresh,
+    /// New ones that are never offered for review, even if this process is killed.
+    Throwaway,
+}
+
+/// The layers of one run, while this process's cells write to them.
+pub(crate) struct Recording {
+    run: Option<Run>,
+    is_throwaway: bool,
+}
+
+impl Recording {
+    /// Gives the workspace's mounts in `spec` layers, if the manifest asks for review. Any writable
+    /// workspace can have throwaway layers.
+    pub(crate) fn start(
+        project: &Project,
+        spec: &mut Spec,
+        policy: &Policy,
+        layers: Layers,
+    ) -> Result<Option<Self>, Failure> {
+        let (mode, is_throwaway) =
+            (project.manifest.policy().workspace.mode, layers == Layers::Throwaway);
+        if mode < WorkspaceMode::Review || mode > WorkspaceMode::Review && !is_throwaway {
+            return Ok(None);
+        }
+        let workspace = &project.site.workspace;
+        let common = workspace.repository.as_ref().map(|repository| repository.common.as_path());
+        let is_mounted = |folder: &&Path| {
+            let mut writable = spec.mounts.iter().filter(|mount| mount.access == Access::Write);
+            writable.any(|mount| mount.source == *folder && mount.target == *folder)
+        };
+        let roots = [workspace.root.as_path()].into_iter().chain(common.filter(is_mounted));
+        let (roots, guard) =
+            (roots.map(OsString::from).collect(), Guard::new(workspace, policy, spec)?);
+        let runs = Runs::make(&project.site)?;
+        let start = Start { time: now(), first: None, roots, guard, lent: Vec::new() };
+        let waiting =
+            if layers == Layers::Waiting { find_waiting(project, &runs, &start)? } else { None };
+        let (is_continued, mut changes) = (waiting.is_some(), Vec::new());
+        let mut run = match waiting {
+            Some(mut run) => {
+                changes = catch_up(project, &run)?;
+                run.start = Start { first: Some(run.began()), ..start };
+                run
+            }
+            None => runs.add(start)?,
+        };
+        let held = policy.shelf.shown(&policy.id)?;
+        for index in 0..run.roots.len() {
+            let lent = layer::rebuild(&run, index, &changes, &held);
+            run.start.lent.extend(lent.map_err(Failure::io("prepare", run.upper(index)))?);
+        }
+        if !is_throwaway {
+            run.save_start(is_continued)?;
+        }
+        if is_continued {
+            run.reopen()?;
+        }
+        Self::lay(&run.layers(), spec, policy);
+        Ok(Some(Self { run: Some(run), is_throwaway }))
+    }
+
+    /// Gives a cell `layers`.
+    pub(crate) fn lay(layers: &[Layer], spec: &mut Spec, policy: &Policy) {
+        spec.layers = layers.into();
+        // A config of the cell's own has no credentials to cover.
+        let is_own = |path: &Path| {
+            let own = |it: &Layer| Some(it.upper.join(path.strip_prefix(&it.target).ok()?));
+            layers.iter().filter_map(own).any(|it| it.symlink_metadata().is_ok())
+        };
+        spec.covers.retain(|it| !policy.configs.contains(&it.path) || !is_own(&it.path));
+    }
+
+    /// Keeps the run if it holds a change of substance, and tells the user so.
+    pub(crate) fn finish(mut self, project: &Project) {
+        let Some(run) = self.run.take_if(|_| !self.is_throwaway) else { return };
+        let command = project.command(&format!("review {}", run.id));
+        let end = || {
+            let _turn = Runs::of(&project.site)?;
+            // Its lock goes first, or the next command would take the run for running.
+            let run = run;
+            let changes = run.changes()?;
+            if !changes.iter().any(Change::has_substance) {
+                return run.delete();
+            }
+            output::say([format!(
+                "run {} has {}; to see them, run {command}",
+                run.id,
+                summary(&run, &changes)
+            )]);
+            Ok::<_, Failure>(())
+        };
+        if let Err(failure) = end() {
+            tracing::warn!("{}; the changes are kept for {command}", failure.message);
+        }
+    }
+}
+
+impl Drop for Recording {
+    /// A command that did not start has changed nothing, and leaves only what earlier ones did.
+    fn drop(&mut self) {
+        let is_idle = |run: &mut Run| {
+            self.is_throwaway
+                || run.changes().is_ok_and(|all| !all.iter().any(Change::has_substance))
+        };
+        if let Some(Err(failure)) = self.run.take_if(is_idle).map(Run::delete) {
+            tracing::warn!("{}", failure.message);
+        }
+    }
+}
+
+/// The oldest run of the manifest, unless it is busy.
+fn find_waiting(project: &Project, runs: &Runs, start: &Start) -> Result<Option<Run>, Failure> {
+    for (id, state) in
+        runs.list().into_iter().filter(|(_, it)| it.is_some_and(|it| it != State::Applied))
+    {
+        let (run, command) = (runs.open(&id)?, project.command(&format!("review {id}")));
+        let is_own = run.start.guard.store == start.guard.store && run.start.roots == start.roots;
+        match state {
+            Some(State::Waiting) if is_own => return Ok(Some(run)),
+            Some(State::Running) if is_own => {
+                output::say([format!(
+                    "run {id} is still running, so this one has a layer of its own and sees none of its changes"
+                )]);
+                break;
+            }
+            Some(State::Applying | State::Undoing) => {
+                tracing::warn!(
+                    "the workspace has only a part of run {id}; to finish that, see {command}"
+                );
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+/// Saves and returns the changes of `run` that the workspace still lacks.
+fn catch_up(project: &Project, run: &Run) -> Result<Vec<Change>, Failure> {
+    let mut changes = run.changes()?;
+    changes.retain(|it| !it.is_settled(run));
+    run.save_changes(&changes)?;
+    let found = conflicts(run, Way::Apply, &changes, |it| it.held.is_none())?;
+    if !found.is_empty() {
+        let paths = some_of(found.keys().map(|it| near(it)));
+        output::say([
+            format!(
+                "warning: you have changed {paths} too, and the cell sees the version of run {}",
+                run.id
+            ),
+            format!("hint: to give it yours, run {}", project.command("review --discard PATH")),
+        ]);
+    }
+    Ok(changes)
+}
+
+/// `2 changes, and 90 that git ignores`.
+fn summary(run: &Run, changes: &[Change]) -> String {
+    let ignored = ignored::find(run, changes);
+    let shown = changes.iter().filter(|it| !it.is_touch && !it.is_bookkeeping(run));
+    let (folded, real): (Vec<_>, Vec<_>) = shown.partition(|it| ignored.contains_key(&it.key()));
+    match (real.len(), folded.len()) {
+        (0, 0) => "changes to git's own files".into(),
+        (0, folded) => format!("{} that git ignores", count(folded, "change")),
+        (real, 0) => count(real, "change"),
+        (real, folded) => format!("{}, and {folded} that git ignores", count(real, "change")),
+    }
+}

@@ -1,0 +1,143 @@
+//! Picks the changes that the user's paths mean, and discards them.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::change::Change;
+use super::hand_over::is_handed_over;
+use super::pass::{Pass, Way};
+use super::scan::TOO_DEEP;
+use super::{Run, State, layer};
+use crate::failure::{Cause, Failure, near};
+use crate::workspace::place::{Kind, is_folder};
+
+fn unchanged(run: &Run, path: &Path) -> Failure {
+    Failure::new(Cause::Usage, format!("run {} does not change {}", run.id, near(path)))
+        .hint("`toolcell review` shows what it does")
+}
+
+/// Fails unless the run changes something at or below each of `paths`.
+pub(super) fn check(run: &Run, changes: &[Change], paths: &[PathBuf]) -> Result<(), Failure> {
+    let unknown =
+        paths.iter().find(|path| !changes.iter().any(|it| it.path(run).starts_with(path)));
+    unknown.map_or(Ok(()), |path| Err(unchanged(run, path)))
+}
+
+/// Whether `change` lies at or below one of `paths`. With none, all do.
+pub(super) fn is_picked(run: &Run, change: &Change, paths: &[PathBuf]) -> bool {
+    paths.is_empty() || paths.iter().any(|path| change.path(run).starts_with(path))
+}
+
+/// Notes what the user means by naming `paths`: what is held back there may pass, and a file that
+/// they have removed may come back. An ordinary folder's name does neither for what is in it.
+pub(super) fn name(run: &Run, changes: &mut [Change], paths: &[PathBuf]) -> Result<(), Failure> {
+    let judge = run.judge()?;
+    for path in paths {
+        let place = run
+            .roots
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(layer, root)| Some((layer, path.strip_prefix(root).ok()?)));
+        let is_held = place.is_some_and(|(layer, inner)| {
+            judge.holds(layer, inner, Some(Kind::Folder)).is_some() || judge.hides(path, true)
+        });
+        for change in changes.iter_mut().filter(|it| it.path(run).starts_with(path)) {
+            change.may_be_gone |= path.symlink_metadata().is_err();
+            let can_pass = !change.is_special() && change.held.as_deref() != Some(TOO_DEEP);
+            if can_pass
+                && (is_held
+                    || change.path(run) == *path && !is_folder(change.after.or(change.before)))
+            {
+                change.is_named = is_handed_over(&judge, change);
+                change.held.take_if(|_| !change.is_named);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Parts `changes` into those that an apply of `paths` takes from the run, and those that go on waiting.
+pub(super) fn part(
+    run: &Run,
+    changes: Vec<Change>,
+    paths: &[PathBuf],
+) -> Result<(Vec<Change>, Vec<Change>), Failure> {
+    let judge = run.judge()?;
+    let is_needed = |it: &Change| {
+        is_folder(it.after)
+            && !is_folder(it.before)
+            && paths.iter().any(|path| path.starts_with(it.path(run)))
+    };
+    // Children first: a folder that is held back stays with what stays in it.
+    let (mut going, mut staying, mut occupied) = (Vec::new(), Vec::new(), HashSet::new());
+    for change in changes.into_iter().rev() {
+        let holds_nothing = change.is_special()
+            || is_folder(change.after.or(change.before)) && !occupied.contains(&change.path(run));
+        let is_kept = change.held.as_deref() == Some(TOO_DEEP);
+        let may_go =
+            change.held.is_none() || !is_kept && (holds_nothing || is_handed_over(&judge, &change));
+        if may_go && (is_picked(run, &change, paths) || is_needed(&change)) {
+            going.push(change);
+        } else {
+            occupied.extend(change.path(run).ancestors().skip(1).map(Path::to_owned));
+            staying.push(change);
+        }
+    }
+    going.reverse();
+    staying.reverse();
+    Ok((going, staying))
+}
+
+/// Drops the changes at or below `paths`, or with none the whole run. Of an applied run, that lets
+/// go of what it has replaced. Tells whether the run is still there.
+pub(crate) fn discard(run: Run, paths: &[PathBuf]) -> Result<bool, Failure> {
+    match run.state() {
+        State::Waiting | State::Applied if paths.is_empty() => return run.delete().map(|()| false),
+        State::Waiting | State::Applying if !paths.is_empty() => {}
+        _ => return Err(run.busy()),
+    }
+    let mut changes = run.changes()?;
+    let mut pass =
+        (run.state() == State::Applying).then(|| Pass::open(&run, Way::Apply)).transpose()?;
+    if let Some(pass) = &mut pass {
+        pass.recover(&mut changes)?;
+        // Any other change may be one half of a move.
+        let conflicts = pass.conflicts(&changes, |it| it.held.is_none())?;
+        if paths.iter().any(|it| !conflicts.contains_key(it)) {
+            return Err(run.busy());
+        }
+    }
+    let is_above = |it: &Change| {
+        !is_folder(it.after) && paths.iter().any(|path| path.starts_with(it.path(&run)))
+    };
+    let is_dropped = |it: &Change| is_picked(&run, it, paths) || is_above(it);
+    let is_meant = |path: &&PathBuf| {
+        changes.iter().any(|it| {
+            it.path(&run).starts_with(path)
+                || !is_folder(it.after) && path.starts_with(it.path(&run))
+        })
+    };
+    if let Some(path) = paths.iter().find(|path| !is_meant(path)) {
+        return Err(unchanged(&run, path));
+    }
+    if let Some(file) =
+        changes.iter().find(|it| is_above(it) && it.after.is_some() && !is_picked(&run, it, paths))
+    {
+        let message =
+            format!("run {} has put a file in the place of {}", run.id, near(&file.path(&run)));
+        return Err(
+            Failure::new(Cause::Usage, message).hint("name that path, which discards the file too")
+        );
+    }
+    let is_done = |it: &Change| pass.as_ref().is_some_and(|pass| pass.journal.has(it));
+    let (dropped, rest): (Vec<_>, Vec<_>) =
+        changes.into_iter().partition(|it| is_dropped(it) && !is_done(it));
+    if pass.is_none() && !rest.iter().any(Change::has_substance) {
+        return run.delete().map(|()| false);
+    }
+    // On a full disk, the list finds room only once the files have gone.
+    let saved = run.save_changes(&rest);
+    layer::free(&run, &dropped);
+    saved.or_else(|_| run.save_changes(&rest)).map(|()| true)
+}

@@ -1,0 +1,86 @@
+//! A review that lasts for several commands, and is applied in parts.
+
+use super::reviewed;
+use crate::support::{Launch, User, as_each_user};
+
+#[test]
+fn a_command_goes_on_with_the_run_that_waits_and_sees_the_users_other_work() {
+    as_each_user(|user| {
+        let project = reviewed(user);
+        project.host("mkdir d gone; echo old | tee edited copied d/f > gone/f");
+        project.work("echo new > edited; echo old > copied; rm -r d gone; mkdir d; echo x > shut; chmod 0 shut");
+        project.host("echo mine | tee copied d/mine > gone/mine");
+        project
+            .work("cat edited copied d/*; [[ ! -r shut && ! -e gone ]]; echo more >> edited")
+            .prints("new\nmine\nmine\n")
+            .says("gone/mine");
+        project.command("run --trust --fresh -- cat edited").outcome().prints("old\n");
+        project.toolcell("review --apply").exits(1).says("gone/mine");
+        project.toolcell("review --discard gone/mine").succeeds();
+        project.toolcell("review --apply").succeeds();
+        project
+            .host("cat edited copied; echo d/* gone/*; stat -c %a shut")
+            .prints("new\nmore\nmine\nd/mine gone/mine\n0\n");
+    });
+}
+
+#[test]
+fn a_running_cell_can_be_read_and_one_beside_it_has_its_own_layer() {
+    let project = reviewed(User::Current);
+    project.work("echo first > one");
+    let mut running = project.bash_command("echo second > two; echo ready; read").start();
+    running.wait_for("ready");
+    project.toolcell("review").succeeds().shows("+first").shows("+second").says("still running");
+    project.work("[[ ! -e one ]]; echo > three").says("a layer of its own");
+    running.send("\n").finish().succeeds();
+    project.work("[[ -e one && -e two && ! -e three ]]");
+    project.toolcell("review --apply three").succeeds();
+    assert!(project.has("three") && !project.has("one"));
+}
+
+#[test]
+fn a_command_that_does_not_start_or_only_touches_leaves_things_as_they_were() {
+    let project = reviewed(User::Current);
+    project.write("f", "same\n");
+    project.work("touch f; echo same > f; mkdir __pycache__; echo > __pycache__/f.pyc");
+    project.toolcell("review").succeeds().says("no run waits");
+    project.work("echo new > f");
+    project.cell(["missing"]).exits(127);
+    project.toolcell("run --dry-run -- bash").succeeds();
+    project.toolcell("review").shows("+new");
+    project.work("echo same > f");
+    project.toolcell("review").succeeds().says("no run waits");
+}
+
+#[test]
+fn paths_are_applied_and_discarded_singly() {
+    let project = reviewed(User::Current);
+    project.host("mkdir old; echo 1 | tee a b old/x > old/y");
+    project.work(
+        "echo 2 | cat > a; echo 2 > b; rm -r old; mkdir -p n/m; echo > n/m/one; echo > n/two",
+    );
+    project.toolcell("review --apply a nothing").exits(2).says("does not change nothing");
+    project.toolcell("review --apply a n/m/one").succeeds().says("the rest of run");
+    project.toolcell("review --discard b old/x").succeeds();
+    assert_eq!(project.held(), ["n/two", "old/y"]);
+    project.host("echo 3 > a");
+    project.work("cat a b; echo old/* n/*").prints("3\n1\nold/x n/m n/two\n");
+    project.toolcell("review --apply").succeeds();
+    project.host("cat a b; echo old/* n/*").prints("3\n1\nold/x n/m n/two\n");
+}
+
+#[test]
+fn what_is_held_back_is_kept_and_passes_only_by_its_own_name() {
+    let project = reviewed(User::Current);
+    project.write("notes.md", "PRECIOUS\n");
+    project.work("mkdir -p d .claude/commands; mv notes.md .claude/commands; echo own | cat > d/secret; echo > d/.envrc; echo > d/.exrc; echo > d/plain");
+    project.toolcell("review --apply d/.exrc").succeeds();
+    project.toolcell("review --apply d").succeeds().shows("held back d/secret: hidden");
+    project.host("ls -A d").prints(".exrc\nplain\n");
+    project.toolcell("review --apply").succeeds();
+    project.work("cat .claude/commands/notes.md d/secret").prints("PRECIOUS\nown\n");
+    project.toolcell("review --apply d/secret").succeeds();
+    project.toolcell("review --apply .claude").succeeds();
+    project.host("cat .claude/commands/notes.md d/secret").prints("PRECIOUS\nown\n");
+    assert_eq!(project.held(), ["d/.envrc"]);
+}
