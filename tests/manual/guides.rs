@@ -147,7 +147,7 @@ pub(super) fn review(page: &mut Page) {
     page.part("mode = ", "", "");
     page.project.toolcell("trust --yes").succeeds();
     page.sh("toolcell review").shows("+hello");
-    assert_eq!(page.project.read("note"), "hello\n");
+    assert_eq!(page.project.read("note"), "hello\nagain\n");
 }
 
 pub(super) fn sharing(page: &mut Page) {

@@ -116,8 +116,7 @@ impl Review {
         let mut found = ids(listed, is_interrupted);
         found.retain(concerns);
         if found.is_empty() && self.undo {
-            let applied = ids(listed, |it| it == Some(State::Applied));
-            found.extend(applied.into_iter().max_by_key(|id| runs.open(id).ok()?.applied_at()));
+            found.extend(ids(listed, |it| it == Some(State::Applied)).pop());
         } else if found.is_empty() {
             found = ids(listed, |it| it != Some(State::Applied));
             found.retain(concerns);

@@ -11,7 +11,7 @@ use super::guard::Judge;
 use super::pass::Pass;
 use crate::failure::Failure;
 use crate::hold::{self, About, Entry, Held, Shelf};
-use crate::workspace::place::{Place, Stamp, is_folder, stamp, stamp_at};
+use crate::workspace::place::{Kind, Place, if_present, is_folder, stamp, stamp_at};
 
 /// No cell changes the workspace until it ends.
 pub(super) struct HandOver(Held);
@@ -71,12 +71,10 @@ impl HandOver {
     ) -> Result<(BTreeSet<PathBuf>, bool), Failure> {
         let (run, judge) = (pass.run, pass.run.judge()?);
         let files: Vec<_> = changes.iter().filter(|it| is_handed_over(&judge, it)).collect();
-        let mut taken = Vec::new();
-        for change in files.iter().filter(|it| !pass.journal.has(it)) {
-            let old = self
-                .take(run, &judge, change)
+        let taken: Vec<_> = files.iter().filter(|it| !pass.journal.has(it)).collect();
+        for change in &taken {
+            self.take(run, &judge, change)
                 .map_err(Failure::io("keep the change to", change.path(run)))?;
-            taken.push((change, old));
         }
         self.0.settle();
         for change in files.iter().filter(|it| it.is_named) {
@@ -85,19 +83,8 @@ impl HandOver {
             }
         }
         self.0.end_history().map_err(Failure::io("note", "the run's commits"))?;
-        for (change, old) in taken {
-            let mut note = || {
-                let now = stamp(&run.roots[change.layer], change.inner())?
-                    .filter(|it| !is_folder(Some(*it)));
-                if now == old && old.is_some() {
-                    fs::remove_file(&Place::at(&run.replaced(change.layer), change.inner())?.path)
-                } else if now == old {
-                    Ok(())
-                } else {
-                    pass.journal.note(change, now)
-                }
-            };
-            note().map_err(Failure::io("note the change to", change.path(run)))?;
+        for change in taken {
+            note(pass, change).map_err(Failure::io("note the change to", change.path(run)))?;
         }
         let waiting: BTreeSet<_> = self.0.changes().iter().map(|it| it.path().to_owned()).collect();
         let paths: BTreeSet<_> = files.iter().map(|it| it.path(run)).collect();
@@ -120,13 +107,12 @@ impl HandOver {
         Ok((passed, !paths.is_disjoint(&waiting)))
     }
 
-    /// Returns what the workspace has at the path, of which it keeps a copy.
-    fn take(&self, run: &Run, judge: &Judge, change: &Change) -> io::Result<Option<Stamp>> {
+    /// Keeps a copy of what the workspace has at the path, which may be about to be replaced.
+    fn take(&self, run: &Run, judge: &Judge, change: &Change) -> io::Result<()> {
         let (root, upper, inner) =
             (&run.roots[change.layer], run.upper(change.layer), change.inner());
         let (standing, now) = change.standing(run, &upper)?;
-        let old = now.filter(|_| !is_folder(now));
-        if old.is_some() {
+        if now.is_some_and(|it| matches!(it.kind, Kind::File | Kind::Link)) {
             let kept = Place::make(&run.replaced(change.layer), inner)?;
             if stamp_at(&kept.path)?.is_none() {
                 hold::copy(&Place::at(root, inner)?.path, &kept.path)?;
@@ -146,6 +132,19 @@ impl HandOver {
                 is_contested,
             )?;
         }
-        Ok(old)
+        Ok(())
     }
+}
+
+/// Counts `change` as a step of the apply if it has reached the workspace, so that an undo takes it back.
+fn note(pass: &mut Pass, change: &Change) -> io::Result<()> {
+    let (root, inner) = (&pass.run.roots[change.layer], change.inner());
+    let now = stamp(root, inner)?.filter(|it| matches!(it.kind, Kind::File | Kind::Link));
+    if !pass.has_kept(change) {
+        return if now.is_some() { pass.journal.note(change, now) } else { Ok(()) };
+    }
+    let kept = Place::at(&pass.run.replaced(change.layer), inner)?;
+    let is_unchanged =
+        if_present(Place::at(root, inner))?.is_some_and(|it| hold::are_equal(&it.path, &kept.path));
+    if is_unchanged { fs::remove_file(&kept.path) } else { pass.journal.note(change, now) }
 }

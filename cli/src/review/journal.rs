@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use super::change::Change;
-use crate::workspace::place::Stamp;
+use crate::workspace::place::{Stamp, is_folder};
 
 type Line = ((usize, OsString), Option<Stamp>);
 
@@ -37,6 +37,8 @@ impl Journal {
     }
 
     pub(super) fn note(&mut self, change: &Change, result: Option<Stamp>) -> io::Result<()> {
+        // A folder gets its mode later.
+        let result = if is_folder(result) { change.after } else { result };
         let line: Line = ((change.layer, change.inner.clone()), result);
         self.file.write_all(&[b"\n", &serde_json::to_vec(&line)?[..]].concat())?;
         self.done.insert(line.0, line.1);

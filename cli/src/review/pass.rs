@@ -180,7 +180,7 @@ impl<'a> Pass<'a> {
         let is_kept = self.way == Way::Undo || self.has_kept(change);
         change.may_be_gone |= is_kept;
         let is_own = is_kept
-            || change.before.is_none()
+            || change.before.is_none() && change.after.is_some()
             || is_folder(change.before) && !is_folder(change.after);
         match change.standing(run, &source)? {
             (Standing::Done, now) if is_own => self.journal.note(change, now),
@@ -213,7 +213,7 @@ impl<'a> Pass<'a> {
             for steps in [writes, rest] {
                 for change in &steps {
                     if let Some(conflict) =
-                        self.step(change, &times).map_err(self.failed(change))?
+                        self.try_step(change, &times).map_err(self.failed(change))?
                     {
                         let mut found = self.conflicts(changes, |it| it.held.is_none())?;
                         if found.is_empty() {
@@ -231,6 +231,19 @@ impl<'a> Pass<'a> {
         own.retain(|it| is_folder(it.after));
         own.iter().rev().try_for_each(|it| self.close(it).map_err(self.failed(it)))?;
         Ok(Conflicts::new())
+    }
+
+    /// The user may make or remove a name in the middle of a step. A second try tells what that means.
+    fn try_step(&mut self, change: &Change, times: &Times) -> io::Result<Option<Conflict>> {
+        let mut attempt = || match self.step(change, times) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotADirectory) =>
+            {
+                Ok(Some(Conflict::Changed))
+            }
+            result => result,
+        };
+        attempt()?.map_or(Ok(None), |_| attempt())
     }
 
     fn step(&mut self, change: &Change, times: &Times) -> io::Result<Option<Conflict>> {
@@ -305,7 +318,7 @@ impl<'a> Pass<'a> {
         let Some(after) = change.after.filter(|it| it.kind == Kind::Folder) else {
             return swap.add();
         };
-        DirBuilder::new().recursive(true).mode(after.mode | 0o700).create(path).map(|()| true)
+        DirBuilder::new().mode(after.mode | 0o700).create(path).map(|()| true)
     }
 
     /// Keeps the file that was taken out if it `is_expected`, and otherwise puts it back. Tells which.

@@ -8,7 +8,7 @@ use toolcell_executor::{Access, Layer, Spec};
 
 use super::change::Change;
 use super::guard::Guard;
-use super::pass::{Way, conflicts};
+use super::pass::{Conflict, Way, conflicts};
 use super::run::{Start, now};
 use super::{Run, Runs, State, ignored, layer};
 use crate::failure::{Failure, near};
@@ -163,7 +163,8 @@ fn catch_up(project: &Project, run: &Run) -> Result<Vec<Change>, Failure> {
     let mut changes = run.changes()?;
     changes.retain(|it| !it.is_settled(run));
     run.save_changes(&changes)?;
-    let found = conflicts(run, Way::Apply, &changes, |it| it.held.is_none())?;
+    let mut found = conflicts(run, Way::Apply, &changes, |it| it.held.is_none())?;
+    found.retain(|_, conflict| *conflict != Conflict::InUse);
     if !found.is_empty() {
         let paths = some_of(found.keys().map(|it| near(it)));
         output::say([

@@ -307,5 +307,11 @@ fn diff(run: &Run, change: &Change) -> Vec<String> {
     // The new side is shown even if the user has since removed the old one.
     let old =
         text(old, inner, stamp(old, inner).unwrap_or(change.before).filter(|_| !change.is_hidden));
-    lines_between(old, text(&run.upper(change.layer), inner, change.after))
+    let lines = lines_between(old, text(&run.upper(change.layer), inner, change.after));
+    let looks_same = lines.is_empty() && change.before.map(summary) == change.after.map(summary);
+    if looks_same && change.after.is_some() {
+        vec!["(its access control list or attributes)".into()]
+    } else {
+        lines
+    }
 }

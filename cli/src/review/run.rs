@@ -161,10 +161,6 @@ impl Run {
         self.start.first.unwrap_or(self.start.time)
     }
 
-    pub(crate) fn applied_at(&self) -> Option<SystemTime> {
-        self.folder.join(APPLIED).metadata().ok()?.modified().ok()
-    }
-
     pub(super) fn upper(&self, layer: usize) -> PathBuf {
         self.folder.join(format!("upper-{layer}"))
     }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use toolcell_builder::Hash;
 
 use super::layer::remove_tree;
-use super::run::{Run, START, Start, State};
+use super::run::{APPLIED, Run, START, Start, State, UNDOING};
 use crate::dirs::Dirs;
 use crate::failure::Failure;
 use crate::hold::Locked;
 use crate::project::Site;
-use crate::workspace::place::if_present;
+use crate::workspace::place::{if_present, stamp_at};
 
 /// Until it is dropped, no other process starts, ends, applies or discards one of them.
 pub(crate) struct Runs {
@@ -66,10 +66,16 @@ impl Runs {
         listing.into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
-    /// The ids and states of the runs, oldest first. One that cannot be opened has no state.
+    /// The ids and states of the runs, by when each began or was applied. One that cannot be opened has no state.
     pub(crate) fn list(&self) -> Vec<(String, Option<State>)> {
         let describe = |folder: PathBuf| {
             let id = folder.file_name()?.to_str()?.to_owned();
+            // These pile up, and every command looks at them.
+            if let Ok(Some(mark)) = stamp_at(&folder.join(APPLIED))
+                && !folder.join(UNDOING).exists()
+            {
+                return Some((Some(mark.modified), id, Some(State::Applied)));
+            }
             let run = Run::open(folder).ok();
             Some((run.as_ref().map(Run::began), id, run.as_ref().map(Run::state)))
         };

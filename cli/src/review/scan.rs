@@ -246,12 +246,16 @@ impl Scan<'_> {
                 .map_or(now.is_none() || change.before.is_none(), |_| now.is_some_and(is_hosts));
             return (!is_done).then_some(change);
         };
-        // The host's version may have another access control list than the one that was hashed.
+        // While the host has the version that was hashed, the cell's may differ in its attributes.
         let is_restored = || {
-            now.is_none_or(|now| now.changed != before.changed)
-                && before.mode == after.mode
-                && change.digest.is_some()
-                && change.digest == change.digest_in(run, &self.upper)
+            let has_hash =
+                || change.digest.is_some() && change.digest == change.digest_in(run, &self.upper);
+            let looks = |it: Stamp| (it.kind, it.mode, it.size, it.modified);
+            // A layer copies a file that is only opened for writing, or linked to.
+            let is_copy = self.origins.get(inner).is_some_and(|it| looks(it.stamp) == looks(after));
+            let is_outdated =
+                change.is_contested || now.is_none_or(|now| now.changed != before.changed);
+            is_outdated && (is_copy || before.mode == after.mode && has_hash())
         };
         if !now.is_some_and(is_hosts) {
             return (!is_restored()).then_some(change);

@@ -109,11 +109,7 @@ fn inverse(applied: &Pass, change: &Change) -> io::Result<Option<Change>> {
         }
         _ => after = after.filter(|it| it.kind != Kind::Folder),
     }
-    // A folder got its mode after its step was noted.
-    let before = applied
-        .journal
-        .result(change)
-        .map(|it| change.after.filter(|_| it.kind == Kind::Folder).unwrap_or(it));
+    let before = applied.journal.result(change);
     if is_folder(change.before) && after.is_none() && is_folder(before) {
         return Ok(None);
     }

@@ -22,6 +22,7 @@ use crate::cell::Protection;
 use crate::failure::{Cause, Failure};
 use crate::hold::{Party, Visit};
 use crate::mutex::lock;
+use crate::review::Recording;
 use crate::status::Status;
 use crate::warden::Role;
 
@@ -71,7 +72,7 @@ impl Service {
         warden.objection().map_or(Ok(()), Err)?;
         let (mut spec, protection) = project.idle_spec(closure)?;
         (spec.is_spawner, spec.limits.time, spec.limits.output) = (true, None, None);
-        crate::review::Recording::lay(layers, &mut spec, &protection.policy);
+        Recording::lay(layers, &mut spec, &protection.policy);
         let visit = warden.equip(&mut spec, &protection)?;
         let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
         project.warn_of_gaps(&plan);
