@@ -3,7 +3,9 @@
 mod archive;
 mod cache;
 pub(crate) mod distribution;
+mod docker_hub;
 mod image;
+mod impostors;
 mod logins;
 mod refusals;
 mod registry;

@@ -2,9 +2,9 @@
 
 use crate::support::{Launch, Project, Running, eventually};
 
-/// A key, and a certificate for 127.0.0.1 that it has signed itself.
+/// A key, and a certificate that it has signed itself.
 const CERTIFY: &str = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -keyout key.pem \
-    -out cert.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    -out cert.pem -addext basicConstraints=critical,CA:FALSE";
 
 pub(crate) struct Registry {
     _process: Running,
@@ -19,16 +19,26 @@ impl Registry {
 
     /// A folder for [`Self::start`] that has `key.pem` and `cert.pem`.
     pub(super) fn certified() -> Project {
-        let files = Project::new();
-        files.program("openssl").args(CERTIFY.split_whitespace()).outcome().succeeds();
+        Self::certified_for("IP:127.0.0.1")
+    }
+
+    /// Such a folder, with a certificate for this alternative name.
+    pub(super) fn certified_for(name: &str) -> Project {
+        let (files, name) = (Project::new(), format!("subjectAltName={name}"));
+        let mut openssl = files.program("openssl");
+        openssl.args(CERTIFY.split_whitespace()).args(["-addext", &name]).outcome().succeeds();
         files
     }
 
     /// `http` continues that map of its settings, and `rest` adds further keys.
     pub(super) fn start(files: Project, http: &str, rest: &str) -> Self {
+        Self::start_at("127.0.0.1:0", files, http, rest)
+    }
+
+    pub(super) fn start_at(address: &str, files: Project, http: &str, rest: &str) -> Self {
         let storage =
             format!("storage: {{filesystem: {{rootdirectory: {:?}}}}}", files.outside("data"));
-        let http = format!("http: {{addr: '127.0.0.1:0', {http}}}");
+        let http = format!("http: {{addr: '{address}', {http}}}");
         files.write("config.yml", ["version: 0.1", &storage, &http, rest].join("\n"));
         files.write("log", "");
         let serve = "exec docker-registry serve config.yml >>log 2>&1";

@@ -9,6 +9,12 @@ use url::{Host, Url};
 use super::ShareError;
 use crate::hash::Digest;
 
+/// Docker Hub goes by this name, but has its API on another host and its login under a third name.
+const DOCKER_HUB: &str = "docker.io";
+const DOCKER_HUB_OLD_NAME: &str = "index.docker.io";
+const DOCKER_HUB_API: &str = "registry-1.docker.io";
+const DOCKER_HUB_LOGIN: &str = "https://index.docker.io/v1/";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Remote {
     Folder(PathBuf),
@@ -45,7 +51,10 @@ impl Repository {
         if host.contains('@') {
             return Err("a login belongs in Docker's settings");
         }
-        let url = Url::parse(&format!("https://{host}/")).ok();
+        let is_hub =
+            [DOCKER_HUB, DOCKER_HUB_OLD_NAME].iter().any(|it| host.eq_ignore_ascii_case(it));
+        let (host, server) = if is_hub { (DOCKER_HUB, DOCKER_HUB_API) } else { (host, host) };
+        let url = Url::parse(&format!("https://{server}/")).ok();
         let is_host = |url: &Url| {
             (host.contains(['.', ':']) || host == "localhost")
                 && !host.contains(['?', '#', '\\'])
@@ -77,7 +86,13 @@ impl Repository {
         if tag.as_ref().is_some_and(|tag| !is_word(tag) || tag.len() > 128) {
             return Err("a tag holds up to 128 letters, digits and `._-`");
         }
+        let name = if is_hub && !name.contains('/') { format!("library/{name}") } else { name };
         Ok(Self { host: host.into(), url, may_be_plain, name, tag, digest })
+    }
+
+    /// What `docker login` stores this registry's login under.
+    pub(super) fn login_key(&self) -> &str {
+        if self.host == DOCKER_HUB { DOCKER_HUB_LOGIN } else { &self.host }
     }
 }
 
@@ -123,6 +138,18 @@ mod tests {
             assert_eq!(may_be_plain(text), Ok(false), "{text}");
         }
         assert_eq!(may_be_plain("http://example.com/a"), Err("plain HTTP is only for loopback"));
+    }
+
+    #[test]
+    fn only_docker_hubs_names_are_read_as_docker_does() {
+        for (text, url, name) in [
+            ("docker.io/cells:v1", "https://registry-1.docker.io/", "library/cells"),
+            ("index.docker.io/team/cells", "https://registry-1.docker.io/", "team/cells"),
+            ("docker.io.example.com/cells", "https://docker.io.example.com/", "cells"),
+        ] {
+            let repository = Repository::parse(text).unwrap();
+            assert_eq!((repository.url.as_str(), repository.name.as_str()), (url, name));
+        }
     }
 
     #[test]

@@ -165,15 +165,22 @@ impl<'a> Client<'a> {
         lock(&self.authorization)
     }
 
-    /// The last answer to `call`. Only the registry itself is shown a login or token, and only
-    /// it may ask for one: blobs often lie with a storage service.
+    /// The last answer to `call`.
     pub(super) fn send(&self, call: Call<'_>) -> Result<Response> {
+        self.send_and_locate(call).map(|(_, response)| response)
+    }
+
+    /// The last answer to `call`, and the address that gave it. Only the registry itself is shown a
+    /// login or token, and only it may ask for one: blobs often lie with a storage service.
+    pub(super) fn send_and_locate(&self, call: Call<'_>) -> Result<(Url, Response)> {
         let (mut url, mut may_log_in) = (call.url.clone(), true);
         for _ in 0..=MOST_REDIRECTS {
             let is_registry = url.origin() == self.server.origin();
             let shown = self.authorization().clone().filter(|_| is_registry);
             let response = self.once(Call { url: &url, ..call }, shown.as_deref())?;
             match (response.status().as_u16(), header(&response, "location")) {
+                // It points to a page to read, and is no reason to send anything there.
+                (303, _) if !call.method.is_safe() => return Ok((url, response)),
                 (301 | 302 | 303 | 307 | 308, Some(link)) => url = self.follow(&url, link)?,
                 (401, _) if is_registry && std::mem::take(&mut may_log_in) => {
                     let mut authorization = self.authorization();
@@ -182,7 +189,7 @@ impl<'a> Client<'a> {
                         *authorization = Some(self.answer(response)?);
                     }
                 }
-                _ => return Ok(response),
+                _ => return Ok((url, response)),
             }
         }
         Err(self.failure("it redirects in a circle"))
@@ -227,7 +234,7 @@ impl<'a> Client<'a> {
             return Ok(login.as_ref());
         }
         let host = &self.repository.host;
-        let login = login::find(host, self.search_path)
+        let login = login::find(self.repository.login_key(), self.search_path)
             .map_err(|why| ShareError::Login { host: host.clone(), why })?;
         Ok(self.login.get_or_init(|| login).as_ref())
     }

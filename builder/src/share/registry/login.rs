@@ -53,8 +53,9 @@ fn host_of(key: &str) -> &str {
     key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next().unwrap_or_default()
 }
 
-/// The login for `host`. Helpers are sought in `search_path`. No error repeats a secret.
-pub(super) fn find(host: &str, search_path: &[PathBuf]) -> Result<Option<Login>, String> {
+/// The login that Docker keeps under `key`. Helpers are sought in `search_path`. No error repeats a
+/// secret.
+pub(super) fn find(key: &str, search_path: &[PathBuf]) -> Result<Option<Login>, String> {
     let folder = env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty());
     let folder = folder.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".docker")));
     let Some(path) = folder.map(|folder| folder.join("config.json")) else { return Ok(None) };
@@ -64,14 +65,14 @@ pub(super) fn find(host: &str, search_path: &[PathBuf]) -> Result<Option<Login>,
     let settings: Settings = serde_json::from_slice(&bytes)
         .map_err(|error| format!("{} is wrong in line {}", path.display(), error.line()))?;
 
-    let helper = settings.cred_helpers.get(host).unwrap_or(&settings.creds_store);
+    let helper = settings.cred_helpers.get(key).unwrap_or(&settings.creds_store);
     if !helper.is_empty()
-        && let Some(login) = ask(helper, host, search_path)?
+        && let Some(login) = ask(helper, key, search_path)?
     {
         return Ok(Some(login));
     }
-    let by_host = || settings.auths.iter().find(|(key, _)| host_of(key) == host);
-    let stored = settings.auths.get_key_value(host).or_else(by_host);
+    let by_host = || settings.auths.iter().find(|(other, _)| host_of(other) == host_of(key));
+    let stored = settings.auths.get_key_value(key).or_else(by_host);
     stored.map_or(Ok(None), |(_, stored)| stored.login())
 }
 
@@ -92,7 +93,7 @@ impl Stored {
     }
 }
 
-fn ask(helper: &str, host: &str, search_path: &[PathBuf]) -> Result<Option<Login>, String> {
+fn ask(helper: &str, key: &str, search_path: &[PathBuf]) -> Result<Option<Login>, String> {
     let name = format!("docker-credential-{helper}");
     let mut command =
         machine::command(&name, search_path).ok_or_else(|| format!("{name} is not on PATH"))?;
@@ -100,7 +101,7 @@ fn ask(helper: &str, host: &str, search_path: &[PathBuf]) -> Result<Option<Login
     let mut run = || {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         // A helper need not read its input.
-        let _ = child.stdin.take().map(|mut input| input.write_all(host.as_bytes()));
+        let _ = child.stdin.take().map(|mut input| input.write_all(key.as_bytes()));
         child.wait_with_output()
     };
     let output = run().map_err(|error| format!("{name}: {error}"))?;

@@ -36,7 +36,7 @@ const MOST_LAYERS: usize = 256;
 /// An image's manifest, or a list of them by platform.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Manifest {
+pub(super) struct Manifest {
     layers: Vec<Descriptor>,
     manifests: Vec<Listed>,
 }
@@ -108,7 +108,8 @@ impl Client<'_> {
         Ok(found.map(|(digest, manifest)| (digest, manifest.layers)))
     }
 
-    fn manifest(&self, name: &str) -> Result<Option<(Digest, Manifest)>, ShareError> {
+    /// Fetches the manifest with this tag or digest, and checks the digest.
+    pub(super) fn manifest(&self, name: &str) -> Result<Option<(Digest, Manifest)>, ShareError> {
         let url = self.url(&format!("manifests/{name}"));
         let types = format!("{MANIFEST_TYPE}, {LIST_TYPE}, {DOCKER_TYPES}");
         let call = Call { header: Some(("Accept", &types)), ..Call::new(&Method::GET, &url) };
