@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::rules::rule;
 use crate::support::{Launch, Project, as_each_user, manifest, sha256};
 
 fn folder(project: &Project) -> String {
@@ -246,4 +247,26 @@ fn the_timeline_spans_files_and_shows_what_a_later_version_wrote() {
         project.toolcell(&format!("log {flags}")).succeeds().prints("").says("no record matches");
     }
     project.toolcell("log --since soon").exits(2).says("such as 1h");
+}
+
+#[test]
+fn a_token_of_a_known_form_reaches_the_command_and_no_record() {
+    let (project, token) = (Project::new(), format!("ghp_{}", "a".repeat(36)));
+    let rules = [rule("allow", "echo *"), rule("deny", "cat **")].concat();
+    project.declare("bash cat echo", &format!("[watch]\ntrace = true\n{rules}"));
+    let script = format!("enable -n echo; echo {token}; cat --key={token} ghp_short; {token}");
+    project.bash(&script).shows(&token);
+    project.cell(["cat", &token]).exits(126);
+
+    let all = records(&project, "");
+    for event in ["start", "rule", "miss", "end"] {
+        let is_masked = |it: &Value| it["event"] == event && it.to_string().contains("[redacted]");
+        assert!(all.iter().any(is_masked), "{event}: {all:?}");
+    }
+    let stored = project.read(file(&project));
+    assert!(
+        !stored.contains(&token) && stored.contains(r#""--key=[redacted]","ghp_short""#),
+        "{stored}"
+    );
+    project.toolcell("log --verify").succeeds();
 }

@@ -64,3 +64,15 @@ fn no_header_overrides_the_method_or_the_path() {
         only_the_whole_host_takes(web, &requests, "could turn this request into another");
     });
 }
+
+#[test]
+fn a_token_in_a_path_is_not_logged_whether_it_is_allowed_or_denied() {
+    on_the_web(|web| {
+        let token = format!("glpat-{}", "a".repeat(20));
+        web.allow(&["GET https://api.example.com/open/*"], "");
+        web.bash(&format!("curl https://api.example.com/{{open,shut}}/{token}"));
+        assert_eq!(web.saw(&token), 1);
+        let log = web.project.toolcell("log --json");
+        log.shows("\"/open/[redacted]\"").shows("\"/shut/[redacted]\"").omits(&token);
+    });
+}

@@ -72,11 +72,12 @@ pub(crate) enum Event {
 }
 
 impl Event {
-    /// The texts in which a caller or a cell has a say.
+    /// The texts in which a caller, a cell or a manifest has a say.
     pub(crate) fn free_texts(&mut self) -> Vec<&mut String> {
         match self {
-            Self::Start { argv, .. } | Self::Rule { argv, .. } | Self::Call { argv, .. } => {
-                argv.iter_mut().collect()
+            Self::Start { argv, .. } | Self::Call { argv, .. } => argv.iter_mut().collect(),
+            Self::Rule { argv, rule, reason, .. } => {
+                argv.iter_mut().chain(rule.iter_mut().flatten()).chain(reason).collect()
             }
             Self::End(ending) | Self::Lost(ending) | Self::Return { ending, .. } => {
                 ending.message.iter_mut().collect()
@@ -87,9 +88,10 @@ impl Event {
             Self::Exec { path: text }
             | Self::Miss { name: text }
             | Self::Sign { subject: text, .. }
-            | Self::Kill { subject: text, .. } => vec![text],
+            | Self::Refuse { pattern: text } => vec![text],
+            Self::Kill { pattern, subject } => vec![pattern, subject],
             Self::Wish { tool, reason } => vec![tool, reason],
-            Self::Approval { .. } | Self::Refuse { .. } => Vec::new(),
+            Self::Approval { .. } => Vec::new(),
         }
     }
 }

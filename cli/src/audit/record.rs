@@ -10,6 +10,7 @@ use toolcell_builder::Hash;
 use super::Event;
 use super::head::Head;
 use crate::output;
+use crate::redact::Redaction;
 
 const VERSION: u32 = 1;
 /// The most that an event's keys may take.
@@ -46,8 +47,19 @@ struct Shortened {
 }
 
 impl Body {
+    /// Masks well-known keys first, so that no cut leaves a part of one.
     pub(super) fn of(event: &Event) -> Self {
-        let mut text = output::json_line(event);
+        let text = output::json_line(event);
+        let Some(keys) = Redaction::of_keys_in(&text) else { return Self::fitted(event, text) };
+        let mut masked = event.clone();
+        for text in masked.free_texts() {
+            *text = String::from_utf8_lossy(&keys.all(text.as_bytes())).into();
+        }
+        Self::fitted(&masked, output::json_line(&masked))
+    }
+
+    /// `text`, which is the JSON of `event`, shortened if it is too long.
+    fn fitted(event: &Event, mut text: String) -> Self {
         if text.len() > LONGEST_BODY {
             let (cut_from, uncut_hash) = (text.len(), Hash::of(&text));
             let whole = serde_json::to_value(event).expect("events are plain data");

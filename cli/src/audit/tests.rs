@@ -222,3 +222,14 @@ fn a_full_disk_is_named() {
     let failure = fixture.log.record(&Event::Miss { name: "curl".into() }).unwrap_err();
     assert!(format!("{failure:?}").contains("free some space"), "{failure:?}");
 }
+
+#[test]
+fn a_key_is_masked_before_a_long_record_is_cut() {
+    let (fixture, token) = (Fixture::new(0), format!("ghp_{}", "a".repeat(36)));
+    let argv = vec![format!("{token} ").repeat(10_000)];
+    fixture.log.record(&Event::Call { call: 1, tool: "bash".into(), argv }).unwrap();
+    fixture.log.record(&Event::Wish { tool: token.clone(), reason: token }).unwrap();
+    let stored = fs::read_to_string(fixture.log.folder.file(1)).unwrap();
+    assert!(stored.contains("[redacted] [redacted]") && stored.contains("cut_from"));
+    assert!(!stored.contains("ghp_"));
+}

@@ -1,32 +1,65 @@
 //! The shapes of common keys.
 
+/// One kind of key.
+pub(super) struct Format {
+    /// Every key holds one of these, and JSON writes each as it is. A text that has none needs no
+    /// regular expression.
+    pub(super) marks: &'static [&'static str],
+    pub(super) pattern: &'static str,
+}
+
+const fn format(marks: &'static [&'static str], pattern: &'static str) -> Format {
+    Format { marks, pattern }
+}
+
 /// Only the short prefixes need a word boundary, which a colour code or a `\n` in JSON would spoil.
-const TOKENS: [&str; 15] = [
+pub(super) const TOKENS: [Format; 17] = [
     // AWS
-    r"(?:AKIA|ASIA|ABIA|ACCA)[0-9A-Z]{16}",
+    format(&["AKIA", "ASIA", "ABIA", "ACCA"], r"(?:AKIA|ASIA|ABIA|ACCA)[0-9A-Z]{16}"),
     // GitHub
-    r"gh[pousr]_[0-9A-Za-z]{36,}",
-    r"github_pat_\w{22,}",
+    format(&["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], r"gh[pousr]_[0-9A-Za-z]{36,}"),
+    format(&["github_pat_"], r"github_pat_\w{22,}"),
     // GitLab
-    r"gl(?:pat|dt|rt|ptt|cbt|oas)-[\w-]{20,}(?:\.[\w-]+)*",
+    format(
+        &["glpat-", "gldt-", "glrt-", "glptt-", "glcbt-", "gloas-"],
+        r"gl(?:pat|dt|rt|ptt|cbt|oas)-[\w-]{20,}(?:\.[\w-]+)*",
+    ),
     // Slack
-    r"x(?:ox[abeprs]|app)-[0-9A-Za-z-]{10,}",
-    r"hooks\.slack\.com/services/[0-9A-Za-z/]{20,}",
+    format(&["xox", "xapp-"], r"x(?:ox[abeprs]|app)-[0-9A-Za-z-]{10,}"),
+    // The log has a request's host apart from its path.
+    format(
+        &["/services/"],
+        r"hooks\.slack\.com/services/[0-9A-Za-z/]{20,}|/services/T[0-9A-Z]{8,}/B[0-9A-Z]{8,}/[0-9A-Za-z]{20,}",
+    ),
     // Google
-    r"AIza[\w-]{35}",
-    r"ya29\.[\w.-]{20,}",
-    r"GOCSPX-[\w-]{28}",
+    format(&["AIza"], r"AIza[\w-]{35}"),
+    format(&["ya29."], r"ya29\.[\w.-]{20,}"),
+    format(&["GOCSPX-"], r"GOCSPX-[\w-]{28}"),
     // Stripe
-    r"[sr]k_(?:live|test)_[0-9A-Za-z]{16,}",
-    r"whsec_[0-9A-Za-z]{24,}",
-    // OpenAI and Anthropic
-    r"(?:\bsk-|sk-(?:ant|proj)-)[\w-]{20,}",
+    format(&["k_live_", "k_test_"], r"[sr]k_(?:live|test)_[0-9A-Za-z]{16,}"),
+    format(&["whsec_"], r"whsec_[0-9A-Za-z]{24,}"),
+    // OpenAI and Anthropic. An escape of a message or a URL may stand where the boundary was.
+    format(&["sk-"], r"(?:\bsk-|sk-(?:ant|proj)-)[\w-]{20,}"),
+    format(&["sk-"], r"(?:\\[nrt]|%[0-9A-Fa-f]{2})sk-[0-9A-Za-z]{20,}"),
     // npm and PyPI
-    r"npm_[0-9A-Za-z]{36,}",
-    r"pypi-AgE[\w-]{50,}",
+    format(&["npm_"], r"npm_[0-9A-Za-z]{36,}"),
+    format(&["pypi-AgE"], r"pypi-AgE[\w-]{50,}"),
+    // Docker Hub
+    format(&["dckr_pat_"], r"dckr_pat_[\w-]{20,}"),
     // JWT
-    r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*",
+    format(&["eyJ"], r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*"),
 ];
+
+/// A private key's block, only as far as it is well formed. Were all masked up to its last line, a
+/// command could hide from the audit log between the two.
+pub(super) const STRICT_PRIVATE_KEY: Format = format(
+    &["PRIVATE KEY"],
+    r"(?x)
+    -----BEGIN [A-Z0-9\x20]* PRIVATE\x20KEY (?:\x20BLOCK)? -----
+    (?: (?:\s|\\[rn])+ (?:Proc-Type|DEK-Info|Version|Comment): [\w\x20,.-]* )*
+    (?: (?:\s|\\[rn])+ [0-9A-Za-z+/=]{16,} )+
+    (?: (?:\s|\\[rn])+ [0-9A-Za-z+/=]+ (?:\s|\\[rn])+ (?:=[0-9A-Za-z+/]{4} (?:\s|\\[rn])+)? -----END )?",
+);
 
 const LABEL: &str = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----";
 /// A block up to its end, also where it is quoted, numbered or part of a diff.
@@ -36,7 +69,7 @@ const UNENDED: &str = r"(?:(?:\s|\\[rn])+[0-9A-Za-z+/=]{16,})+";
 
 pub(super) fn patterns() -> [String; 2] {
     [
-        format!("(?-u){}", TOKENS.join("|")),
+        format!("(?-u){}", TOKENS.map(|token| token.pattern).join("|")),
         format!("(?-u)-----BEGIN {LABEL}(?:{WHOLE}{LABEL}|{UNENDED})"),
     ]
 }

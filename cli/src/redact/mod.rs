@@ -4,6 +4,7 @@
 //! Matches that overlap become one mask.
 
 mod formats;
+mod keys;
 mod pattern;
 mod scan;
 #[cfg(test)]

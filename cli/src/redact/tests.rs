@@ -50,6 +50,12 @@ fn common_keys_are_masked_and_their_lookalikes_are_not() {
     let keys = [
         ("AKIA", 16),
         ("ghp_", 36),
+        ("GOCSPX-", 28),
+        ("whsec_", 32),
+        ("dckr_pat_", 27),
+        ("hooks.slack.com/services/", 44),
+        ("/services/T00000000/B00000000/", 24),
+        ("%20sk-", 48),
         ("github_pat_", 82),
         ("glpat-", 20),
         ("xoxb-1-", 24),
@@ -65,9 +71,23 @@ fn common_keys_are_masked_and_their_lookalikes_are_not() {
     for (prefix, length) in keys {
         let text = format!("key={prefix}{};", "X".repeat(length));
         assert_eq!(masked(&redaction, &text), "key=[redacted];", "{prefix}");
+        assert_eq!(masked(&Redaction::of_keys_in(&text).unwrap(), &text), "key=[redacted];");
     }
     let plain = "task-with-a-rather-long-name-in-it npm_config_cache ghp_short ASIA eyJ";
     assert_eq!(masked(&redaction, plain), plain);
+}
+
+#[test]
+fn in_a_record_a_private_key_is_masked_and_a_command_in_its_place_is_not() {
+    let in_record = |text: &str| masked(&Redaction::of_keys_in(text).unwrap(), text);
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} RSA PRIVATE KEY-----"));
+    let line = "QUJD".repeat(16);
+    for newline in ["\n", r"\n"] {
+        let key = [&begin, "Proc-Type: 4,ENCRYPTED", "", &line, "QQ==", &end].join(newline);
+        assert_eq!(in_record(&key), "[redacted] RSA PRIVATE KEY-----");
+    }
+    assert!(in_record(&format!("{begin}\n{line}\nrm -r src\n{end}")).contains("rm -r src"));
+    assert!(Redaction::of_keys_in("git commit -m 'no key'").is_none());
 }
 
 #[test]
