@@ -139,3 +139,40 @@ fn the_seccomp_profile_allows_every_call_of_a_start() {
         assert_eq!(made.difference(&allowed).collect::<Vec<_>>(), [&""; 0]);
     }
 }
+
+/// Stands in for the `systemd-run` of version 258, which expands variables in the command. It notes
+/// its arguments, and makes no scope.
+const SYSTEMD_RUN: &str = r#"#!/usr/bin/python3
+import os, sys
+print(sys.argv[1:], file=open(os.environ["XDG_RUNTIME_DIR"] + "/calls", "a"))
+command = [os.path.expandvars(word) for word in sys.argv[sys.argv.index("--") + 1:]]
+os.execv(command[0], command)
+"#;
+
+#[test]
+fn no_text_of_the_users_passes_through_systemd_run() {
+    let project = Project::new();
+    project.declare("bash", "[limits]\nmemory = '1GiB'");
+    let (runtime, own) = (project.outside("runtime"), project.outside("${KEY}/toolcell"));
+    project.write(format!("{runtime}/systemd/private"), "");
+    project.write_executable(project.outside("bin/systemd-run"), SYSTEMD_RUN);
+    // A link would lead back to a plain path.
+    project.write(project.outside("${KEY}/note"), "");
+    fs::hard_link(project.binary(), &own)
+        .or_else(|_| fs::copy(project.binary(), &own).map(drop))
+        .unwrap();
+
+    let mut run = project.program(&own);
+    run.env("PATH", format!("{}:/usr/bin", project.outside("bin")));
+    run.env("XDG_RUNTIME_DIR", &runtime).env("KEY", "sesame");
+    run.args(["run", "--trust", "--", "bash", "-c", r#"printf '[%s]' "$@"; exit 7"#, "-"]);
+    run.args(["${KEY}", "$KEY", "$$", "a\nb", ""]);
+    run.outcome().exits(7).prints("[${KEY}][$KEY][$$][a\nb][]");
+
+    // One is the trial.
+    let calls = project.read(format!("{runtime}/calls"));
+    assert_eq!(calls.lines().filter(|call| call.contains("--scope")).count(), 2, "{calls}");
+    for text in ["KEY", "bash", &project.outside("")] {
+        assert!(!calls.contains(text), "{calls}");
+    }
+}

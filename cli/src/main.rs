@@ -22,6 +22,7 @@ mod project;
 mod redact;
 mod remedy;
 mod review;
+mod scope;
 mod status;
 mod trust;
 mod warden;
@@ -35,6 +36,10 @@ use crate::failure::Exit;
 fn main() -> ExitCode {
     toolcell_executor::serve_wall();
     hold::serve_watcher();
+    if let Err(failure) = scope::resume() {
+        failure.show();
+        return Exit::NOT_STARTED.0.into();
+    }
     logging::start();
     let exit = match Cli::read() {
         Ok(cli) => cli.execute(),

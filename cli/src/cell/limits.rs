@@ -1,51 +1,19 @@
 //! Lowers `[limits]`, and finds a cgroup for them.
 
 use std::env;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use toolcell_builder::Resource;
 use toolcell_executor::{Gap, Limit, Limits, Outcome, Plan, Spec};
 
 use crate::failure::{Cause, Failure};
-use crate::programs;
 use crate::project::Project;
-
-/// Set for the toolcell that runs in a scope, so that it does not ask for another.
-const IN_SCOPE: &str = "TOOLCELL_IN_SCOPE";
+use crate::scope;
 
 /// The cgroup that the user has set aside for cells.
 pub(crate) fn named_cgroup() -> Option<PathBuf> {
     env::var_os("TOOLCELL_CGROUP").filter(|path| !path.is_empty()).map(Into::into)
-}
-
-/// Starts this command again in a delegated scope. Returns if the user's systemd gives none.
-pub(crate) fn restart_in_scope(search_path: &[PathBuf]) {
-    if let Ok(own) = env::current_exe()
-        && let Some(mut scope) = scope(search_path, &own)
-    {
-        let _ = scope.arg(own).args(env::args_os().skip(1)).exec();
-    }
-}
-
-/// The command that starts its arguments in such a scope, if it can start the program `own`.
-fn scope(search_path: &[PathBuf], own: &Path) -> Option<Command> {
-    let manager = PathBuf::from(env::var_os("XDG_RUNTIME_DIR")?).join("systemd/private");
-    let program = programs::find("systemd-run", search_path).filter(|_| {
-        manager.exists() && env::var_os(IN_SCOPE).is_none() && named_cgroup().is_none()
-    })?;
-    let command = || {
-        let mut command = Command::new(&program);
-        command
-            .args(["--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"])
-            .env(IN_SCOPE, "1");
-        command
-    };
-    // Once this process has become systemd-run, its failure would pass for the command's.
-    let trial = command().arg(own).arg("--version").stdin(Stdio::null()).output();
-    trial.is_ok_and(|output| output.status.success()).then(command)
 }
 
 /// The limit that has ended a cell, if one has.
@@ -94,7 +62,7 @@ impl Project {
             Err(error) => matches!(error, toolcell_executor::Error::NotStrict { .. }),
         };
         if lacks_cgroup {
-            restart_in_scope(&self.site.search_path());
+            scope::restart(&self.site.search_path());
         }
     }
 

@@ -5,10 +5,10 @@ mod trial;
 use self::profile::Profile;
 use self::report::Report;
 use self::trial::Trials;
-use crate::cell::limits;
 use crate::failure::{Cause, Failure};
 use crate::output::{self, Format};
 use crate::project::Choice;
+use crate::scope;
 
 /// Try a real cell, and tell what this machine enforces and how to mend the rest
 ///
@@ -31,7 +31,7 @@ impl Doctor {
         let trials = Trials::run(&site)?;
         // `run` would ask systemd for a scope, so that is where to look.
         if trials.lack_a_cgroup() {
-            limits::restart_in_scope(&site.search_path());
+            scope::restart(&site.search_path());
         }
         let report = Report::new(&trials, &site);
         self.format.report(&report, || report.lines())?;
