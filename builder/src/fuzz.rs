@@ -7,12 +7,12 @@ use std::fs;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
+use toolcell_policy::{Allow, HostPattern, Reach};
+
 use crate::depot::unpack::{Unpacker, decompressed};
 use crate::lock::LockFile;
 use crate::registry::apt::member;
-use crate::{
-    Admit, Allow, Depot, Grants, Hosts, Job, JobOutput, Manifest, Reach, Sandbox, Store, disk,
-};
+use crate::{Admit, Depot, Grants, Job, JobOutput, Manifest, Sandbox, Store, disk};
 
 /// Takes one input.
 pub type Target = fn(&[u8]);
@@ -70,8 +70,10 @@ fn lock(bytes: &[u8]) {
 fn hosts(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let _ = text.parse::<Reach>();
-    if let Ok(hosts) = text.parse::<Hosts>() {
-        assert!(hosts.to_string().parse::<Hosts>().unwrap() == hosts && hosts.includes(&hosts));
+    if let Ok(hosts) = text.parse::<HostPattern>() {
+        assert!(
+            hosts.to_string().parse::<HostPattern>().unwrap() == hosts && hosts.includes(&hosts)
+        );
     }
     if let Ok(allow) = text.parse::<Allow>() {
         assert!(allow.to_string().parse::<Allow>().unwrap() == allow && allow.includes(&allow));

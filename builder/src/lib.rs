@@ -46,7 +46,6 @@ mod source;
 mod store;
 mod suggest;
 mod wasm;
-mod wildcard;
 mod workers;
 mod wrapper;
 
@@ -60,9 +59,9 @@ pub use kernel::{Kernel, KernelPin};
 pub use layout::{ClosurePath, TOOLS, is_soname};
 pub use lock::{Contents, Explanation, LockFiles, Mark, PackagePin, Part, PartKind};
 pub use manifest::{
-    Action, Addition, Allow, Edit, Env, Hosts, Limits, Manifest, Mount, MountMode, Name, Network,
-    Place, Policy, Reach, Request, Requests, Resource, Rule, Secret, SecretSource, Tripwire,
-    VariableName, VariablePattern, Wall, Watch, Workspace, WorkspaceMode, parse_size,
+    Action, Addition, Edit, Env, Limits, Manifest, Mount, MountMode, Name, Network, Place, Policy,
+    Request, Resource, Rule, Secret, SecretSource, Tripwire, VariableName, VariablePattern, Wall,
+    Watch, Workspace, WorkspaceMode, parse_size,
 };
 pub use pin::Update;
 pub use platform::ARCHITECTURE;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::wildcard;
+use toolcell_policy::wildcard;
 
 /// Patterns are paths from the tree's top, where `*` matches within one name. A folder stands for
 /// all that is in it. An `exclude` pattern without a `/` matches a name at any depth.

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rayon::prelude::*;
+use toolcell_policy::wildcard;
 
 use crate::error::{Error, IoContext, Result};
 use crate::layout::TOOLS;
@@ -17,7 +18,6 @@ use crate::recipe::{Known, Smoke};
 use crate::resolve::ResolveError;
 use crate::sandbox::{Job, Lookup};
 use crate::store::{Session, variables_in};
-use crate::wildcard;
 
 /// One tool's tests, which run in order in one folder.
 pub(crate) struct Trial {

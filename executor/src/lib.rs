@@ -64,8 +64,7 @@ pub use error::Error;
 pub use gap::Gap;
 pub use limits::{Limit, Limits};
 pub use network::{
-    Allow, AllowList, CERTIFICATES, Decision, Denial, HostPattern, Network, NetworkObserver, Reach,
-    Requests, Secret, Verdict,
+    AllowList, CERTIFICATES, Decision, Denial, Network, NetworkObserver, Secret, Verdict,
 };
 pub use outcome::{Outcome, Usage};
 pub use plan::{Furnishing, Plan, fixture_paths, furnishings};

@@ -47,6 +47,21 @@ fn a_wider_network_needs_trust_again() {
 }
 
 #[test]
+fn a_path_that_the_proxy_denies_is_not_within_the_trusted_rule() {
+    let project = Project::new();
+    let allow = |path: &str| {
+        let rule = format!("GET https://api.example.com/repos/{path}");
+        project.declare("echo", &format!("[network]\nallow = ['{rule}']"));
+    };
+    allow("*.json");
+    project.toolcell("trust --yes").succeeds();
+    allow("secret;.json");
+    project.toolcell("run -- echo ran").exits(125).says("/repos/secret;.json");
+    allow("public.json");
+    project.toolcell("run -- echo ran").succeeds();
+}
+
+#[test]
 fn a_mistake_is_shown_with_its_place_and_what_to_write() {
     let project = Project::new();
     for (rest, advice) in [

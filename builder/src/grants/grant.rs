@@ -4,13 +4,18 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use toolcell_policy::{Allow, HostPattern, Reach, defaults};
 
 use super::Grants;
 use crate::layout::ClosurePath;
 use crate::manifest::{
-    Allow, Hosts, MountMode, Name, Reach, Request, Resource, Rule, VariableName, VariablePattern,
-    Wall, WorkspaceMode, are_within,
+    MountMode, Name, Request, Resource, Rule, Secret, VariableName, VariablePattern, Wall,
+    WorkspaceMode, are_within,
 };
+
+/// The default scratch space of the smallest usual machine. A limit above it counts as wider than
+/// none on every machine, so that larger ones all judge a change alike.
+const USUAL_SCRATCH: u64 = defaults::scratch(4 << 30);
 
 /// One thing that the user agrees to. Trust records hold these, so variants only get added.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,7 +38,8 @@ pub enum Grant {
     Workspace {
         /// Its value.
         mode: WorkspaceMode,
-        /// Whether it lies over a mount, which would show without it.
+        /// Whether a mount would show more without it: one that it lies over, or one that holds its
+        /// git config, whose credentials are kept from the cell only where there is a workspace.
         covers: bool,
     },
     /// `workspace.exec`.
@@ -104,7 +110,7 @@ pub enum Grant {
     /// An entry of `network.hosts`.
     Hosts {
         /// Its key.
-        hosts: Hosts,
+        hosts: HostPattern,
         /// Its value.
         at: Reach,
     },
@@ -125,7 +131,7 @@ pub enum Grant {
         /// `env:NAME`, or `file:` and a path as for a mount.
         from: String,
         /// Who may get it.
-        hosts: BTreeSet<Hosts>,
+        hosts: BTreeSet<HostPattern>,
         /// The only tools that can use it, if there are any.
         tools: BTreeSet<Name>,
     },
@@ -205,8 +211,9 @@ impl Grant {
                 Self::Secret { name, from, hosts, tools },
                 Self::Secret { name: other_name, from: other_from, hosts: others, tools: fewer },
             ) => {
+                let mut users = fewer.iter().map(Some).chain([None]);
                 (name, from) == (other_name, other_from)
-                    && (tools.is_empty() || !fewer.is_empty() && fewer.is_subset(tools))
+                    && users.all(|user| !Secret::serves(fewer, user) || Secret::serves(tools, user))
                     && others.iter().all(|other| hosts.iter().any(|it| it.includes(other)))
             }
             _ => self == other,
@@ -219,8 +226,10 @@ impl Grant {
             Self::Hide { pattern } | Self::Protect { pattern } => !pattern.starts_with('!'),
             Self::Unprotect { pattern } => pattern.starts_with('!'),
             // These two have defaults, which a large amount goes beyond.
-            Self::Limit { resource: Resource::Processes, amount } => *amount <= 4096,
-            Self::Limit { resource: Resource::Scratch, amount } => *amount <= 1 << 30,
+            Self::Limit { resource: Resource::Processes, amount } => {
+                *amount <= defaults::PROCESSES.into()
+            }
+            Self::Limit { resource: Resource::Scratch, amount } => *amount <= USUAL_SCRATCH,
             Self::Limit { .. }
             | Self::Strict
             | Self::Rules { .. }
@@ -348,7 +357,7 @@ impl fmt::Display for Grant {
             Self::Wall { wall } => write!(f, "wall       {wall}"),
             Self::Watch { line } => write!(f, "watch      {line}"),
             Self::Secret { name, from, hosts, tools } => {
-                let hosts: Vec<_> = hosts.iter().map(Hosts::as_ref).collect();
+                let hosts: Vec<_> = hosts.iter().map(HostPattern::as_ref).collect();
                 write!(f, "secret     {name} from {from}, for {}", hosts.join(", "))?;
                 let tools: Vec<_> = tools.iter().map(Name::as_ref).collect();
                 if tools.is_empty() { Ok(()) } else { write!(f, ", only by {}", tools.join(", ")) }

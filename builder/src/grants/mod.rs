@@ -6,13 +6,15 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use nix::sys::sysinfo::sysinfo;
 use serde::{Deserialize, Serialize};
+use toolcell_policy::defaults;
 
 pub use self::grant::Grant;
 use crate::kernel::KernelPin;
 use crate::layout::ClosurePath;
 use crate::lock::{Content, Entries, Entry, Role};
-use crate::manifest::{Manifest, Policy, Resource, SecretSource, Wall, WorkspaceMode};
+use crate::manifest::{Manifest, Mount, Policy, Resource, SecretSource, Wall, WorkspaceMode};
 
 /// A set of grants.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +77,11 @@ impl Grants {
         let wall = policy.wall;
         grants.extend((wall != Wall::Namespaces).then_some(Grant::Wall { wall }));
         let mode = policy.workspace.mode;
-        let covers = policy.mounts.keys().any(|at| workspace.starts_with(at.as_path()));
+        let covers = policy.mounts.iter().any(|(at, Mount { from, .. })| {
+            workspace.starts_with(at.as_path())
+                || workspace.starts_with(from)
+                || from.starts_with(workspace.join(".git"))
+        });
         grants.extend((mode != WorkspaceMode::None).then_some(Grant::Workspace { mode, covers }));
         grants.extend(policy.workspace.exec.then_some(Grant::Exec));
         grants.extend(policy.workspace.hide.iter().map(|it| Grant::Hide { pattern: it.clone() }));
@@ -222,14 +228,27 @@ impl Grants {
         }
     }
 
-    /// Whether `grant` is a limit that gives a microVM more than it has without one.
+    /// Whether `grant` is a limit that gives more than a cell with these grants has without one.
     fn default_is_below(&self, grant: &Grant) -> bool {
-        let is_above = match *grant {
-            Grant::Limit { resource: Resource::Memory, amount } => amount > 2 << 30,
-            Grant::Limit { resource: Resource::Cpus, amount } => amount > 8000,
-            _ => false,
+        let Grant::Limit { resource, amount } = *grant else { return false };
+        let is_microvm = self.contains(&Grant::Wall { wall: Wall::Microvm });
+        let default = match resource {
+            Resource::Memory if is_microvm => defaults::MICROVM_MEMORY,
+            Resource::Cpus if is_microvm => u64::from(defaults::MICROVM_PROCESSORS) * 1000,
+            Resource::Scratch if is_microvm => {
+                defaults::scratch(self.limit(Resource::Memory).unwrap_or(defaults::MICROVM_MEMORY))
+            }
+            Resource::Scratch => defaults::scratch(sysinfo().map_or(0, |it| it.ram_total())),
+            _ => return false,
         };
-        is_above && self.contains(&Grant::Wall { wall: Wall::Microvm })
+        amount > default
+    }
+
+    fn limit(&self, wanted: Resource) -> Option<u64> {
+        self.iter().find_map(|grant| match *grant {
+            Grant::Limit { resource, amount } if resource == wanted => Some(amount),
+            _ => None,
+        })
     }
 
     /// Whether `grant` is the rules of a tool that is gone `after` a change, while its program

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess};
 use toml::Spanned;
+use toolcell_policy::{Allow, HostPattern, Reach};
 
-use super::host::{Allow, Hosts, Reach};
 use super::load::{Tables, folder_of};
 use super::provider::expand;
 use super::schema::{Entry, Table, Value};
@@ -30,7 +30,7 @@ pub struct Network {
     /// Where the cell may connect to.
     pub allow: BTreeSet<Allow>,
     /// Where some of those hosts are.
-    pub hosts: BTreeMap<Hosts, (Reach, Place)>,
+    pub hosts: BTreeMap<HostPattern, (Reach, Place)>,
     /// The host's loopback ports that the cell has.
     pub connect: BTreeSet<u16>,
     /// The cell's ports that the host has.
@@ -46,11 +46,19 @@ pub struct Secret {
     /// Where its value is.
     pub from: SecretSource,
     /// Who may get it.
-    pub hosts: BTreeSet<Hosts>,
+    pub hosts: BTreeSet<HostPattern>,
     /// The only tools that can use it, if there are any.
     pub tools: BTreeSet<Name>,
     /// The line that declares it.
     pub place: Place,
+}
+
+impl Secret {
+    /// Whether a secret that is kept to `tools` goes to the cell of `tool`, or with `None` to the
+    /// agent's own.
+    pub fn serves(tools: &BTreeSet<Name>, tool: Option<&Name>) -> bool {
+        tools.is_empty() || tool.is_some_and(|tool| tools.contains(tool))
+    }
 }
 
 /// Where a secret's value is.
@@ -72,7 +80,7 @@ pub(super) struct WrittenNetwork {
     allow: Vec<Allow>,
     /// An allowed name's address, or the range where it may resolve: the only way to a private one.
     #[schemars(with = "BTreeMap<String, Entry<String>>")]
-    hosts: Table<Hosts, Reach>,
+    hosts: Table<HostPattern, Reach>,
     /// The host's loopback ports, reachable inside.
     connect: Vec<NonZeroU16>,
     /// The cell's ports, reachable on the host's loopback.
@@ -91,7 +99,7 @@ pub(super) struct WrittenSecret {
     from: String,
     /// The allowed hosts for which the proxy swaps the placeholder.
     #[schemars(with = "Vec<String>")]
-    hosts: BTreeSet<Hosts>,
+    hosts: BTreeSet<HostPattern>,
     /// Only these tools, which must have rules, can use it.
     tools: Option<BTreeSet<Name>>,
 }
@@ -142,7 +150,7 @@ impl Network {
         self.connect.extend(written.connect.into_iter().map(NonZeroU16::get));
         let place = |port: &Spanned<_>| Place::new(text, port.span().start);
         self.publish.extend(written.publish.iter().map(|port| (port.get_ref().get(), place(port))));
-        let same = |hosts: Hosts| hosts;
+        let same = |hosts: HostPattern| hosts;
         tables
             .merge(&mut self.hosts, written.hosts, same, |_, reach, at| Ok((reach, at.clone())))?;
         if self.open && (self.is_filtered() || !self.hosts.is_empty()) {
@@ -155,7 +163,7 @@ impl Network {
         Ok(())
     }
 
-    fn require_allowed(&self, hosts: &Hosts, place: &Place) -> Result<()> {
+    fn require_allowed(&self, hosts: &HostPattern, place: &Place) -> Result<()> {
         if self.allow.iter().any(|allow| allow.hosts.overlaps(hosts)) {
             return Ok(());
         }

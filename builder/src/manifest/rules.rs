@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toolcell_policy::wildcard;
 
 use super::{ManifestError, Name};
-use crate::wildcard;
 
 /// As a last word: any further words, or none.
 const REST: &str = "**";

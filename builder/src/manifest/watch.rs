@@ -11,11 +11,11 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
+use toolcell_policy::wildcard;
 
 use super::{ManifestError, Place, Text};
 use crate::error::{Error, Result};
 use crate::layout::tidy;
-use crate::wildcard;
 
 /// Each is compiled whenever the manifest is read.
 const MOST_EXPRESSIONS: usize = 1000;

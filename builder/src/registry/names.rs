@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use toolcell_policy::wildcard::matches_any;
+
 use super::conda;
 use crate::package::Registry;
-use crate::wildcard::matches_any;
 
 /// For each registry, the names that each package has.
 type Names = BTreeMap<Registry, BTreeMap<String, Vec<String>>>;

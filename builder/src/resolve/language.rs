@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use toolcell_policy::wildcard::matches_any;
+
 use crate::recipe::split_name;
 use crate::selection::covers;
-use crate::wildcard::matches_any;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Language {

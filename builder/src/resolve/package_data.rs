@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use toolcell_policy::wildcard::matches_any;
+
 use super::Resolver;
 use super::context::Context;
 use super::elf::Kind;
@@ -18,7 +20,6 @@ use crate::layout::{file_name, is_soname};
 use crate::ownership::{Files, Manager, PackageId};
 use crate::recipe::Trim;
 use crate::source::{Found, Source};
-use crate::wildcard::matches_any;
 
 /// Packages that are libc, that the recipes for the system take from, or that serve to install and
 /// run a machine.

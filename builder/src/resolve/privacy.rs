@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use toolcell_policy::wildcard::matches_any;
 
 use super::context::Context;
 use super::{Resolver, purpose};
@@ -13,7 +14,6 @@ use crate::layout::file_name;
 use crate::lock::Origin;
 use crate::manifest::Request;
 use crate::ownership::{Files, text};
-use crate::wildcard::matches_any;
 
 /// The names of settings, wherever they lie.
 const SETTINGS: [&str; 9] =

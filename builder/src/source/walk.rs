@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use toolcell_policy::wildcard;
+
 use super::{Node, Source};
 use crate::error::Result;
 use crate::layout::{MERGED_INTO_USR, PROJECT};
 use crate::resolve::ResolveError;
-use crate::wildcard;
 
 /// Linux gives up after as many.
 const MOST_LINKS: usize = 40;

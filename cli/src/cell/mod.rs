@@ -63,7 +63,7 @@ impl Project {
         spec.wall = self.wall()?;
         spec.limits = self.limits();
         spec.cgroup = limits::named_cgroup();
-        self.connect(&mut spec, &mut env)?;
+        self.connect(&mut spec, &mut env);
         let protection = self.protect(closure, &mut spec, &mut env)?;
         spec.command.env.extend(env);
         spec.command.program = self.program(&spec.command.argv[0], &spec, &spec.command.cwd)?;

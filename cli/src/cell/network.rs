@@ -5,14 +5,11 @@ mod secrets;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use toolcell_builder::{self as manifest, Hosts, SecretSource};
-use toolcell_executor::{
-    Allow, AllowList, CERTIFICATES, HostPattern, Network, Reach, Requests, Secret, Spec,
-};
+use toolcell_builder::SecretSource;
+use toolcell_executor::{AllowList, CERTIFICATES, Network, Secret, Spec};
 
 pub(crate) use self::secrets::Secrets;
 use super::certificates;
-use crate::failure::{Cause, Failure};
 use crate::project::Project;
 
 /// Each TLS library, and several clients, have a variable of their own.
@@ -28,46 +25,22 @@ const CERTIFICATE_VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
 ];
 
-/// A builder and an executor that disagree on a name must not drop a rule in silence.
-fn pattern(hosts: &Hosts) -> Result<HostPattern, Failure> {
-    HostPattern::parse(hosts.as_ref())
-        .ok_or_else(|| Failure::new(Cause::Fault, format!("`{hosts}` is no host name")))
-}
-
-fn lower(allow: &manifest::Allow) -> Result<Allow, Failure> {
-    let requests = allow.requests.clone().map(|requests| {
-        let manifest::Requests { is_tls, method, path, .. } = requests;
-        Requests { is_tls, method, path }
-    });
-    Ok(Allow { host: pattern(&allow.hosts)?, port: allow.port, requests })
-}
-
 impl Project {
     /// Gives the cell its network, but no secret's value yet.
-    pub(super) fn connect(
-        &self,
-        spec: &mut Spec,
-        variables: &mut BTreeMap<OsString, OsString>,
-    ) -> Result<(), Failure> {
+    pub(super) fn connect(&self, spec: &mut Spec, variables: &mut BTreeMap<OsString, OsString>) {
         let policy = self.manifest.policy();
         let network = &policy.network;
         if network.open {
             spec.network = Network::Open;
         } else if network.is_filtered() {
             let mut list = AllowList::default();
-            list.allow = network.allow.iter().map(lower).collect::<Result<_, _>>()?;
-            for (hosts, (reach, _)) in &network.hosts {
-                let reach = match *reach {
-                    manifest::Reach::Address(address) => Reach::Address(address),
-                    manifest::Reach::Range(range) => Reach::Range(range),
-                };
-                list.hosts.push((pattern(hosts)?, reach));
-            }
+            list.allow.extend(network.allow.iter().cloned());
+            list.hosts.extend(network.hosts.iter().map(|(hosts, (at, _))| (hosts.clone(), *at)));
             list.connect.extend(&network.connect);
             list.publish.extend(network.publish.keys());
             spec.network = Network::Filtered(list);
         } else {
-            return Ok(());
+            return;
         }
         spec.certificates = certificates::of_machine();
         // A machine that has none leaves the cell to those of its closure.
@@ -82,7 +55,6 @@ impl Project {
                 spec.hidden.push(path.clone());
             }
         }
-        Ok(())
     }
 
     /// Whether the caller's variable `name` holds a secret, and so is never passed.

@@ -2,6 +2,8 @@
 
 mod ledger;
 mod review;
+#[cfg(test)]
+mod tests;
 
 use toolcell_builder::{Closure, Grant, LockFiles, Request, Update};
 

@@ -54,6 +54,8 @@ impl Workspace {
     /// `inner` leads from the workspace's root to the manifest's folder, where that is another.
     fn readings(&self, pattern: &str, inner: Option<&str>) -> Vec<String> {
         let mut parts = vec![pattern, pattern.trim()];
+        // Trust takes this pattern for a restriction, so no reading of it may be an exception.
+        parts.retain(|it| !it.starts_with('!'));
         if !pattern.contains(['{', '\\']) {
             let is_whole = |it: &&str| it.matches('[').count() == it.matches(']').count();
             let items = pattern.split(',').map(str::trim).filter(is_whole);

@@ -19,6 +19,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, access, chdir, fchdir, pivot_root, unlinkat};
+use toolcell_policy::defaults::SCRATCH_SIZE_OPTION;
 
 use crate::step::{BLANK, CPath, Filesystem, Flags, Step};
 use crate::sys::{Depth, attach, clone_tree, is_mount_point, new_filesystem, set_attributes};
@@ -37,7 +38,7 @@ pub(super) fn inner_root(outer: BorrowedFd, path: &CPath) -> Result<OwnedFd> {
 }
 
 fn root_at(place: &OwnedFd) -> Result<OwnedFd> {
-    let options = [(c"mode", c"755"), (c"size", c"25%"), (c"nr_inodes", c"1m")];
+    let options = [(c"mode", c"755"), (c"size", SCRATCH_SIZE_OPTION), (c"nr_inodes", c"1m")];
     let root = new_filesystem(c"tmpfs", &options, INERT)?;
     attach(&root, place)?;
     fchdir(&root)?;

@@ -36,11 +36,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Far more than a parallel build needs, and far fewer than bring a machine down.
-    const DEFAULT_PROCESSES: u32 = 4096;
-
     pub(crate) fn most_processes(&self) -> u32 {
-        self.processes.unwrap_or(Self::DEFAULT_PROCESSES)
+        self.processes.unwrap_or(toolcell_policy::defaults::PROCESSES)
     }
 
     /// Those that are set and that a cgroup would enforce.

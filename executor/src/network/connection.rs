@@ -9,12 +9,12 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+use toolcell_policy::HostName;
 
 use super::dial::{Machine, Outside, PATIENCE, keep_alive};
 use super::gate::Gate;
 use super::http::{self, Session};
 use super::inside::WEB_PORTS;
-use super::name::HostName;
 use super::opening::{Opening, may_be_tls};
 use super::policy::Access;
 use super::proxy::LAST_WORDS;

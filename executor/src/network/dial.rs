@@ -7,9 +7,9 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
+use toolcell_policy::{HostName, Reach};
 
-use super::name::HostName;
-use super::{AllowList, Denial, Reach, Verdict};
+use super::{AllowList, Denial, Verdict};
 
 /// The network beyond the cell.
 pub(super) trait Outside {
@@ -118,7 +118,6 @@ mod tests {
 
     use super::*;
     use crate::network::address::Class;
-    use crate::{Allow, HostPattern};
 
     const DEAD: &str = "1.0.0.13";
     const OWN: &str = "1.0.0.99";
@@ -151,8 +150,8 @@ mod tests {
 
     impl Imagined {
         fn connect(&self, host: &str, port: u16) -> Result<IpAddr, Verdict> {
-            let pattern = |text| HostPattern::parse(text).unwrap();
-            let allow = |host| Allow { host: pattern(host), port: 443, requests: None };
+            let pattern = |text: &str| text.parse().unwrap();
+            let allow = |text: &str| text.parse().unwrap();
             let list = AllowList {
                 allow: vec![allow("example.com"), allow("*.corp")],
                 hosts: vec![

@@ -7,8 +7,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
-
-use super::name::HostName;
+use toolcell_policy::HostName;
 
 pub(crate) const SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53);
 /// The cell's own address, which the made-up ones follow. The range is set aside for benchmarks.

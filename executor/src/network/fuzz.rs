@@ -1,9 +1,9 @@
 //! The proxy's part of [`crate::fuzz`].
 
+use toolcell_policy::{HostName, HostPattern, PathPattern, is_plain_path};
+
 use super::dns::Names;
-use super::name::{HostName, HostPattern};
 use super::opening::Opening;
-use super::path;
 
 /// The input is a connection's first bytes, a query to the name server, a name and a path.
 pub(crate) fn opening(bytes: &[u8]) {
@@ -15,14 +15,16 @@ pub(crate) fn opening(bytes: &[u8]) {
     Names::default().answer(bytes);
     let text = String::from_utf8_lossy(bytes);
     if let Some(name) = HostName::parse(&text) {
-        assert!(
-            name.is(&text) && HostPattern::parse(name.as_str()).is_some_and(|it| it.matches(&name))
-        );
+        assert!(name.is(&text));
+        assert!(text.parse::<HostPattern>().ok().is_none_or(|it| it.matches(&name)));
     }
-    if path::is_plain(&text) {
+    if is_plain_path(&text) {
         assert!(!text.split('/').any(|name| name == ".."));
     }
-    if let Some((pattern, path)) = text.split_once(' ') {
-        path::matches(pattern, path);
+    if let Some((pattern, path)) = text.split_once(' ')
+        && let Ok(pattern) = pattern.parse::<PathPattern>()
+    {
+        assert!(pattern.includes(&pattern));
+        pattern.matches(path);
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use toolcell_policy::HostName;
+
 use super::dns::Names;
-use super::name::HostName;
 use super::tunnel::Pipes;
 use super::upstream::{Routes, Upstream};
 use super::{AllowList, Decision, Gateway, NetworkObserver, Verdict};

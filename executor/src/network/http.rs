@@ -19,11 +19,11 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
+use toolcell_policy::HostName;
 
 use super::dial::PATIENCE;
 use super::gate::Gate;
 use super::mask::{Mask, Masked};
-use super::name::HostName;
 use super::policy::Access;
 use super::request::{Target, is_trace};
 use super::tunnel::Unsent;

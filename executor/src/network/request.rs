@@ -4,10 +4,10 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Uri};
+use toolcell_policy::{HostName, HttpRequest, Reach};
 
-use super::name::HostName;
-use super::policy::{Access, Asked};
-use super::{AllowList, Denial, Reach};
+use super::policy::Access;
+use super::{AllowList, Denial};
 
 /// What secrets may add to a request. A head full of placeholders would else grow to 44 MB.
 const MOST_GROWTH: usize = 256 << 10;
@@ -74,7 +74,7 @@ impl Target {
             list.check(
                 &self.host,
                 self.port,
-                Asked { is_tls: self.is_tls, method, path, is_upgrade },
+                HttpRequest { is_tls: self.is_tls, method, path, is_upgrade },
             )?;
         }
         let (mut secrets, mut growth) = (Vec::new(), 0);

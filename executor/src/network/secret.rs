@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use hyper::header::HeaderValue;
 use memchr::memmem;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use toolcell_policy::{HostName, HostPattern};
 
-use super::name::{HostName, HostPattern};
 use crate::Error;
 
 const LONGEST: usize = 16 << 10;

@@ -18,8 +18,8 @@ use rustls::{
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+use toolcell_policy::HostName;
 
-use super::name::HostName;
 use crate::Error;
 use crate::mutex::lock;
 

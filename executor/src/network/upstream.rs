@@ -14,9 +14,9 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use toolcell_policy::HostName;
 
 use super::dial::{self, Machine, Outside, PATIENCE};
-use super::name::HostName;
 use super::{AllowList, Verdict};
 
 /// How long to wait for a resolver that is only asked for a second opinion.

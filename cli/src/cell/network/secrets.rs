@@ -12,7 +12,6 @@ use nix::fcntl::OFlag;
 use toolcell_builder::{self as manifest, Name, SecretSource, VariableName};
 use toolcell_executor::{Network, Secret, Spec};
 
-use super::pattern;
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
 
@@ -36,7 +35,7 @@ impl Secrets {
         list.secrets.clear();
         for (name, secret, tools) in &self.0 {
             spec.command.env.retain(|(variable, _)| variable != name.as_ref());
-            if tools.is_empty() || tool.is_some_and(|tool| tools.contains(tool)) {
+            if manifest::Secret::serves(tools, tool) {
                 list.secrets.push(secret.clone());
                 spec.command
                     .env
@@ -73,7 +72,7 @@ fn read(name: &VariableName, secret: &manifest::Secret) -> Result<Secret, Failur
             })
         }
     };
-    let hosts = secret.hosts.iter().map(pattern).collect::<Result<_, _>>()?;
+    let hosts = secret.hosts.iter().cloned().collect();
     value
         .and_then(|value| Ok(Secret::new(name.as_ref(), value.trim_ascii().into(), hosts)?))
         .map_err(|failure| failure.at(&secret.place))

@@ -15,6 +15,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
+use toolcell_policy::defaults;
 
 use self::qemu::Qemu;
 use super::keeper::Boot;
@@ -23,19 +24,15 @@ use super::{Accelerator, Machine};
 use crate::{Limits, sys};
 
 const MIB: u64 = 1 << 20;
-/// The trust check calls a limit above this, or above the default processors, wider than none.
-const DEFAULT_MEMORY: u64 = 2048 * MIB;
 /// What the kernel and the guest need, besides a part of all memory for its tables.
 const OWN_MEMORY: u64 = 192 * MIB;
-/// More make the boot slower than they make most work faster.
-const MOST_DEFAULT_PROCESSORS: usize = 8;
 /// The share that `sys/bare/boot.rs` makes the root, and the one that shows each change at once.
 const STILL: &str = "still";
 const LIVE: &str = "live";
 
 /// A machine has some amount of memory, whatever its limits say.
 pub(crate) fn memory_of(limits: &Limits) -> u64 {
-    limits.memory.unwrap_or(DEFAULT_MEMORY)
+    limits.memory.unwrap_or(defaults::MICROVM_MEMORY)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,7 +71,7 @@ impl Hardware {
             // processors on one thread avoid that too, but are slower than one.
             (Accelerator::Emulation, _) => 1,
             (Accelerator::Kvm, Some(millis)) => millis.div_ceil(1000) as usize,
-            (Accelerator::Kvm, None) => MOST_DEFAULT_PROCESSORS,
+            (Accelerator::Kvm, None) => defaults::MICROVM_PROCESSORS as usize,
         };
         Self {
             accelerator: machine.accelerator,

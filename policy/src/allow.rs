@@ -1,78 +1,21 @@
-//! How a manifest names hosts, and what may be asked of them.
+//! The items of `network.allow`: how they are written, and what they let through.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
-use ipnet::IpNet;
-use url::Host;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::wildcard;
+use crate::{HostName, HostPattern, PathPattern};
 
 const HTTPS: u16 = 443;
 const HTTP: u16 = 80;
 
-/// A host's name, or `*.` and a domain: in lower case and without a final dot.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hosts(String);
-
-impl Hosts {
-    /// Whether every host of `other` is one of these.
-    pub(crate) fn includes(&self, other: &Self) -> bool {
-        wildcard::matches(self.0.as_bytes(), other.0.as_bytes())
-    }
-
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.includes(other) || other.includes(self)
-    }
-}
-
-impl FromStr for Hosts {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (star, name) = text.strip_prefix("*.").map_or(("", text), |domain| ("*.", domain));
-        let name = name.strip_suffix('.').unwrap_or(name);
-        let is_label = |label: &str| {
-            (1..=63).contains(&label.len())
-                && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-        };
-        let problem = match Host::parse(name) {
-            _ if text == "*" => "for the whole network, set `open = true`".into(),
-            Ok(Host::Domain(ascii)) if !name.is_ascii() => format!("write it as \"{star}{ascii}\""),
-            Ok(Host::Domain(name)) if name.rsplit('.').next() == Some("localhost") => {
-                "for a port of the host's loopback, use `connect`".into()
-            }
-            Ok(Host::Domain(lower)) if name.len() <= 253 && name.split('.').all(is_label) => {
-                return Ok(Self(format!("{star}{lower}")));
-            }
-            Ok(Host::Ipv4(_) | Host::Ipv6(_)) => {
-                format!("give the address a name, as in hosts = {{ \"db.internal\" = \"{name}\" }}")
-            }
-            _ => "write \"api.example.com\", or \"*.example.com\" for all below a domain".into(),
-        };
-        Err(format!("`{text}` is no host name: {problem}"))
-    }
-}
-
-impl AsRef<str> for Hosts {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Hosts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// An item of `network.allow`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 #[non_exhaustive]
 pub struct Allow {
     /// Where it leads.
-    pub hosts: Hosts,
+    pub hosts: HostPattern,
     /// Their port.
     pub port: u16,
     /// If set, nothing else may be sent there.
@@ -87,26 +30,59 @@ pub struct Requests {
     pub is_tls: bool,
     /// `None` for any.
     pub method: Option<String>,
-    /// With `*` for any run of characters.
-    pub path: String,
+    /// Their paths.
+    pub path: PathPattern,
+}
+
+/// What a rule sees of one request.
+#[derive(Debug, Clone, Copy)]
+pub struct HttpRequest<'a> {
+    /// Whether it came over TLS.
+    pub is_tls: bool,
+    /// Its method.
+    pub method: &'a str,
+    /// Its path, without the query.
+    pub path: &'a str,
+    /// Whether it opens a WebSocket, which starts as a `GET` and then carries anything both ways.
+    pub is_upgrade: bool,
 }
 
 impl Allow {
-    /// Whether this lets through all that `other` does.
-    pub(crate) fn includes(&self, other: &Self) -> bool {
-        let covers = |wide: &Requests, narrow: &Requests| {
-            wide.is_tls == narrow.is_tls
-                && (wide.method.is_none() || wide.method == narrow.method)
-                && wildcard::matches(wide.path.as_bytes(), narrow.path.as_bytes())
+    /// Whether this rule is about that port of that host.
+    pub fn leads_to(&self, host: &HostName, port: u16) -> bool {
+        self.port == port && self.hosts.matches(host)
+    }
+
+    /// Whether this rule lets `request` through to that port of that host.
+    pub fn matches(&self, host: &HostName, port: u16, request: HttpRequest) -> bool {
+        let method = Some(request.method).filter(|_| !request.is_upgrade);
+        let names_it =
+            |own: &Requests| own.admit(request.is_tls, method) && own.path.matches(request.path);
+        self.leads_to(host, port) && self.requests.as_ref().is_none_or(names_it)
+    }
+
+    /// Whether this rule lets through all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let names_them = |own: &Requests| {
+            other.requests.as_ref().is_some_and(|theirs| {
+                own.admit(theirs.is_tls, theirs.method.as_deref())
+                    && own.path.includes(&theirs.path)
+            })
         };
         self.port == other.port
             && self.hosts.includes(&other.hosts)
-            && (self.requests.as_ref())
-                .is_none_or(|wide| other.requests.as_ref().is_some_and(|it| covers(wide, it)))
+            && self.requests.as_ref().is_none_or(names_them)
     }
 }
 
-fn endpoint(text: &str, usual_port: u16) -> Result<(Hosts, u16), String> {
+impl Requests {
+    /// Whether the scheme and the method fit. A `method` of `None` stands for all methods at once.
+    fn admit(&self, is_tls: bool, method: Option<&str>) -> bool {
+        self.is_tls == is_tls && self.method.as_deref().is_none_or(|own| Some(own) == method)
+    }
+}
+
+fn endpoint(text: &str, usual_port: u16) -> Result<(HostPattern, u16), String> {
     match text.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
         None => Ok((text.parse()?, usual_port)),
         Some((hosts, port)) => {
@@ -146,15 +122,9 @@ impl FromStr for Allow {
             return Err(format!("`{odd}` is no method: write one in capitals, or none for any"));
         }
         let (authority, path) = rest.find('/').map_or((rest, "/*"), |at| rest.split_at(at));
-        let is_path = path.chars().all(|c| c.is_ascii_graphic() && !"?#\\".contains(c))
-            && !path.split('/').any(|segment| matches!(segment, "." | ".."));
-        if !is_path {
-            return Err(format!(
-                "no request has the path `{path}`: percent-encode it, and leave out `..` and the query"
-            ));
-        }
+        let pattern = path.parse()?;
         let (hosts, port) = endpoint(authority, if is_tls { HTTPS } else { HTTP })?;
-        let requests = Requests { is_tls, method: method.map(Into::into), path: path.into() };
+        let requests = Requests { is_tls, method: method.map(Into::into), path: pattern };
         // No TLS is ended for a rule that rules nothing out.
         Ok(Self { hosts, port, requests: (method.is_some() || path != "/*").then_some(requests) })
     }
@@ -174,37 +144,6 @@ impl fmt::Display for Allow {
         write!(f, "{scheme}://{}{path}", at(usual))
     }
 }
-
-/// A value of `network.hosts`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// The name is at this address.
-    Address(IpAddr),
-    /// The name may resolve into this range, and nowhere else.
-    Range(IpNet),
-}
-
-impl FromStr for Reach {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let range = || text.parse::<IpNet>().ok().map(|range| Self::Range(range.trunc()));
-        text.parse().ok().map(Self::Address).or_else(range).ok_or_else(|| {
-            format!("`{text}` is no address or range: write \"10.0.1.58\" or \"10.2.0.0/16\", with no port")
-        })
-    }
-}
-
-impl fmt::Display for Reach {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Range(range) => range.fmt(f),
-        }
-    }
-}
-
-serde_as_text!(Hosts, Allow, Reach);
 
 #[cfg(test)]
 mod tests {

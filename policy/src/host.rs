@@ -1,13 +1,20 @@
 //! Host names, in the one spelling in which they are compared.
 
 use std::fmt;
+use std::str::FromStr;
+
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use url::Host;
+
+use crate::wildcard;
 
 /// A name in lower case, without a final dot, that no resolver could take for an address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct HostName(String);
+pub struct HostName(String);
 
 impl HostName {
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    /// Returns `None` if `text` is no such name in any spelling.
+    pub fn parse(text: &str) -> Option<Self> {
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
@@ -22,12 +29,13 @@ impl HostName {
         (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then_some(Self(name))
     }
 
-    pub(super) fn as_str(&self) -> &str {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
         &self.0
     }
 
     /// Whether `text` is a spelling of this name.
-    pub(super) fn is(&self, text: &str) -> bool {
+    pub fn is(&self, text: &str) -> bool {
         Self::parse(text).as_ref() == Some(self)
     }
 }
@@ -39,29 +47,64 @@ impl fmt::Display for HostName {
 }
 
 /// One host, or with `*.` first, all the hosts below a domain and not the domain itself.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct HostPattern {
-    name: HostName,
-    is_domain: bool,
-}
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+pub struct HostPattern(String);
 
 impl HostPattern {
-    /// `None` if `text` is no such pattern.
-    pub fn parse(text: &str) -> Option<Self> {
-        let domain = text.strip_prefix("*.");
-        Some(Self { name: HostName::parse(domain.unwrap_or(text))?, is_domain: domain.is_some() })
+    /// Whether `host` is one of its hosts.
+    pub fn matches(&self, host: &HostName) -> bool {
+        wildcard::matches(self.0.as_bytes(), host.0.as_bytes())
     }
 
-    pub(super) fn matches(&self, host: &HostName) -> bool {
-        match host.0.strip_suffix(&self.name.0) {
-            Some(labels) if self.is_domain => labels.ends_with('.'),
-            rest => rest == Some(""),
-        }
+    /// Whether it matches every host that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        wildcard::matches(self.0.as_bytes(), other.0.as_bytes())
     }
 
-    /// Of two patterns that match one host, the narrower has the greater.
-    pub(super) fn precision(&self) -> usize {
-        self.name.0.len()
+    /// Whether some host matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.includes(other) || other.includes(self)
+    }
+
+    /// Of two patterns that match one host, the narrower has the greater precision.
+    pub(crate) fn precision(&self) -> usize {
+        self.0.trim_start_matches("*.").len()
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (star, name) = text.strip_prefix("*.").map_or(("", text), |domain| ("*.", domain));
+        let bare = name.strip_suffix('.').unwrap_or(name);
+        let problem = match (Host::parse(bare), HostName::parse(name)) {
+            _ if text == "*" => "for the whole network, set `open = true`".into(),
+            (Ok(Host::Domain(ascii)), _) if !name.is_ascii() => {
+                format!("write it as \"{star}{ascii}\"")
+            }
+            (Ok(Host::Domain(name)), _) if name.rsplit('.').next() == Some("localhost") => {
+                "for a port of the host's loopback, use `connect`".into()
+            }
+            (Ok(Host::Domain(_)), Some(name)) => return Ok(Self(format!("{star}{name}"))),
+            (Ok(Host::Ipv4(_) | Host::Ipv6(_)), _) => {
+                format!("give the address a name, as in hosts = {{ \"db.internal\" = \"{bare}\" }}")
+            }
+            _ => "write \"api.example.com\", or \"*.example.com\" for all below a domain".into(),
+        };
+        Err(format!("`{text}` is no host name: {problem}"))
+    }
+}
+
+impl AsRef<str> for HostPattern {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -72,8 +115,8 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, host: &str) -> bool {
-        HostName::parse(host)
-            .is_some_and(|host| HostPattern::parse(pattern).unwrap().matches(&host))
+        let pattern: HostPattern = pattern.parse().unwrap();
+        HostName::parse(host).is_some_and(|host| pattern.matches(&host))
     }
 
     #[test]
