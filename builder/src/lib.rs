@@ -50,7 +50,7 @@ mod workers;
 mod wrapper;
 
 pub use build::Unconfirmed;
-pub use depot::{Approvals, Depot};
+pub use depot::{Approvals, Depot, LookUpHost};
 pub use error::Error;
 pub use grants::{Grant, Grants, Widening};
 pub use hash::{Digest, Hash};

@@ -58,6 +58,7 @@ impl Dirs {
 
     pub(crate) fn depot(&self) -> Depot {
         Depot::new(self.cache.clone(), self.config.join("config.toml"), self.is_offline)
+            .looking_up_with(toolcell_executor::nss::addresses)
     }
 
     pub(crate) fn store(&self) -> Store {

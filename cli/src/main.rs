@@ -11,6 +11,7 @@ mod failure;
 mod git;
 mod history;
 mod hold;
+mod home;
 mod kernel;
 mod logging;
 mod mcp;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         failure.show();
         return Exit::NOT_STARTED.0.into();
     }
+    home::settle();
     logging::start();
     let exit = match Cli::read() {
         Ok(cli) => cli.execute(),

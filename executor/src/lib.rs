@@ -36,6 +36,7 @@ mod limits;
 mod listen;
 mod mutex;
 mod network;
+pub mod nss;
 mod outcome;
 mod plan;
 mod relay;

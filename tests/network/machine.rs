@@ -1,7 +1,9 @@
-//! The machine's resolver and its proxy.
+//! The machine's resolver, its modules for names, and its proxy.
+
+use std::process::Command;
 
 use super::{SECRET, VALUE, Web, on_the_web, on_the_web_as_each_user};
-use crate::support::{Launch, Outcome};
+use crate::support::{Launch, Outcome, Project, sha256};
 
 /// The machine resolves `local.example.com` to loopback, and no other of these.
 const ALLOW: &str = "[network]\nallow = ['*.example.com', '*.example.com:80']";
@@ -79,5 +81,78 @@ fn the_machines_proxy_is_not_asked_to_repeat_its_login() {
         let outcome = behind_the_proxy(web, "status --request TRACE http://api.example.com");
         outcome.prints("403\n").says("the answer to TRACE");
         assert_eq!(web.saw("TRACE"), 0);
+    });
+}
+
+/// Gives the test's namespace the module `vpn`, which [`use_services`] can then name.
+fn install_module(web: &Web) {
+    let (folder, home) = (web.project.outside("modules"), web.project.outside("remote"));
+    let flags = ["-shared", "-fPIC", &format!("-DHOME_FOLDER={home:?}")];
+    let source = include_str!("../fixtures/nss_vpn.c");
+    web.project.compile(format!("{folder}/libnss_vpn.so.2"), source, &flags);
+    let layers = format!("lowerdir={folder}:/usr/lib");
+    let overlay = ["-t", "overlay", "-o", &layers, "overlay", "/usr/lib"];
+    Command::new("mount").args(overlay).outcome().succeeds();
+}
+
+/// Writes the namespace's nsswitch.conf.
+fn use_services(web: &Web, services: &str) {
+    let settings = format!("passwd: {services}\ngroup: files\nhosts: {services}\n");
+    web.project.write(web.project.outside("web/nsswitch.conf"), settings);
+}
+
+#[test]
+fn a_name_that_only_a_module_knows_is_found_by_downloads_and_both_proxies() {
+    on_the_web(|web| {
+        web.declare("", &format!("{ALLOW}\nhosts = {{ 'vpn.example.com' = '127.0.0.0/8' }}"));
+        let script = "status http://vpn.example.com; status http://other.example.com";
+        let from_a_cell =
+            || web.command(script).env("HTTP_PROXY", "http://proxy.example.com:3128").outcome();
+        from_a_cell().prints("502\n502\n");
+        let other = Project::new();
+        let url = format!("url = 'http://vpn.example.com/', sha256 = '{:064}'", 0);
+        other.declare("", &format!("page = {{ {url} }}"));
+        // Only a download can tell the page's real hash.
+        let hash = sha256(b"hello\n");
+        other.toolcell("lock").exits(3).says("vpn.example.com").omits(&hash);
+
+        install_module(web);
+        use_services(web, "files vpn [NOTFOUND=return]");
+        // The module puts the second name on loopback too, where it may not be.
+        from_a_cell().prints("200\n403\n");
+        web.declare("", "[network]\nallow = ['example.org:80']");
+        let mut unknown = web.command("status http://example.org");
+        unknown.outcome().prints("502\n").says("`getent ahosts example.org` finds no address");
+        unknown.env("HTTP_PROXY", "http://proxy.example.com:3128").outcome();
+        assert_eq!(web.saw("3128 GET http://example.org/"), 1);
+        other.toolcell("lock").exits(3).says(&hash);
+    });
+}
+
+#[test]
+fn a_user_whom_only_a_module_knows_has_a_home() {
+    on_the_web(|web| {
+        let remote = web.project.outside("remote");
+        web.project.write(format!("{remote}/settings"), "[user]\nname = Remote\n");
+        web.project.declare("git", "");
+        web.project.git_init();
+        let include = "[include]\npath = ~somebody/settings\n";
+        web.project.write(web.project.outside("user/.gitconfig"), include);
+        let name = || web.project.cell(["git", "config", "user.name"]);
+        name().prints("");
+        let homeless = || {
+            let mut log = web.project.command("log");
+            log.env_remove("HOME").env_remove("TOOLCELL_HOME").outcome()
+        };
+        web.project.write(web.project.outside("web/passwd"), "");
+        let bind = ["--bind", &web.project.outside("web/passwd"), "/etc/passwd"];
+        Command::new("mount").args(bind).outcome().succeeds();
+        homeless().says("there is no home folder");
+
+        install_module(web);
+        use_services(web, "files vpn");
+        name().prints("Remote\n");
+        homeless().succeeds();
+        assert!(web.project.has(format!("{remote}/.local/state/toolcell")));
     });
 }

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::transport::DefaultConnector;
 
 use super::error::Cause;
+use super::resolver::{HostResolver, LookUpHost};
 use super::retry::{Outlook, Setback, TRIES, retrying};
 use super::{Location, proxy};
 use crate::bounded::{self, Bounded};
@@ -65,7 +67,7 @@ impl Client {
         deprecated,
         reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
     )]
-    pub(super) fn new() -> Self {
+    pub(super) fn new(look_up_host: Option<LookUpHost>) -> Self {
         let system = rustls_native_certs::load_native_certs().certs;
         let roots: Vec<_> =
             system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
@@ -79,7 +81,11 @@ impl Client {
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
             .timeout_connect(Some(Duration::from_secs(30)))
             .timeout_per_read(Some(Duration::from_mins(3)));
-        Self(config.build().into())
+        let (config, connector) = (config.build(), DefaultConnector::default());
+        Self(match look_up_host {
+            Some(look_up) => ureq::Agent::with_parts(config, connector, HostResolver(look_up)),
+            None => config.into(),
+        })
     }
 
     /// Fills `into` with up to `most` bytes, unless the server still has the version with the entity

@@ -15,6 +15,7 @@ mod error;
 mod http;
 mod location;
 pub(crate) mod proxy;
+mod resolver;
 pub(crate) mod retry;
 pub(crate) mod unpack;
 
@@ -31,6 +32,7 @@ use rayon::prelude::*;
 use tempfile::{NamedTempFile, TempDir};
 
 use self::http::{Client, Fetched};
+pub use self::resolver::LookUpHost;
 use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
@@ -56,6 +58,7 @@ pub struct Depot {
     offline: bool,
     config: OnceLock<Config>,
     client: OnceLock<Client>,
+    look_up_host: Option<LookUpHost>,
     /// The indexes that this process has brought up to date.
     fresh: Mutex<HashSet<PathBuf>>,
 }
@@ -70,13 +73,22 @@ impl Depot {
             offline,
             config: OnceLock::new(),
             client: OnceLock::new(),
+            look_up_host: None,
             fresh: Mutex::default(),
         }
     }
 
+    /// Looks up host names with this function, and not with the C library. A static program needs
+    /// that: glibc's own look-up would load the machine's modules into it.
+    #[must_use]
+    pub fn looking_up_with(self, look_up_host: LookUpHost) -> Self {
+        Self { look_up_host: Some(look_up_host), ..self }
+    }
+
     /// Another depot with the same cache and settings.
     pub(crate) fn twin(&self) -> Self {
-        Self::new(self.cache.clone(), self.config_file.clone(), self.offline)
+        let twin = Self::new(self.cache.clone(), self.config_file.clone(), self.offline);
+        Self { look_up_host: self.look_up_host, ..twin }
     }
 
     /// `[approvals]` of the user's config.
@@ -89,7 +101,11 @@ impl Depot {
     }
 
     pub(crate) fn agent(&self) -> &ureq::Agent {
-        &self.client.get_or_init(Client::new).0
+        &self.client().0
+    }
+
+    fn client(&self) -> &Client {
+        self.client.get_or_init(|| Client::new(self.look_up_host))
     }
 
     pub(crate) fn config(&self) -> Result<&Config> {
@@ -128,7 +144,7 @@ impl Depot {
     ) -> Result<T> {
         let mut failures = Vec::new();
         for location in locations.iter().filter(|location| !self.offline || location.is_local()) {
-            match take(self.client.get_or_init(Client::new), location)? {
+            match take(self.client(), location)? {
                 Ok(taken) => return Ok(taken),
                 Err(cause) => failures.push((location.clone(), cause)),
             }

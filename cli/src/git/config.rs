@@ -123,10 +123,16 @@ pub(super) fn invalid(error: impl std::fmt::Display) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, error.to_string())
 }
 
+/// Where `~` and `~user` lead. gitoxide's own look-up of a user can crash a static program.
+fn homes(home_dir: Option<&Path>) -> interpolate::Context<'_> {
+    let home_for_user = Some(toolcell_executor::nss::home_of as _);
+    interpolate::Context { git_install_dir: None, home_dir, home_for_user }
+}
+
 /// A path as git reads it: `~` and `~user` are home folders, and a relative one starts at `folder`.
 pub(crate) fn expand(value: &OsStr, folder: &Path) -> PathBuf {
     let home = env::home_dir();
-    let context = interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
+    let context = homes(home.as_deref());
     let path = gix_config::Path::from(value.as_bytes().as_bstr().to_owned()).interpolate(context);
     folder.join(path.as_deref().unwrap_or(value.as_ref()))
 }
@@ -265,7 +271,7 @@ fn holds(condition: &OsStr, file: &Path, repository: &Repository) -> Option<bool
         gix_config::File::from_bytes_no_includes(&text, metadata, init::Options::default()).ok()?;
     let (home, branch) = (env::home_dir(), repository.branch());
     let includes = includes::Options::follow(
-        interpolate::Context { home_dir: home.as_deref(), ..Default::default() },
+        homes(home.as_deref()),
         includes::conditional::Context {
             git_dir: Some(&repository.own),
             branch_name: branch.as_ref().map(AsRef::as_ref),

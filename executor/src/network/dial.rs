@@ -5,11 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use toolcell_policy::{HostName, Reach};
 
 use super::{AllowList, Denial, Verdict};
+use crate::nss;
 
 /// The network beyond the cell.
 pub(super) trait Outside {
@@ -85,6 +87,13 @@ pub(super) fn admitted(
     denial.filter(|_| resolved.is_empty()).map_or(Ok(resolved), Err)
 }
 
+/// Where the machine finds `port` of `host`.
+pub(super) async fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let host = host.to_owned();
+    let found = timeout(PATIENCE, spawn_blocking(move || nss::addresses(&host))).await???;
+    Ok(found.into_iter().map(|address| (address, port).into()).collect())
+}
+
 /// The launcher's own resolver and network.
 pub(super) struct Machine;
 
@@ -92,8 +101,8 @@ impl Outside for Machine {
     type Stream = TcpStream;
 
     async fn resolve(&self, host: &HostName) -> io::Result<Vec<IpAddr>> {
-        let found = timeout(PATIENCE, lookup_host((host.as_str(), 0))).await??;
-        Ok(found.map(|address| address.ip()).collect())
+        let found = look_up(host.as_str(), 0).await?;
+        Ok(found.iter().map(SocketAddr::ip).collect())
     }
 
     async fn dial(&self, to: SocketAddr, patience: Duration) -> io::Result<TcpStream> {

@@ -94,8 +94,8 @@ async fn through(
     if address.scheme_str() != Some("http") {
         return Err("only a proxy at an http:// address can be used".into());
     }
-    let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
-    let stream = TcpStream::connect((host, address.port_u16().unwrap_or(80))).await?;
+    let (host, port) = (address.host().unwrap_or_default(), address.port_u16().unwrap_or(80));
+    let stream = TcpStream::connect(&dial::look_up(host, port).await?[..]).await?;
     stream.set_nodelay(true)?;
     dial::keep_alive(&stream)?;
     let Some(target) = target else {

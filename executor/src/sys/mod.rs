@@ -1,7 +1,7 @@
 //! The system calls that `nix` has no safe form of. All of the crate's `unsafe` is here.
 //!
-//! Apart from [`Program::new`], [`watch`], [`has_attribute`], [`set_attribute`], [`loaded_libraries`] and
-//! [`unblock_signals`], nothing allocates or takes a lock.
+//! Apart from [`Program::new`], [`watch`], [`has_attribute`], [`set_attribute`], [`loaded_libraries`],
+//! [`configure_lookup`] and [`unblock_signals`], nothing allocates or takes a lock.
 
 // `build.rs` compiles these. They are named here for rustfmt.
 #[cfg(any())]
@@ -17,6 +17,7 @@ mod libraries;
 mod mount;
 mod network;
 mod notify;
+mod nss;
 mod process;
 mod raw;
 mod rights;
@@ -42,6 +43,7 @@ pub(crate) use self::mount::{
 };
 pub(crate) use self::network::{enter_new_network, join_network, wake_from, watch};
 pub(crate) use self::notify::{ANNOUNCING_FD, Listener, Notification, announce};
+pub(crate) use self::nss::configure_lookup;
 pub use self::process::unblock_signals;
 pub(crate) use self::process::{
     Init, Program, clone_init, exit_at_once, is_ignored, reap, reap_with_usage, wait_for,
