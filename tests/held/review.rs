@@ -71,3 +71,17 @@ fn a_review_workspace_hands_its_sensitive_changes_over() {
     project.toolcell("review --apply").succeeds();
     assert!(project.held().is_empty());
 }
+
+#[test]
+fn what_is_written_to_a_file_after_its_rename_is_held_too() {
+    for parent in ["/var/tmp", "/dev/shm"] {
+        let (project, elsewhere) =
+            (Project::placed(User::Current, parent, "workspace"), Project::new());
+        project.link(project.home(), elsewhere.workspace.to_str().unwrap());
+        project.declare("bash mv", "");
+        project.work("exec 3> t; echo early >&3; mv t .envrc; echo late >&3");
+        assert!(!project.has(".envrc"));
+        project.toolcell("review --apply .envrc").succeeds();
+        assert_eq!(project.read(".envrc"), "early\nlate\n");
+    }
+}

@@ -187,7 +187,8 @@ fn give_way(user: &mut Editor, refusal: &Outcome) {
     }
 }
 
-fn play(project: &Project, seed: u64) {
+/// Returns what the `review` commands have printed.
+fn play(project: &Project, seed: u64) -> String {
     project.host("rm -rf a b c t y z many aside-* toolcell-*; mkdir -p a/a b");
     let (mut dice, (written, unseen)) = (Dice(seed), Default::default());
     let mut user = Editor { project, dice: Dice(!seed), count: 0, written, unseen };
@@ -232,26 +233,41 @@ fn play(project: &Project, seed: u64) {
     assert!(lost.iter().all(Lines::is_empty), "seed {seed} has lost {lost:?}: {story}");
     project.host("find . -name '.toolcell-*'").prints("");
     project.toolcell("gc").succeeds();
+    story
 }
 
-fn play_all(seeds: Range<u64>) {
+/// Each of `events` must come about in some game.
+fn play_all(seeds: Range<u64>, events: &[&str]) {
     let project = reviewed(User::Current);
-    seeds.for_each(|seed| play(&project, seed));
+    let stories: String = seeds.map(|seed| play(&project, seed)).collect();
+    for event in events {
+        println!("{} times: {event}", stories.matches(event).count());
+        assert!(stories.contains(event));
+    }
 }
 
 #[test]
 fn no_line_is_lost_in_a_few_games() {
-    play_all(0..20);
+    play_all(0..20, &["applied run", "you have changed files"]);
 }
 
 mod long {
+    const EVENTS: [&str; 6] = [
+        "applied run",
+        "SIGKILL",
+        "undid run",
+        "discarded run",
+        "is partly applied\n",
+        "the rest is partly applied",
+    ];
+
     #[test]
     fn no_line_is_lost_in_the_first_half() {
-        super::play_all(20..270);
+        super::play_all(20..270, &EVENTS);
     }
 
     #[test]
     fn no_line_is_lost_in_the_second_half() {
-        super::play_all(270..520);
+        super::play_all(270..520, &EVENTS);
     }
 }

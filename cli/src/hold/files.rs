@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use gix_object::tree::EntryKind;
 use tempfile::Builder;
-use toolcell_executor::attributes;
+use toolcell_executor::{attributes, has_writer};
 
 use crate::workspace::bounded;
 use crate::workspace::place::{self, hold_the_same, if_present};
@@ -97,6 +97,18 @@ pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
         return link(&from.read_link()?, to);
     }
     copy_like(from, &place::read(from)?, to)
+}
+
+/// The same for a rename, after which a program may go on writing. Such a file stays the same file
+/// if it can. Otherwise it is returned, for the caller to copy again.
+pub(super) fn carry(from: &Path, to: &Path) -> io::Result<Option<File>> {
+    let is_alone = |file: &File| file.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+    let open = place::read(from).ok().filter(|it| is_alone(it) && has_writer(it));
+    let link = |_| drafts().make_in(folder_of(to), |draft| fs::hard_link(from, draft)).ok();
+    match open.as_ref().and_then(link) {
+        Some(draft) => draft.persist(to).map(|()| None).map_err(|it| it.error),
+        None => copy(from, to).map(|()| open),
+    }
 }
 
 pub(super) fn copy_open(source: &File, to: &Path) -> io::Result<()> {

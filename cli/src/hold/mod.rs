@@ -23,6 +23,7 @@ mod settle;
 mod state;
 mod store;
 mod watcher;
+mod writers;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};

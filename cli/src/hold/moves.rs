@@ -12,6 +12,7 @@ use super::entry::{About, Entry};
 use super::files::{self, exists};
 use super::names::{Kind, has_head};
 use super::screen::{Call, Refusal};
+use super::writers::Followed;
 use crate::workspace::place::Place;
 
 /// A file whose old or new name is held.
@@ -222,7 +223,10 @@ impl Call<'_> {
         let new = step.new.clone().map(|it| self.state.entry(it)).transpose()?;
         let place = Place::of(&step.from)?;
         if let Some(new) = &new {
-            files::copy(&old.as_ref().map_or(place.path.clone(), Entry::after), &new.after())?;
+            let source = old.as_ref().map_or(place.path.clone(), Entry::after);
+            if let Some(open) = files::carry(&source, &new.after())? {
+                self.state.followed.push(Followed::new(open, new.after())?);
+            }
         }
         match &old {
             Some(old) => self.state.set_aside(old)?,

@@ -14,6 +14,7 @@ use super::names::Kind;
 use super::settle::{Judge, Settled};
 use super::store::Locked;
 use super::watcher::Watcher;
+use super::writers::Followed;
 use super::{Party, Policy};
 use crate::failure::near;
 use crate::output::some_of;
@@ -41,6 +42,7 @@ pub(super) struct State {
     /// Whether an entry may have become harmless since they were last settled.
     pub(super) is_unsettled: bool,
     pub(super) made_folders: HashSet<PathBuf>,
+    pub(super) followed: Vec<Followed>,
     /// The processes of git that were refused a file of a work tree.
     pub(super) refused_gits: HashSet<i32>,
     /// For each index that git has read: its state then, and the covers of the hidden files in it.
@@ -80,6 +82,7 @@ impl State {
             watcher: None,
             is_unsettled: false,
             made_folders: HashSet::new(),
+            followed: Vec::new(),
             refused_gits: HashSet::new(),
             indexes: HashMap::new(),
             notices: Vec::new(),
@@ -205,6 +208,7 @@ impl State {
     /// The entry for the path of `about`, which is started if there is none.
     pub(super) fn entry(&mut self, mut about: About) -> io::Result<Entry> {
         self.enter()?;
+        self.follow_writers();
         self.is_unsettled = true;
         if let Some(entry) = self.find(about.path(), about.is_tools)? {
             return entry.set_committed(false).map(|()| entry);
@@ -276,9 +280,25 @@ impl State {
         self.uncover(entry.path())
     }
 
+    /// Copies what programs have written to files since they renamed them.
+    pub(super) fn follow_writers(&mut self) {
+        for mut file in std::mem::take(&mut self.followed) {
+            match file.catch_up() {
+                Ok(is_open) => self.followed.extend(is_open.then_some(file)),
+                Err(error) => self.tell([
+                    format!(
+                        "warning: a held file lacks what was written after its rename: {error}"
+                    ),
+                    format!("hint: check it with {}", self.policy.review),
+                ]),
+            }
+        }
+    }
+
     /// Gives the host what is harmless in the entries whose kind `is_meant`.
     pub(super) fn settle(&mut self, is_meant: impl Fn(Kind) -> bool) {
-        self.is_unsettled = false;
+        self.follow_writers();
+        self.is_unsettled = !self.followed.is_empty();
         for entry in self.entries().into_iter().filter(|it| is_meant(it.about.kind)) {
             let result = self.judge.settle(&entry).and_then(|settled| match settled {
                 Settled::Gone => self.uncover(entry.path()),
