@@ -119,6 +119,10 @@ impl<'a> Broker<'a> {
         let privileges = self.is_root.then(sys::Unprivileged::begin).transpose()?;
         let answer = self.carry_out(call, decoded);
         drop(privileges);
+        if !matches!(decoded, Call::Announce { .. }) {
+            // A call that has failed early must not leave a path to the next.
+            self.announced.borrow_mut().remove(&call.thread);
+        }
         match answer {
             Ok(Answer::Kernel) => self.listener.resume(call),
             Ok(Answer::Done) => self.listener.finish(call, Ok(0)),
@@ -180,17 +184,22 @@ impl<'a> Broker<'a> {
             announced.clear();
         }
         let path = announced.entry(thread).or_default();
-        if path.len() > libc::PATH_MAX as usize {
+        if path.len() > 2 * libc::PATH_MAX as usize {
             return Err(Errno::ENAMETOOLONG.into());
         }
         path.extend(words.map(u64::to_ne_bytes).as_flattened());
         Ok(Answer::Done)
     }
 
-    /// Takes the path that `thread` has announced, if it has.
+    /// Takes the next path that `thread` has announced, if it has. Each is ended by NULs.
     fn announced(&self, thread: Pid) -> Option<PathBuf> {
-        let bytes = self.announced.borrow_mut().remove(&thread)?;
-        Some(OsStr::from_bytes(bytes.split(|byte| *byte == 0).next()?).into())
+        let mut announced = self.announced.borrow_mut();
+        let bytes = announced.get_mut(&thread)?;
+        let length = memchr::memchr(0, bytes).unwrap_or(bytes.len());
+        let path = OsStr::from_bytes(&bytes[..length]).into();
+        let padding = bytes[length..].iter().take_while(|byte| **byte == 0).count();
+        bytes.drain(..length + padding);
+        Some(path)
     }
 
     fn umask_of(&self, thread: Pid) -> nix::Result<Mode> {

@@ -30,6 +30,7 @@ pub(crate) const ANNOUNCING_FD: c_int = -0x7C;
 
 /// Tells a broker the path of the next call, through registers. A copy of the launcher needs this,
 /// because only root may read its memory. Where there is no broker, nothing happens.
+/// For a call with two paths, both are announced in turn, the first with its NUL.
 pub(crate) fn announce(path: &[u8]) {
     for part in path.chunks(32) {
         let mut bytes = [[0; 8]; 4];
