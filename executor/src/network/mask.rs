@@ -1,5 +1,6 @@
 //! Hides secrets in what a server sends back. The length stays, so all framing stays true.
 
+use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,6 +12,11 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{HeaderName, HeaderValue};
 use memchr::memmem;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+/// A control frame's payload, with room for a masking key.
+const LONGEST_CONTROL: u64 = 125 + 4;
+/// More than the bytes in a value's longest form, each of which could have a frame to itself.
+const MOST_WAITING_FRAMES: usize = 64 << 10;
 
 /// Whether tokens, and their spellings, commonly hold `byte`.
 fn is_in_tokens(byte: u8) -> bool {
@@ -44,19 +50,18 @@ impl Mask {
         !places.is_empty()
     }
 
-    /// What can be passed on, now that `chunk` has come. What waits must not depend on a token's
+    /// What can be passed on, now that `chunk` has come. What waits must not depend on a value's
     /// bytes, or a cell could guess them one by one at a host that repeats its text.
     pub(super) fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
         let mut text = [&self.held, chunk].concat();
         self.cover(&mut text);
         let start_of = |spelling: &Vec<u8>| {
-            let earliest = text.len().saturating_sub(spelling.len());
-            let mut places = earliest..text.len();
-            if spelling.iter().copied().all(is_in_tokens) {
-                places.rev().take_while(|at| is_in_tokens(text[*at])).last()
-            } else {
-                places.find(|at| spelling.starts_with(&text[*at..]))
-            }
+            let is_token = spelling.iter().copied().all(is_in_tokens);
+            // No value holds a line's end.
+            let may_belong =
+                |byte| if is_token { is_in_tokens(byte) } else { !matches!(byte, b'\r' | b'\n') };
+            let places = text.len().saturating_sub(spelling.len())..text.len();
+            places.rev().take_while(|at| may_belong(text[*at])).last()
         };
         let doubtful = self.spellings.iter().filter_map(start_of).min();
         self.held = text.split_off(doubtful.unwrap_or(text.len()));
@@ -69,13 +74,14 @@ impl Mask {
     }
 
     /// Passes on a server's WebSocket frames, which hold their text as it is. Nothing waits beyond
-    /// the end of its frame.
+    /// the end of its message.
     pub(super) async fn pass_frames(
         mut self,
         from: impl AsyncRead + Unpin,
         to: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
         let mut from = BufReader::with_capacity(16 << 10, from);
+        let mut frames = Frames::default();
         while !from.fill_buf().await?.is_empty() {
             let mut head = vec![from.read_u8().await?, from.read_u8().await?];
             let (width, length) = match head[1] & 0x7f {
@@ -87,18 +93,31 @@ impl Mask {
             from.read_exact(&mut head[2..]).await?;
             let length = head[2..].iter().fold(length, |sum, byte| (sum << 8) | u64::from(*byte));
             let key = if head[1] & 0x80 == 0 { 0 } else { 4 };
-            let mut frame = head.as_slice().chain((&mut from).take(length.saturating_add(key)));
-            let mut ready = Vec::new();
-            while let chunk @ [_, ..] = frame.fill_buf().await? {
-                ready.extend(self.pass(chunk));
-                let length = chunk.len();
-                frame.consume(length);
-                if ready.len() >= 16 << 10 {
-                    to.write_all(&std::mem::take(&mut ready)).await?;
+            let mut payload = (&mut from).take(length.saturating_add(key));
+            let (is_last, is_control) = (head[0] & 0x80 != 0, head[0] & 0x08 != 0);
+            if is_control {
+                // It may stand between two parts of a message, and is no part of that.
+                payload.take(LONGEST_CONTROL).read_to_end(&mut head).await?;
+                self.cover(&mut head[2..]);
+                if length > LONGEST_CONTROL - key {
+                    return Err(io::ErrorKind::InvalidData.into());
+                }
+                frames.insert(self.held.len(), head)?;
+            } else {
+                frames.insert(self.held.len(), head)?;
+                while let chunk @ [_, ..] = payload.fill_buf().await? {
+                    let length = chunk.len();
+                    frames.release(&self.pass(chunk));
+                    payload.consume(length);
+                    if frames.ready.len() >= 16 << 10 {
+                        to.write_all(&std::mem::take(&mut frames.ready)).await?;
+                    }
+                }
+                if is_last {
+                    frames.release(&self.finish());
                 }
             }
-            ready.extend(self.finish());
-            to.write_all(&ready).await?;
+            to.write_all(&std::mem::take(&mut frames.ready)).await?;
             to.flush().await?;
         }
         Ok(())
@@ -118,6 +137,39 @@ impl Mask {
                 *value = HeaderValue::try_from(bytes).unwrap_or(HeaderValue::from_static("*"));
             }
         }
+    }
+}
+
+/// A WebSocket's bytes on their way out: the text of its messages, with the frames' heads and the
+/// control frames put back at their places.
+#[derive(Default)]
+struct Frames {
+    /// Each goes out once so many bytes of text have.
+    waiting: VecDeque<(usize, Vec<u8>)>,
+    released: usize,
+    ready: Vec<u8>,
+}
+
+impl Frames {
+    /// Puts `bytes` behind the text that has come, of which so much is still `held`.
+    fn insert(&mut self, held: usize, bytes: Vec<u8>) -> io::Result<()> {
+        if self.waiting.len() >= MOST_WAITING_FRAMES {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        self.waiting.push_back((self.released + held, bytes));
+        self.release(&[]);
+        Ok(())
+    }
+
+    fn release(&mut self, mut text: &[u8]) {
+        let end = self.released + text.len();
+        while let Some((place, bytes)) = self.waiting.pop_front_if(|(place, _)| *place <= end) {
+            let (before, rest) = text.split_at(place - self.released);
+            self.ready.extend(before.iter().chain(&bytes));
+            (text, self.released) = (rest, place);
+        }
+        self.ready.extend(text);
+        self.released = end;
     }
 }
 
@@ -184,6 +236,9 @@ mod tests {
         let passed = |text: &str| Mask::new([b"secret".into()].into_iter()).pass(text.as_bytes());
         assert_eq!(passed("a sec"), passed("a sex"));
         assert_eq!(passed("0123456789"), b"0123");
+        let passed = |text: &str| Mask::new([b"s!c et".into()].into_iter()).pass(text.as_bytes());
+        assert_eq!(passed("a guess: s!c"), passed("a guess: s?c"));
+        assert_eq!(passed("a line\n"), b"a line\n");
     }
 
     #[test]
@@ -207,6 +262,14 @@ mod tests {
             tokio::time::timeout(std::time::Duration::from_secs(1), both).await.unwrap_err();
             assert_eq!(seen, [head, b"****** s"].concat().repeat(2));
         }
+    }
+
+    #[tokio::test]
+    async fn a_value_is_masked_across_the_frames_of_a_message() {
+        let (frames, mut seen) = (b"\x01\x05a sec\x89\x01p\x00\x01r\x80\x03et!", Vec::new());
+        let mask = Mask::new([b"secret".into()].into_iter());
+        mask.pass_frames(&frames[..], &mut seen).await.unwrap();
+        assert_eq!(seen, b"\x01\x05a ***\x89\x01p\x00\x01*\x80\x03**!");
     }
 
     proptest! {
