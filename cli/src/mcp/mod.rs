@@ -5,6 +5,7 @@ mod arguments;
 mod catalog;
 mod cells;
 mod entry;
+mod envelope;
 mod excerpt;
 mod process;
 mod reply;
@@ -22,6 +23,7 @@ use toolcell_builder::Update;
 use self::server::Server;
 use self::stop::Stop;
 use self::toolset::Toolset;
+use self::transport::Stdio;
 use crate::failure::{Cause, Failure};
 use crate::project::Project;
 use crate::trust::Check;
@@ -67,8 +69,8 @@ async fn converse(server: Server) -> Result<(), Failure> {
     let broken = |error: &dyn std::error::Error| {
         Failure::new(Cause::Fault, format!("the MCP connection has failed: {error}"))
     };
-    let streams = transport::stdio().map_err(|error| broken(&error))?;
-    match server.serve(streams).await {
+    let transport = Stdio::open().map_err(|error| broken(&error))?;
+    match server.serve(transport).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|error| broken(&error)),
         // A client may leave once it knows which versions the server speaks.
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
