@@ -2,6 +2,7 @@
 //! have written, so no line reaches a terminal without passing through [`printable`].
 
 mod ask;
+pub(crate) mod background;
 mod draft;
 
 use std::collections::BTreeSet;
@@ -40,7 +41,9 @@ fn joined(lines: impl IntoIterator<Item = impl Display>) -> String {
 /// Writes to standard error, which has nowhere to report its own failure.
 pub(crate) fn say(lines: impl IntoIterator<Item = impl Display>) {
     let text = joined(lines);
-    let _ = progress::cleared(|| io::stderr().write_all(text.as_bytes()));
+    if !background::take(&text) {
+        let _ = progress::cleared(|| io::stderr().write_all(text.as_bytes()));
+    }
 }
 
 /// Writes a result to standard output.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 
 use crate::step::Stage;
-use crate::{Limit, Unenforced};
+use crate::{Limit, Loss, Unenforced};
 
 /// A refusal to plan a cell, or a failure to start one.
 ///
@@ -71,6 +71,8 @@ pub enum Error {
     SecretValue { name: String },
     #[error("cannot publish the port {port} on the host's loopback")]
     Publish { port: u16, source: io::Error },
+    #[error("not all that the command has sent has reached {host}:{port}: {loss}")]
+    Undelivered { host: String, port: u16, loss: Loss },
     #[error("the command has more than 8,192 arguments, or 160 KiB of them")]
     JobTooLong,
     #[error("the cell has stopped taking commands")]
@@ -117,6 +119,7 @@ impl Error {
             }
             Self::SecretValue { .. } => "a secret is a token that can stand in an HTTP header",
             Self::Publish { .. } => "end what listens there, or use another port in `publish`",
+            Self::Undelivered { .. } => "send it again, and have the command wait for the answer",
             Self::TooLarge { hint, .. } => hint,
             Self::JobTooLong => "pass long text as a file, or on standard input",
             Self::File { source, .. } if errno(source) == Errno::EINVAL => "it is no regular file",

@@ -82,8 +82,12 @@ impl<'a> Running<'a> {
         Ok(self.last.take_if(|report| *report == Report::Stopped).is_some())
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.init.ended.is_some()
+    }
+
     /// Kills the cell if it still runs.
-    pub(crate) fn end(mut self) -> Usage {
+    pub(crate) fn end(&mut self) -> Usage {
         self.init.kill();
         self.init.ended.map(|(_, usage)| usage).unwrap_or_default()
     }

@@ -65,12 +65,13 @@ pub use error::Error;
 pub use gap::Gap;
 pub use limits::{Limit, Limits};
 pub use network::{
-    AllowList, CERTIFICATES, Decision, Denial, Network, NetworkObserver, Secret, Verdict,
+    AllowList, CERTIFICATES, Decision, Denial, Loss, Network, NetworkObserver, Secret, Verdict,
 };
 pub use outcome::{Outcome, Usage};
 pub use plan::{Furnishing, Plan, fixture_paths, furnishings};
 pub use relay::Filter;
 pub use run::{Launch, Reservation};
+pub use signals::was_asked_to_end;
 pub use spawner::{Job, Spawner};
 pub use spec::{Access, Brokered, Command, Cover, Layer, Mount, Spec};
 pub use stand_in::{Caller, Request};

@@ -7,16 +7,17 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::Console;
 use crate::alarm::Alarm;
+use crate::mutex::lock;
 
 /// How long a cell that was cut off waits for its reader to take the last of the output.
 pub(crate) const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -48,18 +49,37 @@ struct Budget {
     alarm: Alarm,
 }
 
+/// Tells when the threads that carry output have finished.
+struct Countdown {
+    /// The relay itself counts too, until it is closed.
+    left: AtomicUsize,
+    done: Alarm,
+    /// Why one of them could not write what the cell takes for written.
+    failure: Mutex<Option<io::Error>>,
+}
+
+impl Countdown {
+    fn leave(&self) {
+        if self.left.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.done.ring();
+        }
+    }
+}
+
 pub(crate) struct Relay {
     budget: Arc<Budget>,
-    outputs: Vec<JoinHandle<()>>,
+    outputs: Arc<Countdown>,
     /// Dropping it ends the thread that reads the keyboard.
-    input: Option<PipeWriter>,
+    input: Mutex<Option<PipeWriter>>,
 }
 
 impl Relay {
     pub(crate) fn new(limit: Option<u64>) -> io::Result<Self> {
         let left = limit.unwrap_or(u64::MAX).into();
         let budget = Budget { left, is_spent: false.into(), alarm: Alarm::new()? };
-        Ok(Self { budget: Arc::new(budget), outputs: Vec::new(), input: None })
+        let outputs =
+            Arc::new(Countdown { left: 1.into(), done: Alarm::new()?, failure: None.into() });
+        Ok(Self { budget: Arc::new(budget), outputs, input: Mutex::default() })
     }
 
     pub(crate) fn alarm(&self) -> BorrowedFd<'_> {
@@ -67,9 +87,20 @@ impl Relay {
     }
 
     pub(crate) fn output(&mut self, mut output: Output) -> io::Result<()> {
-        let budget = Arc::clone(&self.budget);
-        self.outputs.push(thread::Builder::new().spawn(move || drop(output.copy(&budget)))?);
-        Ok(())
+        let (budget, outputs) = (Arc::clone(&self.budget), Arc::clone(&self.outputs));
+        outputs.left.fetch_add(1, Ordering::AcqRel);
+        let carry = move || {
+            // A reader that has gone, or a terminal that has hung up, wants no more.
+            if let Err(error) = output.copy(&budget)
+                && error.kind() != ErrorKind::BrokenPipe
+                && output.console.is_none()
+            {
+                *lock(&outputs.failure) = Some(error);
+            }
+            drop(output);
+            outputs.leave();
+        };
+        thread::Builder::new().spawn(carry).map(drop)
     }
 
     pub(crate) fn input(
@@ -81,23 +112,27 @@ impl Relay {
         let (from, to, (stop, stopper)) =
             (File::from(from.try_clone_to_owned()?), File::from(to), io::pipe()?);
         thread::Builder::new().spawn(move || copy_input(&from, &to, &stop, &console))?;
-        self.input = Some(stopper);
+        self.input = Some(stopper).into();
         Ok(())
     }
 
-    /// Waits for the rest of the output of a cell that is gone, and tells whether there was too much.
-    pub(crate) fn finish(self, was_cut_off: bool) -> bool {
-        drop(self.input);
-        let deadline = Instant::now() + LAST_WORDS;
-        for output in self.outputs {
-            while was_cut_off && !output.is_finished() && Instant::now() < deadline {
-                thread::sleep(Duration::from_millis(1));
-            }
-            if !was_cut_off {
-                // The thread does not panic.
-                let _ = output.join();
-            }
-        }
+    pub(crate) fn stop_input(&self) {
+        lock(&self.input).take();
+    }
+
+    /// Is called once, when the cell is gone. The result becomes readable when all is written.
+    pub(crate) fn close(&self) -> BorrowedFd<'_> {
+        self.stop_input();
+        self.outputs.leave();
+        self.outputs.done.as_fd()
+    }
+
+    pub(crate) fn take_failure(&self) -> Option<io::Error> {
+        lock(&self.outputs.failure).take()
+    }
+
+    /// Whether there was more output than the limit allows.
+    pub(crate) fn is_spent(&self) -> bool {
         self.budget.is_spent.load(Ordering::Acquire)
     }
 }

@@ -18,6 +18,7 @@ pub(crate) enum Report {
     /// The command has stopped, on a private terminal.
     Stopped,
     ScratchFull,
+    TimedOut,
     /// The host has undone the step with this index, and it cannot be done again.
     Unprotected(u32, Errno),
 }
@@ -43,6 +44,7 @@ impl Report {
         Err(match self {
             Self::Ended(status) => return Ok(Outcome::of(status)),
             Self::ScratchFull => return Ok(Outcome::Exceeded(Limit::Scratch)),
+            Self::TimedOut => return Ok(Outcome::TimedOut),
             Self::StepFailed(index, errno) => {
                 let step = step(index)?;
                 Error::Step { step: step.to_string(), stage: step.stage(), source: errno.into() }
@@ -67,6 +69,7 @@ impl Report {
             Self::Stopped => (5, 0, 0),
             Self::ScratchFull => (6, 0, 0),
             Self::Unprotected(step, errno) => (7, step, errno as i32),
+            Self::TimedOut => (8, 0, 0),
         };
         [tag.to_ne_bytes(), step.to_ne_bytes(), value.to_ne_bytes()]
     }
@@ -81,6 +84,7 @@ impl Report {
             5 => Some(Self::Stopped),
             6 => Some(Self::ScratchFull),
             7 => Some(Self::Unprotected(u32::from_ne_bytes(step), Errno::from_raw(value))),
+            8 => Some(Self::TimedOut),
             _ => None,
         }
     }

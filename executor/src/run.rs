@@ -10,11 +10,13 @@ use crate::launch::{Running, check_streams};
 use crate::limits::{Cgroup, Limit, Watchdog};
 use crate::listen::Calls;
 use crate::network::{Proxy, Published};
+use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::stand_in::Callers;
 use crate::step::Step;
 use crate::terminal::Outer;
 use crate::trace::CallObserver;
+use crate::wall::Mailbox;
 use crate::watch::{SignalSource, Watch};
 use crate::wiring::Wiring;
 use crate::{
@@ -72,7 +74,10 @@ impl Plan {
         self.launch(Launch::default()).map(|(outcome, _)| outcome)
     }
 
-    /// The same, with more said and more told.
+    /// Runs the cell with the given streams and observers, and returns its outcome and resource use.
+    ///
+    /// What the cell has sent to a server is delivered before this returns. If that is given up, the
+    /// network observer hears of it, and the outcome is no success.
     pub fn launch(&self, mut launch: Launch<'_>) -> Result<(Outcome, Usage), Error> {
         let own = (io::stdin(), io::stdout(), io::stderr());
         let given = launch.streams;
@@ -91,7 +96,8 @@ impl Plan {
         let (mut mailbox, mut callers) = (None, None);
         let mut greet = |cell| {
             if self.behind.is_some() {
-                [mailbox, ..] = Running::receive(&cell)?;
+                let [file, ..] = Running::receive(&cell)?;
+                mailbox = file.map(Mailbox::new);
             }
             if self.steps.contains(&Step::ListenForStandIns) {
                 let [listener, ..] = Running::receive(&cell)?;
@@ -125,24 +131,58 @@ impl Plan {
             wiring: &wiring,
             leash: launch.leash,
             callers: callers.zip(launch.on_request),
+            mailbox: mailbox.as_ref().filter(|_| proxy.is_some()),
             proxy,
+            end_request: None,
         };
-        let (outcome, was_cut_off) = watch.until_end(&mut cell)?;
-        let usage = cell.end();
-        // A limit that the kernel or the relay enforced shows only as the command's failure.
-        let breach = watch.watchdog.breach().filter(|_| outcome != Outcome::Exited(0));
-        let is_halted = watch.finish();
+        self.see_out(&mut cell, &mut watch, mailbox.as_ref())
+    }
+
+    /// Attends to a cell until it has ended, and its last bytes are out.
+    fn see_out(
+        &self,
+        cell: &mut Running,
+        watch: &mut Watch,
+        mailbox: Option<&Mailbox>,
+    ) -> Result<(Outcome, Usage), Error> {
+        let (outcome, was_cut_off) = watch.until_end(cell)?;
+        // A keeper stays until the last bytes have crossed its wall.
+        let usage = if was_cut_off || cell.has_ended() { cell.end() } else { Usage::default() };
+        let (mut ended, mut time_left) = (Ok((outcome, usage)), watch.watchdog.time_left());
         // A keeper's own exit code says nothing.
-        let kept =
-            self.behind.as_ref().zip(mailbox).filter(|_| matches!(outcome, Outcome::Exited(_)));
-        let ended = kept.map_or(Ok((outcome, usage)), |(behind, mailbox)| behind.ending(mailbox));
-        let is_late = was_cut_off || matches!(ended, Ok((Outcome::TimedOut, _)));
-        let is_too_long = wiring.relay.take().is_some_and(|relay| relay.finish(is_late));
-        match breach.or(is_too_long.then_some(Limit::Output)) {
-            _ if is_halted => Ok((Outcome::Halted, usage)),
-            Some(limit) if !was_cut_off => Ok((Outcome::Exceeded(limit), usage)),
-            _ => ended,
+        if let (Some((behind, mailbox)), Outcome::Exited(_)) =
+            (self.behind.as_ref().zip(mailbox), outcome)
+        {
+            (ended, time_left) = behind.ending(mailbox);
         }
+        let own = ended.as_ref().ok().map(|(outcome, _)| *outcome);
+        // A limit that the kernel or the relay enforced shows only as the command's failure.
+        let breach = watch.watchdog.breach().filter(|_| own != Some(Outcome::Exited(0)));
+        let cut = own.filter(|own| was_cut_off || *own == Outcome::TimedOut);
+        let mut patience = watch.patience(time_left, cut);
+        let (is_halted, undelivered) = watch.deliver(&mut patience)?;
+        cell.end();
+        let is_flushed = watch.flush(&mut patience)?;
+        let relay = watch.wiring.relay.as_ref();
+        let is_too_long = relay.is_some_and(Relay::is_spent);
+
+        let killed = Outcome::Signaled(libc::SIGKILL);
+        let interruption = patience.interruption.filter(|it| *it != killed);
+        let is_success = own == Some(Outcome::Exited(0));
+        let outcome = match (breach.or(is_too_long.then_some(Limit::Output)), undelivered) {
+            _ if is_halted => Outcome::Halted,
+            (Some(limit), _) if !was_cut_off => Outcome::Exceeded(limit),
+            // Whoever has ended the cell from afar learns of the loss in no other way.
+            (_, Some(error)) if is_success || cut == Some(killed) => interruption.ok_or(error)?,
+            _ if !is_flushed && matches!(own, Some(Outcome::Exited(_))) => {
+                interruption.unwrap_or(killed)
+            }
+            _ if let Some(error) = relay.and_then(Relay::take_failure) => {
+                return Err(Error::supervise("write the command's output")(error));
+            }
+            _ => return ended,
+        };
+        Ok((outcome, usage))
     }
 
     pub(crate) fn start(

@@ -1,6 +1,8 @@
 //! The launcher's signals, which are the cell's for as long as it runs.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -8,6 +10,34 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use crate::cell::FORWARDED;
 use crate::launch::Running;
 use crate::{Error, sys};
+
+/// Signals belong to the whole process, and so does this.
+static WAS_ASKED_TO_END: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has got `TERM`, `INT`, `HUP` or `QUIT` while it held them back for a cell.
+pub fn was_asked_to_end() -> bool {
+    WAS_ASKED_TO_END.load(Ordering::Relaxed)
+}
+
+/// A signal that asks a process to end, which then must not wait for a reader or a server.
+#[derive(Clone, Copy)]
+pub(crate) struct EndRequest {
+    pub(crate) signal: Signal,
+    time: Instant,
+}
+
+impl EndRequest {
+    /// `None` for any other signal.
+    pub(crate) fn of(signal: Signal) -> Option<Self> {
+        matches!(signal, Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT)
+            .then(|| Self { signal, time: Instant::now() })
+    }
+
+    /// A command that has outlived it by long has handled it and gone on, as a shell does at Ctrl-C.
+    pub(crate) fn is_recent(&self) -> bool {
+        self.time.elapsed() < Duration::from_secs(5)
+    }
+}
 
 /// Holds back the forwarded signals from this thread, until it is dropped.
 pub(crate) struct Signals {
@@ -38,21 +68,28 @@ impl Signals {
                 .map(|info| Signal::try_from(info.ssi_signo.cast_signed()))
                 .transpose()
         };
-        next().map_err(Error::supervise("read a signal"))
+        let signal = next().map_err(Error::supervise("read a signal"))?;
+        WAS_ASKED_TO_END.fetch_or(signal.and_then(EndRequest::of).is_some(), Ordering::Relaxed);
+        Ok(signal)
     }
 
     /// Stops the cell and this process, as a job, until the shell lets it go on. All of the cell
     /// stops: nobody watches its limits meanwhile.
-    #[allow(clippy::unused_self, reason = "`self` is the proof that the signal is blocked")]
     pub(crate) fn suspend(&self, cell: &Running, on_return: impl FnOnce()) -> Result<(), Error> {
         cell.signal(Signal::SIGTSTP)?;
+        self.stop()?;
+        on_return();
+        cell.signal(Signal::SIGCONT)
+    }
+
+    /// Stops this process until the shell lets it go on.
+    #[allow(clippy::unused_self, reason = "`self` is the proof that the signal is blocked")]
+    pub(crate) fn stop(&self) -> Result<(), Error> {
         let stop = SigSet::from(Signal::SIGTSTP);
         raise(Signal::SIGTSTP)
             .and_then(|()| stop.thread_unblock())
             .and_then(|()| stop.thread_block())
-            .map_err(Error::supervise("stop"))?;
-        on_return();
-        cell.signal(Signal::SIGCONT)
+            .map_err(Error::supervise("stop"))
     }
 }
 
@@ -65,7 +102,7 @@ impl AsFd for Signals {
 impl Drop for Signals {
     fn drop(&mut self) {
         // Those that came too late for the command must not cost the caller its outcome.
-        while let Ok(Some(_)) = self.fd.read_signal() {}
+        while let Ok(Some(_)) = self.next() {}
         let _ = self.previous_mask.thread_set_mask();
     }
 }

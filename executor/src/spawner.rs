@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, setsockopt, socketpair, sockopt};
@@ -26,6 +27,9 @@ pub(crate) const RUN: u8 = 1;
 pub(crate) const READ: u8 = 2;
 const WRITE: u8 = 3;
 
+/// What follows a job's kind: its time limit in milliseconds, and the length of what it writes.
+pub(crate) type Amounts = [[u8; 8]; 2];
+
 /// What a fresh process is to do. Paths are the cell's.
 #[derive(Debug, Clone)]
 pub enum Job {
@@ -40,8 +44,9 @@ pub enum Job {
     },
     /// Copy a regular file to standard output.
     Read(PathBuf),
-    /// Copy standard input to a regular file, whose folders are made if need be.
-    Write(PathBuf),
+    /// Make so many bytes of standard input the contents of a regular file, whose folders are made
+    /// if need be. If they do not all come, or do not fit, the file stays as it was.
+    Write(PathBuf, u64),
 }
 
 /// The line to a cell whose spec has [`is_spawner`](crate::Spec::is_spawner).
@@ -49,6 +54,10 @@ pub enum Job {
 pub struct Spawner(OwnedFd);
 
 impl Spawner {
+    /// Written to the cell's [`remote`](crate::Launch::remote), this ends it as if its command had
+    /// exited with 0. So what its processes have sent is still delivered.
+    pub const END: u8 = nix::sys::signal::Signal::SIGUSR1 as u8;
+
     /// Also returns what must be the cell's standard input.
     pub fn new() -> Result<(Self, OwnedFd), Error> {
         let pair =
@@ -60,8 +69,14 @@ impl Spawner {
     }
 
     /// Starts `job` on `streams`. All that can be read from the result is for [`Job::outcome`].
-    /// Closing it earlier kills the job's process group. After [`Error::Stuck`], end the cell.
-    pub fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<UnixStream, Error> {
+    /// Closing it earlier kills the job's process group, as the end of its `time` does. After
+    /// [`Error::Stuck`], end the cell.
+    pub fn start(
+        &self,
+        job: &Job,
+        time: Option<Duration>,
+        streams: [BorrowedFd; 3],
+    ) -> Result<UnixStream, Error> {
         let (kind, words): (_, Vec<_>) = match job {
             Job::Run { argv, .. } if argv.is_empty() => return Err(Error::NoArguments),
             Job::Run { argv, .. } if argv.len() > MOST_ARGUMENTS => return Err(Error::JobTooLong),
@@ -70,9 +85,12 @@ impl Spawner {
                 (RUN, [program.as_os_str(), cwd.as_os_str()].into_iter().chain(argv).collect())
             }
             Job::Read(path) => (READ, vec![path.as_os_str()]),
-            Job::Write(path) => (WRITE, vec![path.as_os_str()]),
+            Job::Write(path, _) => (WRITE, vec![path.as_os_str()]),
         };
-        let mut message = vec![kind];
+        let time = time.and_then(|time| time.as_millis().checked_add(1)?.try_into().ok());
+        let length = if let Job::Write(_, length) = job { *length } else { 0 };
+        let amounts: Amounts = [time.unwrap_or(u64::MAX), length].map(u64::to_ne_bytes);
+        let mut message = [&[kind], amounts.as_flattened()].concat();
         for word in words.iter().map(|word| word.as_bytes()) {
             if word.contains(&0) {
                 return Err(Error::Nul { what: "an argument or a path".into() });
@@ -115,9 +133,10 @@ impl Job {
         match (report, self) {
             (Some(Report::Ended(status)), _) => match (Outcome::of(status), self) {
                 (Outcome::Exited(errno @ 1..), Self::Read(path)) => file("read", path, errno),
-                (Outcome::Exited(errno @ 1..), Self::Write(path)) => file("write", path, errno),
+                (Outcome::Exited(errno @ 1..), Self::Write(path, _)) => file("write", path, errno),
                 (outcome, _) => Ok(outcome),
             },
+            (Some(Report::TimedOut), _) => Ok(Outcome::TimedOut),
             (Some(Report::ExecFailed(errno)), Self::Run { program, .. }) => {
                 Err(Error::Exec { program: program.clone(), source: errno.into() })
             }
@@ -144,13 +163,16 @@ mod tests {
             argv: vec!["a".into(); count],
             cwd: "/".into(),
         };
-        // Besides the path, there are its kind and its NUL.
-        let read = |length| Job::Read("x".repeat(length - 2).into());
+        // Besides the path, there are its kind, its amounts and its NUL.
+        let read = |length| Job::Read("x".repeat(length - 2 - size_of::<Amounts>()).into());
         for job in [run(MOST_ARGUMENTS + 1), read(LONGEST_JOB + 1)] {
-            assert!(matches!(spawner.start(&job, [stream.as_fd(); 3]), Err(Error::JobTooLong)));
+            assert!(matches!(
+                spawner.start(&job, None, [stream.as_fd(); 3]),
+                Err(Error::JobTooLong)
+            ));
         }
         for job in [run(MOST_ARGUMENTS), read(LONGEST_JOB)] {
-            spawner.start(&job, [stream.as_fd(); 3]).unwrap();
+            spawner.start(&job, None, [stream.as_fd(); 3]).unwrap();
         }
     }
 
@@ -158,7 +180,7 @@ mod tests {
     fn a_spawner_that_does_not_read_is_given_up() {
         let (spawner, unread) = Spawner::new().unwrap();
         let (job, stream) = (Job::Read("x".repeat(LONGEST_JOB / 2).into()), io::stdin());
-        let error = (0..1000).find_map(|_| spawner.start(&job, [stream.as_fd(); 3]).err());
+        let error = (0..1000).find_map(|_| spawner.start(&job, None, [stream.as_fd(); 3]).err());
         assert!(matches!(error, Some(Error::Stuck)), "{error:?}");
         drop(unread);
     }

@@ -1,20 +1,22 @@
-//! Attends to a cell while it runs.
+//! Attends to a cell while it runs, and to its last bytes afterwards.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
-use nix::poll::PollFlags;
+use nix::poll::{PollFlags, PollTimeout};
 use nix::sys::signal::Signal;
 
 use crate::cell::FORWARDED;
 use crate::launch::{Running, ready};
-use crate::limits::{Limit, Watchdog};
+use crate::limits::{Limit, Watchdog, at_least};
 use crate::listen::Calls;
 use crate::network::Proxy;
-use crate::relay::Relay;
-use crate::signals::Signals;
+use crate::relay::{LAST_WORDS, Relay};
+use crate::signals::{EndRequest, Signals};
 use crate::stand_in::Callers;
+use crate::wall::Mailbox;
 use crate::wiring::Wiring;
-use crate::{Caller, Error, Outcome};
+use crate::{Caller, Error, Loss, Outcome};
 
 /// Whose signals a cell gets.
 pub(crate) enum SignalSource<'a> {
@@ -30,6 +32,17 @@ pub(crate) struct Watch<'a, 'b> {
     pub(crate) proxy: Option<Proxy>,
     pub(crate) calls: Option<Calls<'b>>,
     pub(crate) callers: Option<(Callers, &'b dyn Fn(Caller))>,
+    /// Set where a keeper may outlast the command behind its wall.
+    pub(crate) mailbox: Option<&'a Mailbox>,
+    /// The latest one that was forwarded.
+    pub(crate) end_request: Option<EndRequest>,
+}
+
+/// What may cut short the wait for an ended cell's last bytes.
+pub(crate) struct Patience {
+    deadline: Option<Instant>,
+    /// What has done so.
+    pub(crate) interruption: Option<Outcome>,
 }
 
 impl Watch<'_, '_> {
@@ -40,10 +53,7 @@ impl Watch<'_, '_> {
             let patience = self.calls.as_mut().map_or(patience, |calls| calls.use_pause(patience));
             let fds = [
                 Some(cell.report()),
-                Some(match self.signals {
-                    SignalSource::Own(signals) => signals.as_fd(),
-                    SignalSource::Remote(remote) => *remote,
-                }),
+                Some(self.signals.as_fd()),
                 self.wiring.relay.as_ref().map(Relay::alarm),
                 self.proxy.as_ref().map(Proxy::halt),
                 self.leash,
@@ -85,34 +95,124 @@ impl Watch<'_, '_> {
             if let Some(outcome) = self.watchdog.check(cell.init()) {
                 return Ok((outcome, true));
             }
+            if self.mailbox.is_some_and(Mailbox::has_ending) {
+                return Ok((Outcome::Exited(0), false));
+            }
         }
     }
 
     /// False if their source has ended.
-    fn forward_signals(&self, cell: &Running) -> Result<bool, Error> {
+    fn forward_signals(&mut self, cell: &Running) -> Result<bool, Error> {
+        let mut forward = |signal| {
+            self.end_request = EndRequest::of(signal).or(self.end_request);
+            cell.signal(signal)
+        };
         match self.signals {
             SignalSource::Own(signals) => {
                 while let Some(signal) = signals.next()? {
                     match signal {
                         Signal::SIGTSTP => self.wiring.suspend(signals, cell)?,
                         Signal::SIGWINCH if self.wiring.has_terminal() => self.wiring.resize(),
-                        signal => cell.signal(signal)?,
+                        signal => forward(signal)?,
                     }
                 }
                 Ok(true)
             }
-            SignalSource::Remote(remote) => {
-                let mut number = [0];
-                let has_more = nix::unistd::read(remote, &mut number) == Ok(1);
-                let known =
-                    FORWARDED.iter().find(|(signal, _)| *signal as i32 == i32::from(number[0]));
-                known.map_or(Ok(()), |(signal, _)| cell.signal(*signal)).map(|()| has_more)
-            }
+            SignalSource::Remote(remote) => match read_signal(*remote) {
+                Some(Signal::SIGKILL) => Ok(false),
+                signal => signal.map_or(Ok(()), forward).map(|()| true),
+            },
         }
     }
 
-    /// Tells whether an observer has wanted the cell ended, if only after its end.
-    pub(crate) fn finish(self) -> bool {
-        self.proxy.is_some_and(Proxy::finish)
+    /// For a cell that has just ended with so much time `left`, or was `cut` off with this outcome.
+    pub(crate) fn patience(&self, left: Option<Duration>, cut: Option<Outcome>) -> Patience {
+        let request = self.end_request.filter(EndRequest::is_recent);
+        Patience {
+            deadline: left.and_then(|left| Instant::now().checked_add(left)),
+            interruption: cut.or(request.map(|it| Outcome::Signaled(it.signal as i32))),
+        }
     }
+
+    /// Waits while the servers take what the cell has sent. Tells whether an observer has wanted the
+    /// cell ended, if only after its end, and what has not been delivered.
+    pub(crate) fn deliver(
+        &mut self,
+        patience: &mut Patience,
+    ) -> Result<(bool, Option<Error>), Error> {
+        let Some(proxy) = self.proxy.take() else { return Ok((false, None)) };
+        let done = proxy.deliver(None);
+        if !is_readable(done, Duration::from_millis(100))? {
+            // Or Ctrl-C would be a key for the cell, and no signal.
+            self.wiring.restore_terminal();
+            self.linger(done, patience)?;
+        }
+        let is_late = patience.interruption == Some(Outcome::TimedOut);
+        proxy.deliver(Some(if is_late { Loss::TimeLimit } else { Loss::Interrupted }));
+        Ok(proxy.finish())
+    }
+
+    /// Waits while the reader takes the relayed output of a cell that is gone. False if it has not
+    /// got all.
+    pub(crate) fn flush(&self, patience: &mut Patience) -> Result<bool, Error> {
+        let Some(done) = self.wiring.relay.as_ref().map(Relay::close) else { return Ok(true) };
+        self.linger(done, patience)?;
+        is_readable(done, LAST_WORDS)
+    }
+
+    /// Waits until `done` can be read, or `patience` has an interruption.
+    fn linger(&self, done: BorrowedFd, patience: &mut Patience) -> Result<(), Error> {
+        while patience.interruption.is_none() {
+            let left = patience.deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            let fds = [Some(done), Some(self.signals.as_fd()), self.leash];
+            let [is_done, signaled, is_pulled] =
+                ready(fds, left.map_or(PollTimeout::NONE, at_least))?.map(|it| !it.is_empty());
+            patience.interruption = if is_done {
+                break;
+            } else if is_pulled {
+                Some(Outcome::Halted)
+            } else if signaled {
+                self.signals.ending()?.map(|signal| Outcome::Signaled(signal as i32))
+            } else {
+                left.filter(Duration::is_zero).map(|_| Outcome::TimedOut)
+            };
+        }
+        Ok(())
+    }
+}
+
+impl SignalSource<'_> {
+    /// Takes a signal that no command is there for, and returns it if it ends the wait.
+    fn ending(&self) -> Result<Option<Signal>, Error> {
+        let signal = match self {
+            Self::Own(signals) => match signals.next()? {
+                Some(Signal::SIGTSTP) => signals.stop().map(|()| None)?,
+                signal => signal,
+            },
+            Self::Remote(remote) => read_signal(*remote),
+        };
+        Ok(signal.filter(|it| *it == Signal::SIGKILL || EndRequest::of(*it).is_some()))
+    }
+}
+
+impl AsFd for SignalSource<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Own(signals) => signals.as_fd(),
+            Self::Remote(remote) => *remote,
+        }
+    }
+}
+
+/// `KILL` stands for the source's end, and `None` for a signal that is not forwarded.
+fn read_signal(remote: BorrowedFd) -> Option<Signal> {
+    let mut number = [0];
+    if nix::unistd::read(remote, &mut number) != Ok(1) {
+        return Some(Signal::SIGKILL);
+    }
+    FORWARDED.into_iter().map(|(signal, _)| signal).find(|it| *it as i32 == i32::from(number[0]))
+}
+
+fn is_readable(fd: BorrowedFd, within: Duration) -> Result<bool, Error> {
+    ready([Some(fd)], at_least(within)).map(|[events]| !events.is_empty())
 }

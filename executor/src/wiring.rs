@@ -94,8 +94,18 @@ impl Wiring {
             self.master.as_ref().map(|master| sys::copy_size(io::stdin().as_fd(), master.as_fd()));
     }
 
-    pub(crate) fn suspend(&self, signals: &Signals, cell: &Running) -> Result<(), Error> {
+    /// Gives the caller its terminal back, for a cell that has ended.
+    pub(crate) fn restore_terminal(&self) {
+        self.relay.as_ref().inspect(|relay| relay.stop_input());
+        self.restore_settings();
+    }
+
+    fn restore_settings(&self) {
         self.outer.as_ref().filter(|_| self.master.is_some()).inspect(|outer| outer.restore());
+    }
+
+    pub(crate) fn suspend(&self, signals: &Signals, cell: &Running) -> Result<(), Error> {
+        self.restore_settings();
         signals.suspend(cell, || self.resume())
     }
 }

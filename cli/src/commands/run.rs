@@ -3,15 +3,18 @@ mod status_file;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::json;
 use toolcell_builder::{Closure, Digest, TOOLS};
-use toolcell_executor::{Error, Launch, Outcome, Plan, Spec, Standby, Usage, is_interactive};
+use toolcell_executor::{
+    Error, Launch, Outcome, Plan, Spec, Standby, Usage, is_interactive, was_asked_to_end,
+};
 
 use self::status_file::StatusFile;
 use crate::cell::Protection;
 use crate::failure::{Cause, Exit, Failure};
-use crate::output::{self, Format};
+use crate::output::{self, Format, background};
 use crate::project::{Choice, Locking, Project};
 use crate::review::{Layers, Recording};
 use crate::status::Status;
@@ -85,6 +88,8 @@ impl Run {
         if let Some(warden) = progress.warden {
             warden.close(&status, progress.usage);
         }
+        // The status may go to standard error too, after the messages.
+        background::finish(was_asked_to_end().then(Instant::now).or(progress.deadline));
         match file.map(|file| file.write(&status)) {
             Some(Err(failure)) => {
                 failure.show();
@@ -124,6 +129,7 @@ impl Run {
             return describe(&project, &closure, prepared?, self.format);
         }
 
+        background::begin();
         let is_on_terminal = spec.is_some_and(|spec| spec.terminal);
         let audience = if is_on_terminal { Audience::Terminal } else { Audience::Streams };
         let warden = Warden::open(&project, &closure, Occasion { command, argv: &argv, audience })?;
@@ -142,6 +148,7 @@ impl Run {
         project.warn_of(&plan, &protection);
         let mut launch = Launch::default();
         launch.standby = standby;
+        progress.deadline = spec.limits.time.and_then(|time| Instant::now().checked_add(time));
         let result = warden.launch(&plan, Role::Command, launch);
         drop(visit);
         progress.usage = result.as_ref().ok().map(|(_, usage)| *usage);
@@ -167,6 +174,8 @@ struct Progress {
     closure: Option<Digest>,
     warden: Option<Arc<Warden>>,
     usage: Option<Usage>,
+    /// When the time limit is reached.
+    deadline: Option<Instant>,
 }
 
 fn describe(

@@ -21,6 +21,8 @@ pub(super) struct Cells {
     pub(super) fresh: bool,
     places: Semaphore,
     open: Semaphore,
+    /// Files are written one at a time, in the order of their requests.
+    writing: Semaphore,
     /// The connection's own, unless each call has one.
     kept: Mutex<Option<Arc<Mutex<Life>>>>,
     /// That a cell was lost, until the agent has been told.
@@ -36,6 +38,7 @@ enum Life {
 pub(super) struct Lease<'a> {
     cell: Arc<Mutex<Life>>,
     _permits: [SemaphorePermit<'a>; 2],
+    _turn: Option<SemaphorePermit<'a>>,
 }
 
 impl Cells {
@@ -44,14 +47,19 @@ impl Cells {
         let mode = service.project().manifest.policy().workspace.mode;
         let places = if fresh && mode == WorkspaceMode::Review { 1 } else { MOST_CALLS };
         let (places, open) = (Semaphore::new(places), Semaphore::new(MOST_OPEN));
-        Self { fresh, places, open, kept: Mutex::default(), news: Mutex::default() }
+        let writing = Semaphore::new(1);
+        Self { fresh, places, open, writing, kept: Mutex::default(), news: Mutex::default() }
     }
 
-    pub(super) async fn lease(&self, service: &Service) -> Result<Lease<'_>, Failure> {
+    pub(super) async fn lease(&self, service: &Service, job: &Job) -> Result<Lease<'_>, Failure> {
         let open = self.open.try_acquire().map_err(|_| {
             Failure::new(Cause::Fault, format!("{MOST_OPEN} calls run or wait already"))
                 .hint("make fewer at once")
         })?;
+        let turn = match job {
+            Job::Write(..) => self.writing.acquire().await.ok(),
+            _ => None,
+        };
         let place = self.places.acquire().await.expect("it is never closed");
         let start = || service.cell().map(|cell| Arc::new(Mutex::new(Life::Running(cell))));
         let cell = if self.fresh {
@@ -70,16 +78,52 @@ impl Cells {
                 None => Arc::clone(kept.insert(start()?)),
             }
         };
-        Ok(Lease { cell, _permits: [open, place] })
+        Ok(Lease { cell, _permits: [open, place], _turn: turn })
     }
 
     pub(super) fn take_news(&self) -> Option<String> {
         lock(&self.news).take()
     }
 
+    /// Completes when no file is being written.
+    pub(super) async fn writes_done(&self) {
+        drop(self.writing.acquire().await);
+    }
+
+    /// Ends the connection's cell once what it has sent is delivered.
+    pub(super) async fn wind_down(&self) -> Result<(), Failure> {
+        let kept = lock(&self.kept).clone();
+        match kept {
+            Some(cell) => wind_down(&cell).await,
+            None => Ok(()),
+        }
+    }
+
     /// Every call must have ended.
     pub(super) fn end(&self) {
-        lock(&self.kept).take();
+        let kept = lock(&self.kept).take();
+        if let Some(Life::Running(cell)) = kept.as_deref().map(lock).as_deref_mut()
+            && !cell.has_ended()
+        {
+            cell.finish().inspect(Failure::show);
+        }
+    }
+}
+
+/// Fails if not all that the cell has sent could be delivered.
+async fn wind_down(life: &Mutex<Life>) -> Result<(), Failure> {
+    if !matches!(&*lock(life), Life::Running(cell) if cell.wind_down()) {
+        return Ok(());
+    }
+    let start = Instant::now();
+    loop {
+        match &mut *lock(life) {
+            Life::Running(cell) if !cell.has_ended() => {}
+            Life::Running(cell) => return cell.finish().map_or(Ok(()), Err),
+            Life::Ended(failure) => return Err(failure.clone()),
+        }
+        // Most cells have nothing left, and end at once.
+        tokio::time::sleep((start.elapsed() / 4).min(Duration::from_millis(50))).await;
     }
 }
 
@@ -100,11 +144,21 @@ impl Life {
 }
 
 impl Lease<'_> {
-    pub(super) fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<Call, Failure> {
+    pub(super) fn start(
+        &self,
+        job: &Job,
+        time: Option<Duration>,
+        streams: [BorrowedFd; 3],
+    ) -> Result<Call, Failure> {
         match &*lock(&self.cell) {
-            Life::Running(cell) => cell.start(job, streams),
+            Life::Running(cell) => cell.start(job, time, streams),
             Life::Ended(failure) => Err(failure.clone()),
         }
+    }
+
+    /// Ends a cell that was the call's own, once what it has sent is delivered.
+    pub(super) async fn wind_down(&self) -> Result<(), Failure> {
+        wind_down(&self.cell).await
     }
 
     /// Why the cell has ended, if it does within `patience`: its calls notice before it can tell.

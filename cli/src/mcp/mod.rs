@@ -15,6 +15,7 @@ mod toolset;
 mod transport;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
@@ -22,9 +23,10 @@ use toolcell_builder::Update;
 
 use self::server::Server;
 use self::stop::Stop;
-use self::toolset::Toolset;
+use self::toolset::{Toolset, WRITE_GRACE};
 use self::transport::Stdio;
 use crate::failure::{Cause, Failure};
+use crate::output::background;
 use crate::project::Project;
 use crate::trust::Check;
 use crate::warden::Prepared;
@@ -53,16 +55,35 @@ pub(crate) fn serve(projects: Vec<Project>, options: &Options) -> Result<(), Fai
         .collect::<Result<Vec<_>, _>>()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Failure::io("start", "the MCP server"))?;
+    background::begin();
     let result = runtime.block_on(async {
-        tokio::select! {
-            result = converse(Server::new(toolsets.clone())) => result,
+        let serve = async {
+            let mut result = converse(Server::new(toolsets.clone())).await;
+            finish_writes(&toolsets).await;
+            for toolset in &toolsets {
+                result = result.and(toolset.cells.wind_down().await);
+            }
+            result
+        };
+        let result = tokio::select! {
+            result = serve => result,
             () = stop.signaled() => Ok(()),
-        }
+        };
+        finish_writes(&toolsets).await;
+        result
     });
     // Ends and logs the calls that are left, and does not wait for a read from a terminal.
     runtime.shutdown_background();
     drop(toolsets);
+    // A client need not read standard error.
+    background::finish(Some(Instant::now()));
     result
+}
+
+async fn finish_writes(toolsets: &[Arc<Toolset>]) {
+    for toolset in toolsets {
+        let _ = tokio::time::timeout(WRITE_GRACE, toolset.cells.writes_done()).await;
+    }
 }
 
 async fn converse(server: Server) -> Result<(), Failure> {

@@ -57,7 +57,8 @@ pub(super) async fn run(
 ) -> Result<End, Failure> {
     let pipe = || io::pipe().map_err(broken);
     let (input, output, errors) = (pipe()?, pipe()?, pipe()?);
-    let call = match cell.start(job, [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()]) {
+    let streams = [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()];
+    let call = match cell.start(job, terms.time, streams) {
         Err(failure) if failure.cause == Cause::Fault => {
             return Err(cell.end(MAYBE_ENDING).await.unwrap_or(failure));
         }
@@ -106,7 +107,9 @@ pub(super) async fn run(
                 Ok(Outcome::Signaled(SIGKILL)) => cell.end(MAYBE_ENDING).await,
                 _ => None,
             };
-            lost.map_or(outcome, Err).map(End::Own)
+            let end =
+                |outcome| if outcome == Outcome::TimedOut { End::Time } else { End::Own(outcome) };
+            lost.map_or(outcome, Err).map(end)
         }
     };
     let cut = stdout.finish(&mut room).or_else(|| stderr.finish(&mut room));

@@ -1,8 +1,12 @@
 //! One manifest's tools: what each does, under the warden's eyes.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use rmcp::model::{CallToolResult, JsonObject};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 use toolcell_builder::Resource;
 use toolcell_executor::Outcome;
 
@@ -10,7 +14,7 @@ use super::Options;
 use super::approval::Approvals;
 use super::arguments::{ReadFile, RequestTool, Run, WriteFile, parse, refuse_nul};
 use super::catalog::Verb;
-use super::cells::Cells;
+use super::cells::{Cells, Lease};
 use super::entry::Entry;
 use super::excerpt::{Ends, Excerpt, PAGE, Page};
 use super::process::{self, End, Terms};
@@ -23,9 +27,12 @@ use crate::project::Project;
 use crate::status::Status;
 use crate::warden::{Job, Prepared, Service};
 
+/// How long a write that has begun may go on after it is cancelled, or the server is to end.
+pub(super) const WRITE_GRACE: Duration = Duration::from_secs(5);
+
 pub(super) struct Toolset {
     service: Service,
-    cells: Cells,
+    pub(super) cells: Cells,
     pub(super) approvals: Approvals,
     suffix: String,
 }
@@ -40,6 +47,8 @@ struct Order<'a> {
     job: Job,
     input: &'a [u8],
     timeout: Option<Duration>,
+    /// Is set once the job has its place in a cell.
+    has_begun: &'a AtomicBool,
 }
 
 impl Toolset {
@@ -70,7 +79,11 @@ impl Toolset {
     }
 
     /// A failure is a result too, and no error of the protocol: the model is to read it.
-    pub(super) async fn call(&self, verb: Verb, arguments: JsonObject) -> CallToolResult {
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        verb: Verb,
+        arguments: JsonObject,
+    ) -> CallToolResult {
         let result = match verb {
             Verb::Run => self.run(arguments).await,
             Verb::ReadFile => self.read_file(arguments).await,
@@ -92,6 +105,7 @@ impl Toolset {
             job: Job::Run { argv: argv.iter().map(Into::into).collect(), cwd },
             input: run.stdin.as_deref().unwrap_or_default().as_bytes(),
             timeout: run.timeout()?,
+            has_begun: &AtomicBool::default(),
         };
         let (mut stdout, mut stderr) = (Ends::default(), Ends::default());
         let result = self.execute(order, [&mut stdout, &mut stderr]).await;
@@ -116,15 +130,35 @@ impl Toolset {
         let offset = offset.unwrap_or(0);
         let most = self.limit(Resource::Output).and_then(|most| usize::try_from(most).ok());
         let mut page = Page::new(offset, most.map_or(PAGE, |most| most.clamp(1, PAGE)));
-        self.copy(Verb::ReadFile, Job::Read(path.clone().into()), path, &[], &mut page).await?;
+        let job = Job::Read(path.clone().into());
+        self.copy(job, path, &[], &mut page, &AtomicBool::default()).await?;
         Ok(reply::page(&page, offset))
     }
 
-    async fn write_file(&self, arguments: JsonObject) -> Result<CallToolResult, Failure> {
+    /// A write that has begun outlasts its call: killing it could leave a part, or a draft.
+    async fn write_file(
+        self: &Arc<Self>,
+        arguments: JsonObject,
+    ) -> Result<CallToolResult, Failure> {
         let (path, bytes) = parse::<WriteFile>(arguments)?.decoded()?;
         let done = format!("wrote {} to {path}", output::count(bytes.len(), "byte"));
-        let job = Job::Write(path.clone().into());
-        self.copy(Verb::WriteFile, job, path, &bytes, &mut Ends::default()).await?;
+        let job = Job::Write(path.clone().into(), bytes.len() as u64);
+        let (own, (_caller, cancelled)) = (Arc::clone(self), oneshot::channel::<()>());
+        let write = tokio::spawn(async move {
+            let (has_begun, mut nothing) = (AtomicBool::new(false), Ends::default());
+            let given_up = async {
+                let _ = cancelled.await;
+                if has_begun.load(Ordering::Relaxed) {
+                    sleep(WRITE_GRACE).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = given_up => Err(cut_short(Verb::WriteFile)),
+                written = own.copy(job, path, &bytes, &mut nothing, &has_begun) => written,
+            }
+        });
+        write.await.unwrap_or_else(|_| Err(cut_short(Verb::WriteFile)))?;
         let lines = [vec![done], self.service.warden().take_notices()].concat();
         Ok(reply::plain(self.masked(lines.join("\n"))))
     }
@@ -151,18 +185,19 @@ impl Toolset {
     /// Has the cell read or write a file.
     async fn copy(
         &self,
-        verb: Verb,
         job: Job,
         path: String,
         input: &[u8],
         stdout: &mut (dyn Excerpt + Send),
+        has_begun: &AtomicBool,
     ) -> Result<(), Failure> {
+        let verb = if matches!(job, Job::Read(_)) { Verb::ReadFile } else { Verb::WriteFile };
         let (words, mut stderr) = ([path], Ends::default());
         refuse_nul(&words)?;
-        let order = Order { verb, words: &words, cwd: "", job, input, timeout: None };
+        let order = Order { verb, words: &words, cwd: "", job, input, timeout: None, has_begun };
         match self.execute(order, [stdout, &mut stderr]).await? {
             Outcome::Exited(0) => Ok(()),
-            _ => Err(Failure::new(Cause::Fault, format!("`{}` was cut short", verb.name()))),
+            _ => Err(cut_short(verb)),
         }
     }
 
@@ -177,7 +212,8 @@ impl Toolset {
         let result = async {
             self.refuse_if_tripped()?;
             warden.screen(order.words, &[order.cwd.as_bytes(), order.input])?;
-            let cell = self.cells.lease(&self.service).await?;
+            let cell = self.cells.lease(&self.service, &order.job).await?;
+            order.has_begun.store(true, Ordering::Relaxed);
             let limit = self.limit(Resource::Time).map(Duration::from_millis);
             let timeout = order.timeout.filter(|time| limit.is_none_or(|limit| *time < limit));
             let terms = Terms {
@@ -187,7 +223,15 @@ impl Toolset {
                 output: self.limit(Resource::Output).filter(|_| order.verb == Verb::Run),
                 redaction: warden.redaction(),
             };
-            match process::run(&cell, &order.job, terms, excerpts).await? {
+            let (time, started) = (terms.time.unwrap_or(Duration::MAX), Instant::now());
+            let mut end = process::run(&cell, &order.job, terms, excerpts).await?;
+            if let End::Own(outcome) = end
+                && self.is_fresh()
+                && order.verb == Verb::Run
+            {
+                end = deliver(&cell, outcome, time.saturating_sub(started.elapsed())).await?;
+            }
+            match end {
                 End::Own(outcome) => Ok(outcome),
                 End::Enough => Ok(Outcome::Exited(0)),
                 End::Output => Err(self.reached(Resource::Output)),
@@ -219,6 +263,20 @@ impl Toolset {
             None => text,
         }
     }
+}
+
+/// Ends a call's own cell, whose last bytes have the `time` that is left. Their loss takes the place
+/// of a success, and beside a failure is only a note.
+async fn deliver(cell: &Lease<'_>, outcome: Outcome, time: Duration) -> Result<End, Failure> {
+    match timeout(time, cell.wind_down()).await {
+        _ if outcome != Outcome::Exited(0) => Ok(End::Own(outcome)),
+        Ok(delivered) => delivered.map(|()| End::Own(outcome)),
+        Err(_) => Ok(End::Time),
+    }
+}
+
+fn cut_short(verb: Verb) -> Failure {
+    Failure::new(Cause::Fault, format!("`{}` was cut short", verb.name()))
 }
 
 fn timed_out(timeout: Duration) -> Failure {

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
 use toolcell_builder::{Closure, Contents, Name, Rule, TOOLS};
-use toolcell_executor::{Access, HOME, Network, Request, Spec, View};
+use toolcell_executor::{Access, HOME, Network, Request, Spec, View, Wall};
 
 use crate::failure::{Cause, Failure};
 use crate::mutex::lock;
@@ -17,6 +18,8 @@ pub(super) struct Tools {
     files: Vec<PathBuf>,
     /// The agent's latest cell, from which each sibling is made.
     template: Mutex<Option<Spec>>,
+    /// When the agent's first cell was equipped.
+    started: OnceLock<Instant>,
 }
 
 pub(super) struct Tool {
@@ -64,12 +67,13 @@ impl Tools {
         let mut files: Vec<_> = tools.iter().flat_map(|tool| tool.files.clone()).collect();
         files.sort();
         files.dedup();
-        Ok(Self { all: tools, files, template: Mutex::default() })
+        Ok(Self { all: tools, files, template: Mutex::default(), started: OnceLock::new() })
     }
 
     pub(super) fn equip(&self, spec: &mut Spec) {
         spec.stand_ins.extend(self.files.iter().cloned().enumerate());
         *self.template() = Some(spec.clone());
+        self.started.get_or_init(Instant::now);
     }
 
     fn template(&self) -> MutexGuard<'_, Option<Spec>> {
@@ -105,8 +109,13 @@ impl Tools {
         // A kept home is the agent's to write, and would configure the tool.
         (spec.home, spec.terminal, spec.is_spawner) = (None, false, false);
         spec.kept_in_home.clear();
-        // The caller's limits cover these.
-        (spec.limits.time, spec.limits.output) = (None, None);
+        // The caller's limits cover these, unless toolcell is stopped: then the tool ends by itself
+        // soon after its caller. The time does not count a wall's start, whose length is not known.
+        let used = self.started.get().filter(|_| matches!(spec.wall, Wall::Namespaces));
+        let used = used.map_or(Duration::ZERO, Instant::elapsed);
+        let left =
+            |time: Duration| time.saturating_sub(used).saturating_add(Duration::from_secs(1));
+        (spec.limits.time, spec.limits.output) = (spec.limits.time.map(left), None);
         if let Network::Filtered(list) = &mut spec.network {
             list.publish.clear();
         }

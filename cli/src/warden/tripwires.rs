@@ -84,7 +84,7 @@ impl Warden {
     /// The tracer cannot look into a process before it has become the job's program.
     pub(super) fn note_job(&self, job: &Job, view: &View) {
         match job {
-            Job::Read(path) | Job::Write(path) => self.note_open(path, view),
+            Job::Read(path) | Job::Write(path, _) => self.note_open(path, view),
             Job::Run { program, cwd, .. } => {
                 let path = cwd.join(program);
                 match view.find(&path) {

@@ -118,8 +118,8 @@ impl<'a> Setup<'a> {
                 stand_ins::place(self.root()?, program, file, target)
             }
             Step::ListenForStandIns => stand_ins::listen_for(self.launcher),
-            // It takes effect after the last step.
-            Step::BecomeSpawner => Ok(()),
+            // They take effect after the last step.
+            Step::BecomeSpawner | Step::LimitTime(_) => Ok(()),
             Step::Terminal => {
                 self.terminal = Some(confine::private_terminal(self.init, self.launcher)?);
                 Ok(())

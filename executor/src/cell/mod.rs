@@ -9,6 +9,7 @@
 
 mod apply;
 mod confine;
+mod files;
 mod mount;
 mod sockets;
 mod spawn;
@@ -100,6 +101,7 @@ impl Life<'_> {
             }
         }
         each(steps, theirs.end..steps.len(), |step| self.setup.apply(step))
+            .map_err(|report| self.process.as_ref().and_then(Command::killed).unwrap_or(report))
     }
 
     /// `renumber` turns an index into `steps` into one of the whole plan.

@@ -1,6 +1,7 @@
 //! Forwards signals to the command, reaps orphans, and keeps the cell's protections in place.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use nix::Result;
 use nix::errno::Errno;
@@ -13,9 +14,10 @@ use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{Pid, write};
 
 use super::{mount, sockets};
+use crate::limits::at_least;
 use crate::report::Report;
 use crate::step::Step;
-use crate::sys;
+use crate::{Spawner, sys};
 
 /// Who gets a forwarded signal.
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ const EVERYONE: Pid = Pid::from_raw(-1);
 
 /// How often to look for what no event announces: full scratch space, and a protected file that
 /// the host has renamed or made anew.
-const ROUND_MILLISECONDS: u8 = 200;
+const ROUND: Duration = Duration::from_millis(200);
 
 pub(super) struct Supervisor<'a> {
     pub(super) steps: &'a [Step],
@@ -66,8 +68,17 @@ impl Supervisor<'_> {
         });
         let root = open(inner.unwrap_or(c"/"), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         defer_unmounting();
-        let (mut is_stopped, mut last_round) = (false, std::time::Instant::now());
+        let (mut is_stopped, mut last_round) = (false, Instant::now());
+        let deadline = self.steps.iter().find_map(|step| match step {
+            Step::LimitTime(time) => last_round.checked_add(*time),
+            _ => None,
+        });
+        let is_spawner = self.steps.contains(&Step::BecomeSpawner);
         loop {
+            let left = deadline.map_or(ROUND, |it| it.saturating_duration_since(Instant::now()));
+            if left.is_zero() {
+                return Ok(Report::TimedOut);
+            }
             let mut fds = [
                 PollFd::new(signals.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.launcher, PollFlags::empty()),
@@ -77,7 +88,7 @@ impl Supervisor<'_> {
                     PollFlags::POLLIN,
                 ),
             ];
-            match poll(&mut fds, ROUND_MILLISECONDS) {
+            match poll(&mut fds, at_least(left.min(ROUND))) {
                 Err(Errno::EINTR) => continue,
                 result => result?,
             };
@@ -87,8 +98,8 @@ impl Supervisor<'_> {
             if orphaned {
                 return Err(Errno::EPIPE);
             }
-            if remounted || last_round.elapsed().as_millis() >= ROUND_MILLISECONDS.into() {
-                last_round = std::time::Instant::now();
+            if remounted || last_round.elapsed() >= ROUND {
+                last_round = Instant::now();
                 if let Some(report) = self
                     .restore(root.as_fd())
                     .or_else(|| is_full(&root).then_some(Report::ScratchFull))
@@ -99,6 +110,10 @@ impl Supervisor<'_> {
             let Some(info) = signaled.then(|| signals.read_signal()).transpose()?.flatten() else {
                 continue;
             };
+            // A sender outside the cell has no number in it.
+            if is_spawner && info.ssi_signo == u32::from(Spawner::END) && info.ssi_pid == 0 {
+                return Ok(Report::Ended(0));
+            }
             self.forward(info.ssi_signo, &mut is_stopped);
             while let Some((pid, status)) = sys::reap()? {
                 match (pid == self.command, libc::WIFSTOPPED(status)) {
@@ -107,7 +122,7 @@ impl Supervisor<'_> {
                     }
                     (true, false) => return Ok(Report::Ended(status)),
                     // It would neither kill a job at its limit, nor take another.
-                    (true, true) if self.steps.contains(&Step::BecomeSpawner) => {
+                    (true, true) if is_spawner => {
                         kill(self.command, Signal::SIGKILL)?;
                     }
                     // Ctrl-Z on the private terminal, which only the caller's shell can undo.

@@ -44,6 +44,10 @@ impl<'a> Watchdog<'a> {
         at_least(until.saturating_sub(self.started.elapsed()))
     }
 
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        self.limits.time.map(|time| time.saturating_sub(self.started.elapsed()))
+    }
+
     /// How the cell is to end, if it is.
     pub(crate) fn check(&mut self, init: Pid) -> Option<Outcome> {
         let elapsed = self.started.elapsed();

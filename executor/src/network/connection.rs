@@ -2,23 +2,24 @@
 
 use std::io::{self, Cursor, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use toolcell_policy::HostName;
 
-use super::dial::{Machine, Outside, PATIENCE, keep_alive};
+use super::delivery::{GRACE, Unsent};
+use super::dial::{Machine, Outside, PATIENCE};
+use super::end::{End, reset};
 use super::gate::Gate;
 use super::http::{self, Session};
 use super::inside::WEB_PORTS;
 use super::opening::{Opening, may_be_tls};
 use super::policy::Access;
-use super::proxy::LAST_WORDS;
-use super::tunnel::{self, End, Unsent};
+use super::request::Target;
+use super::tunnel;
 use super::upstream::Upstream;
 use super::{Decision, Denial, Verdict};
 
@@ -31,33 +32,42 @@ const ALERT: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 struct Client {
     stream: TcpStream,
     seen: Vec<u8>,
+    /// The error that reading has met.
+    failure: Option<io::Error>,
 }
 
 pub(super) async fn serve(gate: &Arc<Gate>, stream: TcpStream, unsent: Unsent) -> io::Result<()> {
     let target = stream.local_addr()?;
     let (address, port) = (target.ip().to_canonical(), target.port());
-    let client = Client { stream, seen: Vec::new() };
+    let client = Client { stream, seen: Vec::new(), failure: None };
     let name = match address {
         IpAddr::V4(address) if !address.is_loopback() => gate.names().name_at(address),
-        _ => return to_hosts_loopback(gate, &client.stream, port, unsent).await,
+        _ => return to_hosts_loopback(gate, client.stream, port, unsent).await,
     };
     let Some(host) = name else {
         return client.refuse(gate, &Decision::new(&address, port, Denial::NoName)).await;
     };
     match gate.list().access(&host, port) {
-        Ok(access) => Attempt { gate, host, port, access, unsent }.carry_out(client).await,
+        Ok(access) => {
+            let named = gate.deliveries.begin(Some((host.to_string(), port)), None);
+            drop(unsent);
+            Attempt { gate, host, port, access, unsent: named }.carry_out(client).await
+        }
         Err(denial) => client.refuse(gate, &Decision::new(&host, port, denial)).await,
     }
 }
 
 async fn to_hosts_loopback(
     gate: &Gate,
-    client: &TcpStream,
+    client: TcpStream,
     port: u16,
-    unsent: Unsent,
+    hold: Unsent,
 ) -> io::Result<()> {
+    let client = End::new(client);
     // On any other port, the cell has looked for a server of its own.
     if gate.list().connect.contains(&port) {
+        let unsent = gate.deliveries.begin(Some(("localhost".into(), port)), None);
+        drop(hold);
         let mut server = Machine.dial((Ipv4Addr::LOCALHOST, port).into(), PATIENCE).await;
         if let Err(first) = server {
             server =
@@ -66,10 +76,10 @@ async fn to_hosts_loopback(
         let failure = server.as_ref().err().map(|error| Verdict::Failed(error.to_string()));
         let decision = Decision::new(&"localhost", port, failure.unwrap_or(Verdict::Allowed));
         if let (true, Ok(server)) = (gate.announce(&decision), server) {
-            return tunnel::join(&gate.pipes, client, &server, unsent, async { Ok(()) }).await;
+            let server = End::new(server);
+            return tunnel::join(&gate.pipes, &client, &server, unsent, async { Ok(()) }).await;
         }
     }
-    tunnel::reset(client);
     Ok(())
 }
 
@@ -98,13 +108,17 @@ impl Attempt<'_> {
         let takes_anything = self.access == Access::Whole && !WEB_PORTS.contains(&self.port);
         let mut server = None;
         if takes_anything || !is_inspected {
-            match gate.connect(&self.host, self.port).await {
+            let connected = tokio::select! {
+                connected = gate.connect(&self.host, self.port) => connected,
+                () = client.has_left_nothing(gate) => return Ok(()),
+            };
+            match connected {
                 Ok(upstream) => server = Some(upstream),
                 Err(verdict) => return client.refuse(gate, &self.decision(verdict)).await,
             }
         }
-        let opening = match server.as_ref().filter(|_| takes_anything) {
-            Some(server) => client.opening_unless_greeted(server).await?,
+        let opening = match server.as_mut().filter(|_| takes_anything) {
+            Some(server) => client.opening_unless_greeted(server).await,
             None => timeout(PATIENCE, client.opening()).await??,
         };
         let denial = match (opening, server) {
@@ -114,9 +128,10 @@ impl Attempt<'_> {
                 let Some(authority) = &gate.gateway.authority else {
                     return client.refuse(gate, &self.decision(Denial::Protocol)).await;
                 };
-                let socket = client.duplicate()?;
+                let socket = End::beside(&client.stream)?;
                 let stream = timeout(PATIENCE, authority.accept(&self.host, client.rewound()));
                 let stream = stream.await?.inspect_err(|error| {
+                    socket.complete();
                     let reason = format!("the client in the cell has given up on TLS: {error}");
                     gate.announce(&self.decision(Verdict::Failed(reason)));
                 })?;
@@ -124,7 +139,8 @@ impl Attempt<'_> {
             }
             (Opening::Tls(_), Some(server)) => return self.pass(client, server).await,
             (Opening::Http, server) => {
-                return self.inspect(client.duplicate()?, client.rewound(), false, server).await;
+                let socket = End::beside(&client.stream)?;
+                return self.inspect(socket, client.rewound(), false, server).await;
             }
             (Opening::Http2, _) if is_inspected || !takes_anything => Denial::PlainHttp2,
             (_, Some(server)) if takes_anything => return self.pass(client, server).await,
@@ -141,38 +157,32 @@ impl Attempt<'_> {
     /// `socket` is the one below `client`.
     async fn inspect(
         self,
-        socket: TcpStream,
+        socket: Arc<End>,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_tls: bool,
         server: Option<Upstream>,
     ) -> io::Result<()> {
         let Self { gate, host, port, access, unsent } = self;
-        let session = Session::new(Arc::clone(gate), host, port, access, is_tls, server, unsent);
-        // A client that has gone looks like one that has only finished sending, until it is probed.
-        keep_alive(&socket)?;
-        let is_gone = async {
-            socket.ready(Interest::ERROR).await?;
-            sleep(LAST_WORDS).await;
-            Err(ErrorKind::ConnectionReset.into())
-        };
-        let end = End::new(&socket);
-        let served = tokio::select! {
-            served = session.serve(client) => served,
-            gone = is_gone => gone,
-        };
-        end.complete();
-        served
+        let session = Session::new(Arc::clone(gate), Target { host, port, access, is_tls }, server);
+        drop(unsent);
+        session.serve(socket, client).await
     }
 
     /// What has not shown its protocol yet goes out piece by piece, for as long as it is no HTTP.
     async fn pass(self, client: Client, server: Upstream) -> io::Result<()> {
         let is_inspected = self.is_inspected();
-        let (Client { stream, mut seen }, gate) = (client, self.gate);
+        let (Client { stream, mut seen, failure }, gate) = (client, self.gate);
+        let (cell, outside) = (End::new(stream), End::new(server.stream));
+        failure.inspect(|error| cell.note(error));
+        server.failure.inspect(|error| outside.note(error));
         let late_request = self.decision(Denial::Protocol);
         if !gate.announce(&self.decision(Verdict::Allowed)) {
             return Ok(());
         }
-        tunnel::write_all(&stream, &server.greeting).await?;
+        // A client that has gone may still have left something to send.
+        if let Err(error) = tunnel::write_all(&cell.stream, &server.greeting).await {
+            cell.note(&error);
+        }
         let first = async {
             let mut sent = 0;
             loop {
@@ -183,15 +193,19 @@ impl Attempt<'_> {
                     gate.announce(&late_request);
                     return Err(ErrorKind::PermissionDenied.into());
                 }
-                tunnel::write_all(&server.stream, &seen[sent..]).await?;
+                if let Err(error) = tunnel::write_all(&outside.stream, &seen[sent..]).await {
+                    // Its answer may still be on the way.
+                    outside.note(&error);
+                    return Ok(());
+                }
                 sent = seen.len();
-                if opening.is_some() || !read_more(&stream, &mut seen).await? {
+                if opening.is_some() || !read_more(&cell.stream, &mut seen).await? {
                     drop(seen);
                     return Ok(());
                 }
             }
         };
-        tunnel::join(&gate.pipes, &stream, &server.stream, self.unsent, first).await
+        tunnel::join(&gate.pipes, &cell, &outside, self.unsent, first).await
     }
 }
 
@@ -220,30 +234,47 @@ impl Client {
     }
 
     /// In many protocols the server speaks first, or answers before a line has ended.
-    async fn opening_unless_greeted(&mut self, server: &Upstream) -> io::Result<Opening> {
+    async fn opening_unless_greeted(&mut self, server: &mut Upstream) -> Opening {
         while server.greeting.is_empty() {
             if let Some(opening) = Opening::of(&self.seen) {
-                return Ok(opening);
+                return opening;
             }
             let may_pause = !self.seen.is_empty() && !may_be_tls(&self.seen);
             let mut byte = [0];
             tokio::select! {
                 biased;
-                has_more = read_more(&self.stream, &mut self.seen) => if !has_more? { break },
-                _ = server.stream.peek(&mut byte) => break,
+                has_more = read_more(&self.stream, &mut self.seen) => {
+                    if !matches!(has_more, Ok(true)) {
+                        self.failure = has_more.err();
+                        break;
+                    }
+                }
+                peeked = server.stream.peek(&mut byte) => {
+                    server.failure = peeked.err();
+                    break;
+                }
                 () = sleep(PAUSE), if may_pause => break,
             }
         }
-        Ok(Opening::Other)
+        Opening::Other
     }
 
-    fn duplicate(&self) -> io::Result<TcpStream> {
-        TcpStream::from_std(self.stream.as_fd().try_clone_to_owned()?.into())
+    /// Completes if the cell has ended, and had sent nothing or only the start of a TLS handshake.
+    async fn has_left_nothing(&self, gate: &Gate) {
+        gate.deliveries.cell_has_ended().await;
+        sleep(GRACE).await;
+        let mut start = [0; 2];
+        if let Ok(length @ 1..) = self.stream.peek(&mut start).await
+            && !may_be_tls(&start[..length])
+        {
+            std::future::pending::<()>().await;
+        }
     }
 
     /// The stream, from its first byte.
     fn rewound(self) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
-        let (reader, writer) = self.stream.into_split();
+        // The writer of `into_split` would end the stream in order whenever it is dropped.
+        let (reader, writer) = tokio::io::split(self.stream);
         tokio::io::join(Cursor::new(self.seen).chain(reader), writer)
     }
 
@@ -259,7 +290,7 @@ impl Client {
                 _ => {}
             }
         }
-        tunnel::reset(&self.stream);
+        reset(&self.stream);
         Ok(())
     }
 }

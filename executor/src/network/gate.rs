@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use toolcell_policy::HostName;
 
+use super::delivery::Deliveries;
 use super::dns::Names;
 use super::tunnel::Pipes;
 use super::upstream::{Routes, Upstream};
@@ -14,6 +15,7 @@ use crate::mutex::lock;
 pub(super) struct Gate {
     pub(super) gateway: Arc<Gateway>,
     pub(super) pipes: Pipes,
+    pub(super) deliveries: Arc<Deliveries>,
     names: Mutex<Names>,
     routes: Routes,
     observer: Option<Arc<NetworkObserver>>,
@@ -27,8 +29,8 @@ impl Gate {
         observer: Option<Arc<NetworkObserver>>,
         halt: Alarm,
     ) -> Self {
-        let (pipes, names) = Default::default();
-        Self { gateway, pipes, names, routes: Routes::of_machine(), observer, halt }
+        let (pipes, deliveries, names) = Default::default();
+        Self { gateway, pipes, deliveries, names, routes: Routes::of_machine(), observer, halt }
     }
 
     pub(super) fn list(&self) -> &AllowList {

@@ -3,30 +3,33 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{self as client, SendRequest};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1 as server;
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
+use tokio::time::{sleep, timeout};
 use toolcell_policy::HostName;
 
-use super::dial::PATIENCE;
+use super::delivery::GRACE;
+use super::dial::{PATIENCE, keep_alive};
+use super::end::End;
 use super::gate::Gate;
 use super::mask::{Mask, Masked};
 use super::policy::Access;
+use super::mirror::{Close, Closing, Mirror};
 use super::request::{Target, is_trace};
-use super::tunnel::Unsent;
 use super::unsent::{Body, Outbox};
 use super::upstream::Upstream;
 use super::{Decision, Denial, Secret, Verdict};
@@ -44,6 +47,9 @@ pub(super) struct Session {
     target: Target,
     mask: Mask,
     outbox: Outbox,
+    client_closing: Closing,
+    /// That of the latest link.
+    server_closing: Closing,
     /// A connection that has not been used yet.
     spare: Mutex<Option<Upstream>>,
     link: Mutex<Option<Link>>,
@@ -54,6 +60,7 @@ pub(super) struct Session {
 /// A connection to the server that speaks HTTP.
 struct Link {
     sender: SendRequest<Body>,
+    socket: Arc<End>,
     forwarder: Option<Intercept>,
 }
 
@@ -113,48 +120,79 @@ fn too_large(whose: &str) -> Verdict {
 }
 
 impl Session {
-    pub(super) fn new(
-        gate: Arc<Gate>,
-        host: HostName,
-        port: u16,
-        access: Access,
-        is_tls: bool,
-        spare: Option<Upstream>,
-        unsent: Unsent,
-    ) -> Self {
-        let mask = Mask::new(gate.list().secrets_for(&host).flat_map(Secret::spellings));
-        let (link, upgrade) = Default::default();
-        let target = Target { host, port, access, is_tls };
-        Self {
-            gate,
-            target,
-            mask,
-            outbox: Outbox::new(unsent),
-            spare: Mutex::new(spare),
-            link,
-            upgrade,
-        }
+    pub(super) fn new(gate: Arc<Gate>, target: Target, spare: Option<Upstream>) -> Self {
+        let mask = Mask::new(gate.list().secrets_for(&target.host).flat_map(Secret::spellings));
+        let outbox = Outbox::new(&gate.deliveries, (target.host.to_string(), target.port));
+        let (client_closing, server_closing, link, upgrade) = Default::default();
+        let spare = Mutex::new(spare);
+        Self { gate, target, mask, outbox, client_closing, server_closing, spare, link, upgrade }
     }
 
+    /// `socket` is the one below `client`.
     pub(super) async fn serve(
         self,
+        socket: Arc<End>,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> io::Result<()> {
+        // A client that has gone looks like one that has only finished sending, until it is probed.
+        keep_alive(&socket.stream)?;
         let session = Arc::new(self);
-        let service = service_fn(|request| Arc::clone(&session).answer(request));
-        let served = server().serve_connection(TokioIo::new(client), service).with_upgrades();
-        let served = served.await;
+        let is_gone = async {
+            let _ = socket.stream.ready(Interest::ERROR).await;
+            sleep(GRACE).await;
+            while session.outbox.is_sending() {
+                sleep(GRACE).await;
+            }
+        };
+        let (own, other) = (session.client_closing.clone(), session.server_closing.clone());
+        let client = Mirror { stream: client, end: Arc::clone(&socket), own, other, outbox: None };
+        let carried = tokio::select! {
+            carried = session.carry(client) => carried,
+            () = is_gone => Ok(()),
+        };
+        let is_reset = *session.server_closing.borrow() == Some(Close::Reset);
+        let is_cut = carried.is_err() || is_reset || session.outbox.is_answer_cut();
+        drop(session);
+        if is_cut {
+            socket.abort().await;
+        } else {
+            socket.complete();
+        }
+        carried
+    }
+
+    /// Answers requests until either side closes. It fails if a WebSocket is cut.
+    async fn carry(
+        self: &Arc<Self>,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<()> {
+        let service = service_fn(|request| Arc::clone(self).answer(request));
+        let mut requests =
+            pin!(server().serve_connection(TokioIo::new(client), service).with_upgrades());
+        let mut closing = self.server_closing.subscribe();
+        let server_closes = async { drop(closing.wait_for(Option::is_some).await) };
+        let served = tokio::select! {
+            biased;
+            served = requests.as_mut() => served,
+            () = server_closes => {
+                requests.as_mut().graceful_shutdown();
+                requests.await
+            }
+        };
         // hyper has answered with a bare 431.
         if served.as_ref().is_err_and(hyper::Error::is_parse_too_large) {
-            let Target { host, port, .. } = &session.target;
-            session.gate.announce(&Decision::new(host, *port, too_large("a request")));
+            let Target { host, port, .. } = &self.target;
+            self.gate.announce(&Decision::new(host, *port, too_large("a request")));
         }
-        served.map_err(io::Error::other)?;
-        let upgrade = lock(&session.upgrade).take();
-        match upgrade {
-            Some(ends) => relay(ends, session.mask.clone(), session.outbox.hand_over()).await,
-            None => Ok(()),
+        let upgrade = lock(&self.upgrade).take().filter(|_| served.is_ok());
+        let link = lock(&self.link).take();
+        let Some((ends, Link { socket, .. })) = upgrade.zip(link) else { return Ok(()) };
+        self.outbox.begin_sending(&socket);
+        let relayed = relay(ends, self.mask.clone(), &self.outbox).await;
+        if relayed.is_err() {
+            socket.abort().await;
         }
+        relayed
     }
 
     /// An error closes the client's connection.
@@ -189,7 +227,7 @@ impl Session {
             request.headers_mut().extend(login);
         }
         let is_upgrade = request.headers().contains_key(header::UPGRADE);
-        let request = request.map(|body| self.outbox.request(body.boxed()));
+        let request = request.map(|body| self.outbox.request(body.boxed(), &link.socket));
         let mut response = match link.sender.send_request(request).await {
             Err(error) if error.is_parse_too_large() => {
                 let answer = self.withhold(decision, too_large("its answer"));
@@ -204,6 +242,11 @@ impl Session {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             *lock(&self.upgrade) = Some([clients_end, upgrade::on(&mut response)]);
+        }
+        if ends_with_its_connection(&response) {
+            // hyper would send it in chunks, and so judge in the client's place whether it is whole.
+            *response.version_mut() = Version::HTTP_10;
+            response.headers_mut().remove(header::CONNECTION);
         }
         Ok(self.masked(response, decision).map(|body| self.outbox.response(body)))
     }
@@ -242,40 +285,47 @@ impl Session {
             Some(upstream) => upstream,
             None => self.gate.connect(host, *port).await?,
         };
+        let socket = End::beside(&stream).map_err(failed)?;
         let sender = match self.gate.gateway.authority.as_ref().filter(|_| self.target.is_tls) {
             Some(authority) => {
                 let stream = timeout(PATIENCE, authority.connect(host, stream)).await;
-                handshake(self.outbox.watch(stream.map_err(failed)?.map_err(failed)?)).await
+                self.handshake(stream.map_err(failed)?.map_err(failed)?, &socket).await
             }
-            None => handshake(self.outbox.watch(stream)).await,
+            None => self.handshake(stream, &socket).await,
         };
-        Ok(Link { sender: sender.map_err(failed)?, forwarder })
+        Ok(Link { sender: sender.map_err(failed)?, socket, forwarder })
+    }
+
+    async fn handshake(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        socket: &Arc<End>,
+    ) -> hyper::Result<SendRequest<Body>> {
+        self.server_closing.send_replace(None);
+        let (own, other) = (self.server_closing.clone(), self.client_closing.clone());
+        let (end, outbox) = (Arc::clone(socket), Some(self.outbox.clone()));
+        let server = TokioIo::new(Mirror { stream, end, own, other, outbox });
+        let mut builder = client::Builder::new();
+        builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD).max_headers(MOST_HEADERS);
+        let (sender, link) = builder.handshake(server).await?;
+        tokio::spawn(link.with_upgrades());
+        Ok(sender)
     }
 }
 
-async fn handshake(
-    server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> hyper::Result<SendRequest<Body>> {
-    let mut builder = client::Builder::new();
-    builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD).max_headers(MOST_HEADERS);
-    let (sender, link) = builder.handshake(TokioIo::new(server)).await?;
-    tokio::spawn(link.with_upgrades());
-    Ok(sender)
+fn ends_with_its_connection(response: &Response<Incoming>) -> bool {
+    response.body().size_hint().exact().is_none()
+        && !response.headers().contains_key(header::TRANSFER_ENCODING)
 }
 
 /// Carries a WebSocket.
-async fn relay(
-    [client, server]: [OnUpgrade; 2],
-    mask: Mask,
-    unsent: Option<Unsent>,
-) -> io::Result<()> {
+async fn relay([client, server]: [OnUpgrade; 2], mask: Mask, outbox: &Outbox) -> io::Result<()> {
     let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
     let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
     let (mut from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
     let outbound = async {
-        let _unsent = unsent;
         tokio::io::copy(&mut from_client, &mut to_server).await?;
-        to_server.shutdown().await
+        to_server.shutdown().await.map(|()| outbox.end_sending())
     };
     let inbound = async {
         if mask.is_empty() {

@@ -14,14 +14,15 @@ use socket2::Socket;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use super::delivery::{Loss, Unsent};
+use super::end::End;
 use super::gate::Gate;
 use super::inside::{self, Lender, Ports, Refusal, Sockets};
-use super::tunnel::{self, Unsent};
-use super::{Decision, Denial, Gateway, NetworkObserver, connection, dns};
+use super::{Decision, Denial, Gateway, NetworkObserver, Verdict, connection, dns, tunnel};
 use crate::alarm::Alarm;
 use crate::cell::SocketKind;
 use crate::{Error, sys};
@@ -30,8 +31,6 @@ use crate::{Error, sys};
 const MOST_CONNECTIONS: usize = 1024;
 const MOST_LOOKUPS: usize = 16;
 const LONGEST_SILENCE: Duration = Duration::from_hours(1);
-/// How long an ended cell's last bytes have to get out.
-pub(crate) const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub(crate) fn use_all_descriptors() -> nix::Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -51,11 +50,12 @@ impl Published {
     }
 }
 
-/// Dropping it lets the last bytes out, and ends every connection.
+/// Dropping it gives the last bytes a moment to get out, and ends every connection.
 pub(crate) struct Proxy {
     gate: Arc<Gate>,
-    has_ended: watch::Sender<bool>,
-    thread: Option<JoinHandle<()>>,
+    done: Arc<Alarm>,
+    /// It returns the error for the first server that has not got all of its bytes.
+    thread: Option<JoinHandle<Option<Error>>>,
 }
 
 /// What each of the proxy's loops needs.
@@ -63,8 +63,8 @@ pub(crate) struct Proxy {
 struct Shift {
     gate: Arc<Gate>,
     lender: Arc<Lender>,
-    has_ended: watch::Receiver<bool>,
     slots: Arc<Semaphore>,
+    /// A connection may wait in a listener's queue.
     unsent: Unsent,
 }
 
@@ -83,27 +83,29 @@ impl Proxy {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(MOST_LOOKUPS).build()?;
         let gate = Arc::new(Gate::new(gateway, observer, Alarm::new()?));
-        let (has_ended, ending) = watch::channel(false);
-        let (unsent, mut all_sent) = mpsc::channel(1);
         let shift = Shift {
             gate: Arc::clone(&gate),
             lender: Arc::clone(&lender),
-            has_ended: ending,
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
-            unsent,
+            unsent: gate.deliveries.hold(),
         };
-        let mut ending = shift.has_ended.clone();
         let loops = runtime.block_on(async { shift.start(sockets, published) })?;
+        let done = Arc::new(Alarm::new()?);
+        let (own_gate, own_done) = (Arc::clone(&gate), Arc::clone(&done));
         let thread = thread::Builder::new().spawn(move || {
-            runtime.block_on(async {
-                let _ = ending.changed().await;
-                let _ = timeout(LAST_WORDS, all_sent.recv()).await;
-                drop(loops);
-            });
+            let lost = runtime.block_on(own_gate.deliveries.finish());
+            drop(loops);
             // A lookup cannot be interrupted.
             runtime.shutdown_background();
+            for ((host, port), loss) in &lost {
+                let reason = format!("the rest of what the cell has sent is lost: {loss}");
+                own_gate.announce(&Decision::new(host, *port, Verdict::Failed(reason)));
+            }
+            own_done.ring();
+            let ((host, port), loss) = lost.into_iter().next()?;
+            Some(Error::Undelivered { host, port, loss })
         })?;
-        let proxy = Self { gate, has_ended, thread: Some(thread) };
+        let proxy = Self { gate, done, thread: Some(thread) };
         lender.release().map(|()| proxy)
     }
 
@@ -112,18 +114,29 @@ impl Proxy {
         self.gate.halt.as_fd()
     }
 
-    /// Tells whether the observer has wanted the cell ended, if only after its end.
-    pub(crate) fn finish(self) -> bool {
-        let gate = Arc::clone(&self.gate);
-        drop(self);
-        gate.halt.has_rung()
+    /// Has it send what the cell, which has ended, has left: while the servers take it, or with a
+    /// `hurry` only for a moment. The result becomes readable when that is over.
+    pub(crate) fn deliver(&self, hurry: Option<Loss>) -> BorrowedFd<'_> {
+        self.gate.deliveries.end(hurry);
+        self.done.as_fd()
+    }
+
+    /// Tells whether the observer has wanted the cell ended, if only after its end, and what has
+    /// not been delivered.
+    pub(crate) fn finish(mut self) -> (bool, Option<Error>) {
+        let undelivered = self.join();
+        (self.gate.halt.has_rung(), undelivered)
+    }
+
+    fn join(&mut self) -> Option<Error> {
+        self.deliver(Some(Loss::Interrupted));
+        self.thread.take()?.join().ok()?
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.has_ended.send_replace(true);
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.join();
     }
 }
 
@@ -145,14 +158,14 @@ impl Shift {
     /// The next thing that `take` gets from `socket`. `None` once the cell has ended and left
     /// nothing there.
     async fn next<T>(
-        &mut self,
+        &self,
         socket: &AsyncFd<Socket>,
         take: impl Fn(&Socket) -> io::Result<T>,
     ) -> Option<T> {
         loop {
             let taken = tokio::select! {
                 biased;
-                _ = self.has_ended.wait_for(|has_ended| *has_ended) => return take(socket.get_ref()).ok(),
+                () = self.gate.deliveries.cell_has_ended() => return take(socket.get_ref()).ok(),
                 taken = socket.async_io(Interest::READABLE, &take) => taken,
             };
             match taken {
@@ -164,26 +177,29 @@ impl Shift {
     }
 
     /// The listener is on the host if it is for a `published` port.
-    async fn accept(mut self, listener: AsyncFd<Socket>, published: Option<u16>) {
+    async fn accept(self, listener: AsyncFd<Socket>, published: Option<u16>) {
         while let Some((client, _)) = self.next(&listener, Socket::accept).await {
             let Ok(slot) = Arc::clone(&self.slots).acquire_owned().await else { return };
             let (gate, lender) = (Arc::clone(&self.gate), Arc::clone(&self.lender));
-            let unsent = self.unsent.clone();
+            let hold = Arc::clone(&self.unsent);
             tokio::spawn(until_silent(LONGEST_SILENCE, async move {
                 let _slot = slot;
                 client.set_nonblocking(true).and_then(|()| client.set_tcp_nodelay(true))?;
                 let client = TcpStream::from_std(client.into())?;
                 if let Some(port) = published {
-                    let server = dial_inside(&lender, port).await?;
+                    let unsent = gate.deliveries.begin(Some(("localhost".into(), port)), None);
+                    drop(hold);
+                    let client = End::new(client);
+                    let server = End::new(dial_inside(&lender, port).await?);
                     tunnel::join(&gate.pipes, &server, &client, unsent, async { Ok(()) }).await
                 } else {
-                    connection::serve(&gate, client, unsent).await
+                    connection::serve(&gate, client, hold).await
                 }
             }));
         }
     }
 
-    async fn report_refusals(mut self, socket: AsyncFd<Socket>) {
+    async fn report_refusals(self, socket: AsyncFd<Socket>) {
         let read = |mut socket: &Socket| {
             let mut packet: Refusal = [0; _];
             socket.read_exact(&mut packet).map(|()| inside::refused(packet))

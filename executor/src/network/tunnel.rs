@@ -2,21 +2,18 @@
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::net::Shutdown;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::delivery::Unsent;
+use super::end::End;
 use super::pace::Pace;
 use crate::mutex::lock;
-
-/// Held while some of what the cell has written may not have gone out yet.
-pub(super) type Unsent = mpsc::Sender<()>;
 
 const LARGE_PIPE: u32 = 1 << 20;
 /// All of a user's pipes together have only so much room.
@@ -56,55 +53,28 @@ impl Pipes {
     }
 }
 
-/// One side of a connection. If it is given up before its peer has got everything, it is reset.
-pub(super) struct End<'a> {
-    stream: &'a TcpStream,
-    is_complete: AtomicBool,
-    /// The kernel reports a failure once. If that is to a write, reading finds a plain end.
-    has_failed: AtomicBool,
-}
-
-impl<'a> End<'a> {
-    pub(super) fn new(stream: &'a TcpStream) -> Self {
-        Self { stream, is_complete: false.into(), has_failed: false.into() }
-    }
-
-    /// All that its peer is to get has been written.
-    pub(super) fn complete(&self) {
-        self.is_complete.store(true, Relaxed);
-    }
-}
-
-impl Drop for End<'_> {
-    fn drop(&mut self) {
-        if !self.is_complete.load(Relaxed) {
-            reset(self.stream);
-        }
-    }
-}
-
 /// Joins the two until both have finished. What the cell sends waits for `first`.
 pub(super) async fn join(
     pipes: &Pipes,
-    cell: &TcpStream,
-    outside: &TcpStream,
+    cell: &End,
+    outside: &Arc<End>,
     unsent: Unsent,
     first: impl Future<Output = io::Result<()>>,
 ) -> io::Result<()> {
-    let (inner, outer) = (End::new(cell), End::new(outside));
+    let mut sending = Some(unsent.through(outside));
+    drop(unsent);
     let outbound = async {
-        let _unsent = unsent;
         first.await?;
-        pump(pipes, &inner, &outer).await
+        pump(pipes, cell, outside).await?;
+        sending = None;
+        Ok(())
     };
-    let result = tokio::try_join!(outbound, pump(pipes, &outer, &inner));
+    let result = tokio::try_join!(outbound, pump(pipes, outside, cell));
     // Or a stream that was cut would seem complete.
-    result.map(drop).inspect_err(|_| [cell, outside].into_iter().for_each(reset))
-}
-
-/// Makes closing `stream` an error to its peer.
-pub(super) fn reset(stream: &TcpStream) {
-    let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
+    if result.is_err() {
+        tokio::join!(cell.abort(), outside.abort());
+    }
+    result.map(drop)
 }
 
 pub(super) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
@@ -115,9 +85,9 @@ pub(super) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()
 }
 
 /// A peer that takes no more is no failure: its answer may still be on the way.
-async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()> {
+async fn pump(pipes: &Pipes, source: &End, sink: &End) -> io::Result<()> {
     const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
-    let (from, to) = (source.stream, sink.stream);
+    let (from, to) = (&source.stream, &sink.stream);
     let mut pace = Pace::of(from);
     loop {
         tokio::task::coop::consume_budget().await;
@@ -125,7 +95,7 @@ async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()>
         let pipe = pipes.take()?;
         let fill = || Ok(splice(from, None, &pipe.1, None, LARGE_PIPE as usize, FLAGS)?);
         let mut left = match from.try_io(Interest::READABLE, fill) {
-            Ok(0) if source.has_failed.load(Relaxed) => {
+            Ok(0) if source.has_failed() => {
                 return Err(ErrorKind::ConnectionReset.into());
             }
             Ok(0) => {
@@ -143,8 +113,7 @@ async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()>
             match to.async_io(Interest::WRITABLE, drain).await {
                 Ok(sent) => left -= sent,
                 Err(error) => {
-                    // A broken pipe follows an orderly end.
-                    sink.has_failed.store(error.kind() != ErrorKind::BrokenPipe, Relaxed);
+                    sink.note(&error);
                     return Ok(());
                 }
             }
@@ -155,11 +124,15 @@ async fn pump(pipes: &Pipes, source: &End<'_>, sink: &End<'_>) -> io::Result<()>
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::io::AsyncReadExt;
     use tokio::net::TcpListener;
     use tokio::time::timeout;
 
     use super::*;
+    use crate::network::delivery::Deliveries;
+    use crate::network::end::reset;
 
     async fn pair() -> (TcpStream, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -170,8 +143,9 @@ mod tests {
     #[tokio::test]
     async fn a_tunnel_that_is_given_up_has_no_plain_end() {
         let ((client, cell), (outside, server)) = (pair().await, pair().await);
-        let pipes = Pipes::default();
-        let joined = join(&pipes, &cell, &outside, mpsc::channel(1).0, async { Ok(()) });
+        let (pipes, cell, outside) = (Pipes::default(), End::new(cell), End::new(outside));
+        let unsent = Arc::new(Deliveries::default()).hold();
+        let joined = join(&pipes, &cell, &outside, unsent, async { Ok(()) });
         timeout(Duration::from_millis(10), joined).await.unwrap_err();
         drop((cell, outside));
         for mut peer in [client, server] {
@@ -186,7 +160,7 @@ mod tests {
         reset(&server);
         drop(server);
         outside.readable().await.unwrap();
-        let (pipes, inner, outer) = (Pipes::default(), End::new(&cell), End::new(&outside));
+        let (pipes, inner, outer) = (Pipes::default(), End::new(cell), End::new(outside));
         pump(&pipes, &inner, &outer).await.unwrap();
         pump(&pipes, &outer, &inner).await.unwrap_err();
     }

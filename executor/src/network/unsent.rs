@@ -1,9 +1,9 @@
-//! Tells when an HTTP connection has nothing of the cell's left to send.
+//! Follows the bodies of an HTTP connection: whether the cell has anything left to send, and whether
+//! an answer was cut.
 //!
-//! That is from when a request has gone out whole until its answer ends. Between requests, the next
-//! may already lie in the socket.
+//! Nothing is left from when a request has gone out whole until its answer ends. Between requests,
+//! the next may already lie in the socket.
 
-use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -11,10 +11,10 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
-use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
-use tokio::sync::mpsc::WeakSender;
+use hyper::body::{Frame, SizeHint};
 
-use super::tunnel::Unsent;
+use super::delivery::{Deliveries, Peer, Unsent};
+use super::end::{End, reset};
 use crate::mutex::lock;
 
 pub(super) type Body = BoxBody<Bytes, hyper::Error>;
@@ -23,99 +23,127 @@ pub(super) type Body = BoxBody<Bytes, hyper::Error>;
 pub(super) struct Outbox(Arc<Mutex<State>>);
 
 struct State {
-    stage: Stage,
-    unsent: Option<Unsent>,
-    source: WeakSender<()>,
+    deliveries: Arc<Deliveries>,
+    peer: Peer,
+    between_requests: Option<Unsent>,
+    sending: Option<Sending>,
+    is_answer_cut: bool,
 }
 
-#[derive(PartialEq)]
-enum Stage {
-    BetweenRequests,
-    Sending,
-    /// What is left of the request lies in buffers.
-    Flushing,
+struct Sending {
+    _unsent: Unsent,
+    server: Arc<End>,
+    /// Whether all that is left of it lies in buffers.
+    is_taken: bool,
 }
 
-/// Changes the state when it is dropped.
-struct Finally(Outbox, fn(&mut State));
-
-impl Drop for Finally {
-    fn drop(&mut self) {
-        self.1(&mut lock(&self.0.0));
+impl State {
+    fn begin(&self, server: Option<&Arc<End>>) -> Unsent {
+        self.deliveries.begin(Some(self.peer.clone()), server)
     }
 }
 
 impl Outbox {
-    pub(super) fn new(unsent: Unsent) -> Self {
-        let (stage, source) = (Stage::BetweenRequests, unsent.downgrade());
-        Self(Arc::new(Mutex::new(State { stage, unsent: Some(unsent), source })))
+    pub(super) fn new(deliveries: &Arc<Deliveries>, peer: Peer) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            between_requests: Some(deliveries.begin(Some(peer.clone()), None)),
+            deliveries: Arc::clone(deliveries),
+            peer,
+            sending: None,
+            is_answer_cut: false,
+        })))
     }
 
-    /// For whoever goes on with the connection.
-    pub(super) fn hand_over(&self) -> Option<Unsent> {
+    /// Begins a request, or a WebSocket. Until it is out whole, closing `server` resets it.
+    pub(super) fn begin_sending(&self, server: &Arc<End>) {
         let mut state = lock(&self.0);
-        state.unsent.take().or_else(|| state.source.upgrade())
+        reset(&server.stream);
+        let unsent = state.begin(Some(server));
+        let sending = Sending { _unsent: unsent, server: Arc::clone(server), is_taken: false };
+        (state.sending, state.between_requests) = (Some(sending), None);
     }
 
-    pub(super) fn request(&self, body: Body) -> Body {
-        lock(&self.0).stage = Stage::Sending;
-        self.after(body, |state| {
-            if state.stage == Stage::Sending {
-                state.stage = Stage::Flushing;
-            }
+    pub(super) fn end_sending(&self) {
+        lock(&self.0).sending = None;
+    }
+
+    pub(super) fn is_sending(&self) -> bool {
+        lock(&self.0).sending.is_some()
+    }
+
+    pub(super) fn is_answer_cut(&self) -> bool {
+        lock(&self.0).is_answer_cut
+    }
+
+    /// Hears that all which was written to the server has reached its socket.
+    pub(super) fn flushed(&self) {
+        if let Some(sent) = lock(&self.0).sending.take_if(|sending| sending.is_taken) {
+            sent.server.complete();
+        }
+    }
+
+    pub(super) fn request(&self, body: Body, server: &Arc<End>) -> Body {
+        self.begin_sending(server);
+        self.follow(body, |state, has_failed| {
+            state.sending.iter_mut().for_each(|sending| sending.is_taken = !has_failed);
         })
     }
 
     pub(super) fn response(&self, body: Body) -> Body {
-        self.after(body, |state| {
-            (state.stage, state.unsent) = (Stage::BetweenRequests, state.source.upgrade());
+        self.follow(body, |state, has_failed| {
+            state.between_requests = Some(state.begin(None));
+            state.is_answer_cut |= has_failed;
         })
     }
 
-    /// hyper drops a body once it has taken all of it.
-    fn after(&self, body: Body, change: fn(&mut State)) -> Body {
-        let finally = Finally(self.clone(), change);
-        let keep = move |error| {
-            let _ = &finally;
-            error
-        };
-        body.map_err(keep).boxed()
-    }
-
-    /// The connection to the server, on which requests go out.
-    pub(super) fn watch<S: AsyncRead + AsyncWrite>(
-        &self,
-        server: S,
-    ) -> tokio::io::Join<ReadHalf<S>, Watched<S>> {
-        let (reader, writer) = tokio::io::split(server);
-        tokio::io::join(reader, Watched { writer, outbox: self.clone() })
+    fn follow(&self, body: Body, on_drop: fn(&mut State, bool)) -> Body {
+        Followed { body, outbox: self.clone(), on_drop, has_failed: false, error: None }.boxed()
     }
 }
 
-pub(super) struct Watched<S> {
-    writer: WriteHalf<S>,
+/// hyper drops a body once it has taken all of it.
+struct Followed {
+    body: Body,
     outbox: Outbox,
+    /// Is told whether the body has failed.
+    on_drop: fn(&mut State, bool),
+    has_failed: bool,
+    error: Option<hyper::Error>,
 }
 
-impl<S: AsyncWrite> AsyncWrite for Watched<S> {
-    fn poll_write(
+impl hyper::body::Body for Followed {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.writer).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = ready!(Pin::new(&mut self.writer).poll_flush(context));
-        let mut state = lock(&self.outbox.0);
-        if state.stage == Stage::Flushing {
-            state.unsent = None;
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if let Some(error) = self.error.take() {
+            return Poll::Ready(Some(Err(error)));
         }
-        Poll::Ready(flushed)
+        match ready!(Pin::new(&mut self.body).poll_frame(context)) {
+            // At an error hyper drops what it has buffered, so it gets a turn to write that first.
+            Some(Err(error)) => {
+                (self.has_failed, self.error) = (true, Some(error));
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            frame => Poll::Ready(frame),
+        }
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.writer).poll_shutdown(context)
+    fn is_end_stream(&self) -> bool {
+        !self.has_failed && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for Followed {
+    fn drop(&mut self) {
+        (self.on_drop)(&mut lock(&self.outbox.0), self.has_failed);
     }
 }

@@ -1,8 +1,10 @@
 //! A connection to a server: direct, or through the proxy that the machine's variables name.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::io;
 use std::net::IpAddr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -18,6 +20,7 @@ use toolcell_policy::HostName;
 
 use super::dial::{self, Machine, Outside, PATIENCE};
 use super::{AllowList, Verdict};
+use crate::mutex::lock;
 
 /// How long to wait for a resolver that is only asked for a second opinion.
 const GLANCE: Duration = Duration::from_secs(2);
@@ -26,8 +29,16 @@ pub(super) struct Upstream {
     pub(super) stream: TcpStream,
     /// What the server has said already.
     pub(super) greeting: Bytes,
+    /// The error that a look at the socket has taken from it.
+    pub(super) failure: Option<io::Error>,
     /// Set if this is a proxy that takes whole URLs, and no tunnel.
     pub(super) forwarder: Option<Intercept>,
+}
+
+impl Upstream {
+    fn new(stream: TcpStream) -> Self {
+        Self { stream, greeting: Bytes::new(), failure: None, forwarder: None }
+    }
 }
 
 pub(super) struct Routes {
@@ -39,19 +50,27 @@ pub(super) struct Routes {
 #[derive(Default)]
 struct Resolver {
     has_answered: AtomicBool,
-    has_timed_out: AtomicBool,
+    /// A cell can look up only so many names.
+    unanswered: Mutex<HashSet<HostName>>,
 }
 
 impl Resolver {
-    /// What `lookup` finds soon. A resolver that has only ever been mute is not asked again.
-    async fn glance(&self, lookup: impl Future<Output = io::Result<Vec<IpAddr>>>) -> Vec<IpAddr> {
-        if self.has_timed_out.load(Ordering::Relaxed) && !self.has_answered.load(Ordering::Relaxed)
-        {
+    /// What `lookup` finds soon. A resolver that has only ever been mute is asked once for each
+    /// name, so that one slow name does not spare the others their check.
+    async fn glance(
+        &self,
+        host: &HostName,
+        lookup: impl Future<Output = io::Result<Vec<IpAddr>>>,
+    ) -> Vec<IpAddr> {
+        if lock(&self.unanswered).contains(host) && !self.has_answered.load(Ordering::Relaxed) {
             return Vec::new();
         }
         let answer = timeout(GLANCE, lookup).await;
-        let outcome = if answer.is_ok() { &self.has_answered } else { &self.has_timed_out };
-        outcome.store(true, Ordering::Relaxed);
+        if answer.is_ok() {
+            self.has_answered.store(true, Ordering::Relaxed);
+        } else {
+            lock(&self.unanswered).insert(host.clone());
+        }
         answer.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
@@ -73,10 +92,10 @@ impl Routes {
         let proxy = url.parse::<Uri>().ok().and_then(|url| self.proxies.intercept(&url));
         let Some(proxy) = proxy.filter(|_| list.reach(host).is_none()) else {
             let stream = dial::connect(&Machine, list, host, port).await?;
-            return Ok(Upstream { stream, greeting: Bytes::new(), forwarder: None });
+            return Ok(Upstream::new(stream));
         };
         list.access(host, port)?;
-        dial::admitted(list, host, self.resolver.glance(Machine.resolve(host)).await)?;
+        dial::admitted(list, host, self.resolver.glance(host, Machine.resolve(host)).await)?;
         let target = (!is_plain).then(|| format!("{host}:{port}"));
         let upstream = timeout(PATIENCE, through(proxy, target)).await;
         upstream
@@ -99,7 +118,7 @@ async fn through(
     stream.set_nodelay(true)?;
     dial::keep_alive(&stream)?;
     let Some(target) = target else {
-        return Ok(Upstream { stream, greeting: Bytes::new(), forwarder: Some(proxy) });
+        return Ok(Upstream { forwarder: Some(proxy), ..Upstream::new(stream) });
     };
     let mut request = Request::connect(&target).body(Empty::<Bytes>::new())?;
     request.headers_mut().insert(HOST, HeaderValue::try_from(target)?);
@@ -112,7 +131,7 @@ async fn through(
     }
     let tunnel = hyper::upgrade::on(response).await?.downcast::<TokioIo<TcpStream>>();
     let tunnel = tunnel.map_err(|_| "the tunnel is lost")?;
-    Ok(Upstream { stream: tunnel.io.into_inner(), greeting: tunnel.read_buf, forwarder: None })
+    Ok(Upstream { greeting: tunnel.read_buf, ..Upstream::new(tunnel.io.into_inner()) })
 }
 
 #[cfg(test)]
@@ -122,13 +141,14 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn only_a_resolver_that_has_never_answered_is_given_up() {
+    async fn a_slow_name_spares_no_other_its_check() {
         let quick = || ready(Ok(vec![IpAddr::from([10, 0, 0, 1])]));
-        let (mute, working) = (Resolver::default(), Resolver::default());
-        working.glance(quick()).await;
-        for (resolver, found) in [(mute, 0), (working, 1)] {
-            assert_eq!(resolver.glance(pending()).await.len(), 0);
-            assert_eq!(resolver.glance(quick()).await.len(), found);
+        let [slow, other] =
+            ["slow.example", "other.example"].map(|it| HostName::parse(it).unwrap());
+        let resolver = Resolver::default();
+        assert_eq!(resolver.glance(&slow, pending()).await.len(), 0);
+        for (host, found) in [(&slow, 0), (&other, 1), (&slow, 1)] {
+            assert_eq!(resolver.glance(host, quick()).await.len(), found);
         }
     }
 }

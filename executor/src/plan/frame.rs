@@ -1,6 +1,7 @@
 //! The steps before and after those that make a cell's files.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::{fixtures, processors, skeleton};
 use crate::broker::Layout;
@@ -39,6 +40,7 @@ pub(super) struct Frame<'a> {
     landlock: Option<Ruleset>,
     /// Set for a command that makes namespaces of its own, which those two would forbid.
     pub(super) confines_itself: bool,
+    pub(super) time: Option<Duration>,
     pub(super) processes: u32,
     pub(super) processors: Option<usize>,
     /// Whether the cell gets the processors' folder of `/sys`, where its place is free.
@@ -58,6 +60,7 @@ impl<'a> Frame<'a> {
             seccomp: Policy { memory_files: spec.scratch_exec, setgid },
             landlock: Ruleset::for_abi(facts.landlock_abi),
             confines_itself: false,
+            time: spec.limits.time,
             processes: spec.limits.most_processes(),
             processors: millicpus.map(|millis| millis.div_ceil(1000) as usize),
             shows_processors: true,
@@ -96,6 +99,7 @@ impl<'a> Frame<'a> {
         steps.extend(early);
         steps.extend(has_own_network.then_some(Step::JoinNetwork));
         steps.extend(matches!(spec.network, Network::Filtered(_)).then_some(Step::LendSockets));
+        steps.extend(self.time.map(Step::LimitTime));
         steps.push(Step::BecomeCommand);
         // Room for PID 1, and for the one too many by which the watchdog knows.
         steps.push(Step::LimitProcesses(u64::from(self.processes) + 2));

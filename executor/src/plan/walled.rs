@@ -89,6 +89,7 @@ pub(super) fn plan(
     (outer.confines_itself, outer.seccomp.memory_files) = (!is_machine, true);
     // This is for a guest that has found a way to hold up its keeper.
     limits.time = spec.limits.time.map(|time| time.saturating_add(LONGEST_START));
+    outer.time = limits.time;
     outer.processes = outer.processes.saturating_mul(4).saturating_add(1024);
     limits.processes = Some(outer.processes);
     let steps = outer.around(stage(&monitor.exhibits, is_machine, tree, &order)?)?;

@@ -5,6 +5,7 @@ mod stage;
 mod words;
 
 use std::ffi::{CStr, CString};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -136,6 +137,8 @@ pub(crate) enum Step {
     ListenForStandIns,
     /// Has the command's process serve jobs, in place of executing a program.
     BecomeSpawner,
+    /// Has PID 1 end the cell after so long, which it can even while the launcher is stopped.
+    LimitTime(Duration),
     /// The steps from here on are the command's process's again.
     BecomeCommand,
     LimitProcesses(u64),

@@ -40,6 +40,7 @@ impl Step {
             | Self::LimitProcessors(_)
             | Self::ForbidDumps
             | Self::BecomeSpawner
+            | Self::LimitTime(_)
             | Self::Landlock { .. }
             | Self::Early(Early::DropPrivileges | Early::Seccomp(_)) => Stage::Process,
             Self::MapIds { .. }

@@ -46,6 +46,7 @@ impl fmt::Display for Step {
             Self::BecomeSpawner => write!(f, "start a process for each job, in place of a command"),
             Self::Terminal => write!(f, "make a private terminal"),
             Self::BecomeCommand => write!(f, "make the command's process a job of its own"),
+            Self::LimitTime(time) => write!(f, "end the cell after {time:?}"),
             Self::LimitProcesses(most) => write!(f, "limit the user to {most} processes"),
             Self::LimitProcessors(count) => write!(f, "keep to {count} processor(s)"),
             Self::Folder { path, .. } => write!(f, "make the folder {path}"),

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, getpid, setsid};
 
-use super::process::{Init, Program, exit_at_once};
+use super::process::{Init, Program, exit_at_once, wait_for};
 use super::raw::raw_syscall;
 use super::spawn::fork;
 use crate::report::Report;
@@ -47,7 +47,7 @@ const IS_RELEASED: u32 = 2;
 static IS_SHARING: AtomicU32 = AtomicU32::new(0);
 
 /// A process that waits to be given its program. If it never is, PID 1's exit ends it.
-pub(crate) struct Command(());
+pub(crate) struct Command(Pid);
 
 impl Command {
     /// Signals must have been reset. A second call fails.
@@ -75,7 +75,7 @@ impl Command {
                 IS_SHARING.as_ptr(),
             )
         };
-        Errno::result(pid).map(|_| Self(()))
+        Errno::result(pid).map(|pid| Self(Pid::from_raw(pid)))
     }
 
     /// Gives it a second and last lot of early steps, on the same terms.
@@ -85,8 +85,13 @@ impl Command {
         reach(HAS_MORE);
     }
 
+    /// The report for a process that was killed from outside before it had its program, if it was.
+    pub(crate) fn killed(&self) -> Option<Report> {
+        let (status, _) = has_left().then(|| wait_for(self.0))?.ok()?;
+        Some(Report::Ended(status))
+    }
+
     /// Has the process call `prepare` and execute `program` or `serve`, and waits until it has.
-    #[allow(clippy::unused_self, reason = "`self` is the proof that the process waits")]
     pub(crate) fn release(
         self,
         program: &Program,
@@ -94,15 +99,23 @@ impl Command {
         prepare: &mut dyn FnMut() -> Result<(), Report>,
     ) -> Result<Pid, Report> {
         // This stays if the process is killed before it gets here.
-        let mut late =
-            Late { program, prepare, serve, command: Err(Report::InitFailed(Errno::ECHILD)) };
+        let unanswered = Report::InitFailed(Errno::ECHILD);
+        let mut late = Late { program, prepare, serve, command: Err(unanswered) };
         LATE.store((&raw mut late).cast(), Ordering::Release);
         reach(IS_RELEASED);
-        while IS_SHARING.load(Ordering::Acquire) != 0 {
+        while !has_left() {
             futex(&IS_SHARING, libc::FUTEX_WAIT, 1);
         }
-        late.command
+        match late.command {
+            Err(report) if report == unanswered => Err(self.killed().unwrap_or(report)),
+            command => command,
+        }
     }
+}
+
+/// Whether the command's process, once it has been started, has executed its program or died.
+pub(super) fn has_left() -> bool {
+    IS_SHARING.load(Ordering::Acquire) == 0
 }
 
 fn reach(stage: u32) {

@@ -13,6 +13,7 @@ mod bare {
 mod command;
 mod confine;
 mod lease;
+mod files;
 mod libraries;
 mod mount;
 mod network;
@@ -36,12 +37,15 @@ pub(crate) use self::confine::{
     Landlock, Unprivileged, drop_capabilities, install_filter, is_filtered, landlock_abi,
 };
 pub use self::lease::has_writer;
+pub(crate) use self::files::{Buffer, attribute, attribute_names, read_link};
 pub(crate) use self::libraries::loaded_libraries;
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, owner_of,
     set_attribute, set_attributes,
 };
-pub(crate) use self::network::{enter_new_network, join_network, wake_from, watch};
+pub(crate) use self::network::{
+    SendQueue, enter_new_network, join_network, send_queue, wake_from, watch,
+};
 pub(crate) use self::notify::{ANNOUNCING_FD, Listener, Notification, announce};
 pub(crate) use self::nss::configure_lookup;
 pub use self::process::unblock_signals;

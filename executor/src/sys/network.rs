@@ -11,7 +11,7 @@ use socket2::Socket;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::command::futex;
+use super::command::{futex, has_left};
 use super::process::Init;
 use super::raw::raw_syscall;
 
@@ -59,10 +59,11 @@ pub(crate) fn enter_new_network() -> Result<()> {
 
 /// Waits for [`enter_new_network`], and follows it there.
 pub(crate) fn join_network(_: &Init) -> Result<()> {
-    /// Only a process that was killed from outside takes so long.
-    const PATIENCE: libc::timespec = libc::timespec { tv_sec: 60, tv_nsec: 0 };
+    /// How often to look whether that process was killed: its death wakes nobody who waits here.
+    const PATIENCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
     loop {
         match NETWORK.swap(0, Ordering::AcqRel).cast_signed() {
+            0 if has_left() => return Err(Errno::ECHILD),
             0 => {}
             errno @ ..0 => return Err(Errno::from_raw(-errno)),
             // SAFETY: it was opened in the shared table, and the swap is the only claim to it.
@@ -70,12 +71,7 @@ pub(crate) fn join_network(_: &Init) -> Result<()> {
         }
         let (word, patience) = (NETWORK.as_ptr(), PATIENCE);
         // SAFETY: the kernel only reads the word and the time.
-        let waited = unsafe {
-            libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT, 0, &raw const patience)
-        };
-        if Errno::result(waited) == Err(Errno::ETIMEDOUT) {
-            return Err(Errno::ETIMEDOUT);
-        }
+        unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT, 0, &raw const patience) };
     }
 }
 
@@ -95,4 +91,36 @@ pub(crate) fn wake_from(socket: BorrowedFd, bytes: i32) -> Result<()> {
         libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, length)
     };
     Errno::result(result).map(drop)
+}
+
+/// How far a TCP socket has come with what was written to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SendQueue {
+    /// False once the connection is over, in order or not.
+    pub(crate) is_open: bool,
+    /// Whether bytes wait for room at the peer, or still did when the connection broke.
+    pub(crate) has_unsent: bool,
+    /// The bytes that the peer's kernel has taken.
+    pub(crate) acknowledged: u64,
+}
+
+/// A kernel that does not tell, such as gVisor's, seems to have sent everything.
+#[allow(clippy::cast_possible_truncation, reason = "it is a few hundred")]
+pub(crate) fn send_queue(socket: BorrowedFd) -> SendQueue {
+    const TCP_CLOSE: u8 = 7;
+    let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: it holds only integers, for which zero is valid, and the kernel writes at most
+    // `length` bytes of it.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let (socket, value) = (socket.as_raw_fd(), (&raw mut info).cast());
+        libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, value, &raw mut length);
+        info
+    };
+    SendQueue {
+        is_open: info.tcpi_state != TCP_CLOSE,
+        // The stream's end counts as a byte.
+        has_unsent: info.tcpi_notsent_bytes > 1,
+        acknowledged: info.tcpi_bytes_acked,
+    }
 }

@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -121,10 +121,10 @@ pub(super) struct Unsettled {
 
 impl Unsettled {
     /// Waits until all that has been written so far is where it belongs. A process in the
-    /// background may keep a pipe open for ever.
-    pub(super) fn settle(&self, patience: Duration) {
+    /// background may keep a pipe open for ever. False if that takes longer than `patience`.
+    pub(super) fn settle(&self, patience: Duration) -> bool {
         self.end.ring();
-        let _ = self.pumps.recv_timeout(patience);
+        self.pumps.recv_timeout(patience) != Err(RecvTimeoutError::Timeout)
     }
 }
 

@@ -9,8 +9,8 @@ use std::io::{self, Read};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use socket2::{SockRef, Socket};
@@ -21,8 +21,11 @@ use crate::alarm::Alarm;
 use crate::cell::SocketKind;
 use crate::mutex::lock;
 use crate::network::{
-    LAST_WORDS, LONGEST_DATAGRAM, Lender, NAME_SERVER, Ports, Refusal, Sockets, is_refusal, refused,
+    LONGEST_DATAGRAM, LONGEST_STALL, Lender, NAME_SERVER, Ports, QUEUE_POLL, Refusal, Sockets,
+    is_refusal, is_reset, refused,
 };
+use crate::relay::write_all;
+use crate::sys;
 
 /// For the proxy, which is on the loopback.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -36,11 +39,15 @@ struct Crossing(Inlet, Outlet);
 
 impl Crossing {
     fn open(bridge: &Arc<Bridge>, flow: Flow) -> io::Result<Self> {
-        Ok(Self(bridge.inlet(flow)?, bridge.outlet(flow)?))
+        let (inlet, mut outlet) = (bridge.inlet(flow)?, bridge.outlet(flow)?);
+        // It stays so if no socket is ever joined to it.
+        outlet.set_broken(true);
+        Ok(Self(inlet, outlet))
     }
 
     /// Has the other side connect to where `client` has.
     fn begin(bridge: &Arc<Bridge>, client: Socket, unsent: Option<Sender<()>>) -> io::Result<()> {
+        client.set_linger(Some(Duration::ZERO))?;
         let target = client.local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidData)?;
         let (flow, target) =
             (bridge.new_flow(), (target.ip().to_canonical(), target.port()).into());
@@ -49,36 +56,85 @@ impl Crossing {
         crossing.carry(client, unsent)
     }
 
-    /// `unsent` is dropped once all that `socket` gives has arrived.
+    /// `unsent` is dropped once all that the other side gives has left through `socket`.
     fn carry(self, socket: Socket, unsent: Option<Sender<()>>) -> io::Result<()> {
+        // Until its stream is whole, closing the socket resets it, even if this process is killed.
+        socket.set_linger(Some(Duration::ZERO))?;
         socket.set_nonblocking(false).and_then(|()| socket.set_tcp_nodelay(true))?;
-        let file = Arc::new(File::from(OwnedFd::from(socket)));
-        let (Self(inlet, mut outlet), source) = (self, Arc::clone(&file));
+        let end = Arc::new(End { file: OwnedFd::from(socket).into(), has_failed: false.into() });
+        let (Self(inlet, outlet), source) = (self, Arc::clone(&end));
+        spawn(move || source.send(outlet))?;
         spawn(move || {
-            outlet.pump(&source, None, 0);
-            outlet.flush();
-            drop(unsent);
-        })?;
-        spawn(move || {
-            let socket = SockRef::from(&*file);
-            // A stream that broke must not look whole, so it ends in a reset.
-            let _ = match inlet.pour(&file) {
-                Ok(()) => socket.shutdown(Shutdown::Write),
-                Err(_) => {
-                    socket.set_linger(Some(Duration::ZERO)).and(socket.shutdown(Shutdown::Read))
-                }
-            };
+            end.receive(inlet);
+            drop((end, unsent));
         })
     }
 }
 
+/// The socket on this side of a connection.
+struct End {
+    file: File,
+    /// The kernel reports a failure once. If that is to a write, reading finds a plain end. The
+    /// writer holds the lock during each write.
+    has_failed: Mutex<bool>,
+}
+
+impl End {
+    fn send(&self, mut outlet: Outlet) {
+        outlet.set_broken(false);
+        outlet.pump(&self.file, None, 0);
+        // No write waits on a socket that has lost its peer.
+        if SockRef::from(&self.file).peer_addr().is_err() && *lock(&self.has_failed) {
+            outlet.set_broken(true);
+        }
+    }
+
+    fn receive(&self, inlet: Inlet) {
+        let (socket, mut is_refused) = (SockRef::from(&self.file), false);
+        let received = inlet.each(|bytes| {
+            let mut has_failed = lock(&self.has_failed);
+            write_all(&self.file, bytes)
+                .inspect_err(|error| (*has_failed, is_refused) = (is_reset(error), true))
+        });
+        if received.is_ok() {
+            let _ = socket.set_linger(None).and(socket.shutdown(Shutdown::Write));
+        }
+        self.flush();
+        if received.is_err() && !is_refused {
+            // This wakes the reader, and the reset follows when that has closed the socket too.
+            let _ = socket.shutdown(Shutdown::Read);
+        }
+    }
+
+    /// Waits while the peer takes what a reset would drop.
+    fn flush(&self) {
+        let (mut last, mut since) = (sys::send_queue(self.file.as_fd()), Instant::now());
+        while last.is_open && last.has_unsent && since.elapsed() < LONGEST_STALL {
+            std::thread::sleep(QUEUE_POLL);
+            let queue = sys::send_queue(self.file.as_fd());
+            if queue != last {
+                (last, since) = (queue, Instant::now());
+            }
+        }
+    }
+}
+
+/// `None` once the command has ended.
+fn hold(unsent: &Weak<Sender<()>>) -> Option<Sender<()>> {
+    unsent.upgrade().as_deref().cloned()
+}
+
 /// The keeper's answer to a message about the network. It is done before the guest's next message,
 /// which may be its last.
-pub(super) fn repeat(bridge: &Arc<Bridge>, message: Message) -> io::Result<()> {
+pub(super) fn repeat(
+    bridge: &Arc<Bridge>,
+    message: Message,
+    unsent: &Weak<Sender<()>>,
+) -> io::Result<()> {
     match message {
         Message::Connect { flow, target } => {
             let crossing = Crossing::open(bridge, flow)?;
-            crossing.carry(TcpStream::connect_timeout(&target, PATIENCE)?.into(), None)
+            crossing.carry(TcpStream::connect_timeout(&target, PATIENCE)?.into(), hold(unsent))
         }
         Message::Refused(target) => TcpStream::connect_timeout(&target, PATIENCE).map(drop),
         Message::Lookup { client, datagram } => {
@@ -95,14 +151,19 @@ pub(super) fn repeat(bridge: &Arc<Bridge>, message: Message) -> io::Result<()> {
 }
 
 /// Takes the place of the cell's servers, for the proxy to connect to.
-pub(super) fn publish(bridge: &Arc<Bridge>, ports: &Ports) -> io::Result<()> {
+pub(super) fn publish(
+    bridge: &Arc<Bridge>,
+    ports: &Ports,
+    unsent: &Weak<Sender<()>>,
+) -> io::Result<()> {
     for &port in &ports.published {
         let (listener, bridge) =
             (TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, Arc::clone(bridge));
+        let unsent = Weak::clone(unsent);
         spawn(move || {
             for client in listener.incoming().filter_map(or_pause) {
-                // The client sees its connection closed.
-                let _ = Crossing::begin(&bridge, client.into(), None);
+                // The client sees its connection reset.
+                let _ = Crossing::begin(&bridge, client.into(), hold(&unsent));
             }
         })?;
     }
@@ -114,7 +175,8 @@ pub(super) struct Outpost {
     lender: Mutex<Lender>,
     name_server: UdpSocket,
     end: Alarm,
-    unsent: Mutex<Receiver<()>>,
+    /// Ends when no connection is left that the keeper has not been told of.
+    accepting: Mutex<Receiver<()>>,
 }
 
 impl Outpost {
@@ -126,21 +188,24 @@ impl Outpost {
     ) -> io::Result<Arc<Self>> {
         let sockets = lender.set_up(ports)?;
         lender.release()?;
-        let (unsent, all_sent) = mpsc::channel();
+        let (at_work, accepting) = mpsc::channel::<()>();
         let name_server = sockets.dns.try_clone()?.into();
         let outpost = Arc::new(Self {
             lender: lender.into(),
             name_server,
             end: Alarm::new()?,
-            unsent: all_sent.into(),
+            accepting: accepting.into(),
         });
         let (own, bridge) = (Arc::clone(&outpost), Arc::clone(bridge));
-        spawn(move || while own.pass_on(&bridge, &sockets, &unsent) {})?;
+        spawn(move || {
+            while own.pass_on(&bridge, &sockets) {}
+            drop(at_work);
+        })?;
         Ok(outpost)
     }
 
     /// False once the cell has ended, and has left nothing waiting.
-    fn pass_on(&self, bridge: &Arc<Bridge>, sockets: &Sockets, unsent: &Sender<()>) -> bool {
+    fn pass_on(&self, bridge: &Arc<Bridge>, sockets: &Sockets) -> bool {
         let all = [sockets.dns.as_fd(), sockets.refusals.as_fd()].into_iter();
         let all = all.chain(sockets.listeners.iter().map(AsFd::as_fd)).chain([self.end.as_fd()]);
         let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -163,9 +228,8 @@ impl Outpost {
             }
             Some(index) => {
                 let Some(listener) = sockets.listeners.get(index - 2) else { return false };
-                or_pause(listener.accept()).map_or(Ok(()), |(client, _)| {
-                    Crossing::begin(bridge, client, Some(unsent.clone()))
-                })
+                or_pause(listener.accept())
+                    .map_or(Ok(()), |(client, _)| Crossing::begin(bridge, client, None))
             }
         };
         true
@@ -197,9 +261,9 @@ impl Outpost {
             .or_else(|_| dial(SocketKind::Tcp6, (Ipv6Addr::LOCALHOST, port).into()))
     }
 
-    /// Lets the last bytes of a cell that has ended get out.
+    /// Tells the keeper of the last connections of a cell that has ended. Their bytes follow.
     pub(super) fn finish(&self) {
         self.end.ring();
-        let _ = self.unsent.lock().map(|unsent| unsent.recv_timeout(LAST_WORDS));
+        let _ = lock(&self.accepting).recv_timeout(PATIENCE);
     }
 }

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 use std::{process, thread};
 
 use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, umask};
 
 use super::Brief;
@@ -16,8 +16,10 @@ use super::bridge::{Bridge, Flow, Listener, Side, spawn};
 use super::call::{self, Ends, Far, Near, Unsettled};
 use super::connection::{Outpost, or_pause};
 use super::order::{Circumstances, Ending, Message};
+use crate::mutex::lock;
 use crate::network::{Lender, use_all_descriptors};
 use crate::relay::LAST_WORDS;
+use crate::signals::EndRequest;
 use crate::{Error, Outcome, Spawner, sys};
 
 /// Linux's own default for `fs.nr_open`.
@@ -32,6 +34,7 @@ pub(super) struct Guest {
     /// From then on.
     output: Option<Unsettled>,
     outpost: Option<Arc<Outpost>>,
+    end_request: Arc<Mutex<Option<EndRequest>>>,
 }
 
 /// What a cell has handed over on its way to its command.
@@ -86,9 +89,10 @@ impl Guest {
                 soft.min(MOST_DESCRIPTORS),
                 hard.min(MOST_DESCRIPTORS),
             );
-            let (listener, (spawner, output, outpost)) = (Some(listener), Default::default());
+            let (listener, (spawner, output, outpost, end_request)) =
+                (Some(listener), Default::default());
             return Ok((
-                Self { bridge, circumstances, listener, spawner, output, outpost },
+                Self { bridge, circumstances, listener, spawner, output, outpost, end_request },
                 *brief,
             ));
         }
@@ -144,6 +148,7 @@ impl Guest {
             terminal,
             spawner: self.spawner.take().map(Arc::new),
             outpost: self.outpost.clone(),
+            end_request: Arc::clone(&self.end_request),
         };
         let mut listener = self.listener.take().ok_or(io::ErrorKind::AlreadyExists)?;
         spawn(move || {
@@ -154,17 +159,29 @@ impl Guest {
         })
     }
 
-    fn finish(self, ending: Ending) -> io::Result<()> {
+    fn finish(self, mut ending: Ending) -> io::Result<()> {
         // If nobody listens, nothing is ever known to have arrived.
         if self.listener.is_none() {
-            // Past a limit, a reader who stalls is not waited for.
-            let is_cut_off =
-                matches!(ending, Ending::Outcome(Outcome::TimedOut | Outcome::Exceeded(_), _));
-            let patience = if is_cut_off { LAST_WORDS } else { Duration::MAX };
-            self.output.inspect(|output| output.settle(patience));
+            self.settle_output(&mut ending);
             self.outpost.inspect(|outpost| outpost.finish());
         }
         self.bridge.say(&Message::Ended(ending))
+    }
+
+    /// Past a limit, or at a signal, a reader who stalls is not waited for.
+    fn settle_output(&self, ending: &mut Ending) {
+        while self.output.as_ref().is_some_and(|output| !output.settle(LAST_WORDS)) {
+            let request = lock(&self.end_request).filter(EndRequest::is_recent);
+            match (&mut *ending, request) {
+                (Ending::Outcome(outcome @ Outcome::Exited(_), _), Some(request)) => {
+                    *outcome = Outcome::Signaled(request.signal as i32);
+                    return;
+                }
+                (Ending::Outcome(Outcome::TimedOut | Outcome::Exceeded(_), _), _)
+                | (_, Some(_)) => return,
+                _ => {}
+            }
+        }
     }
 }
 
@@ -175,12 +192,18 @@ struct Ear {
     terminal: Option<OwnedFd>,
     spawner: Option<Arc<Spawner>>,
     outpost: Option<Arc<Outpost>>,
+    end_request: Arc<Mutex<Option<EndRequest>>>,
 }
 
 impl Ear {
     fn hear(&self, message: Message) -> io::Result<()> {
         match message {
-            Message::Signal(number) => (&self.signaler).write_all(&[number]),
+            Message::Signal(number) => {
+                if let Some(request) = EndRequest::of(Signal::try_from(i32::from(number))?) {
+                    *lock(&self.end_request) = Some(request);
+                }
+                (&self.signaler).write_all(&[number])
+            }
             Message::Resize(size) if let Some(terminal) = &self.terminal => {
                 Ok(sys::set_size(terminal.as_fd(), size)?)
             }

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -21,7 +21,7 @@ use super::bridge::{Bridge, Flow, Listener, Side, spawn};
 use super::call::{Far, Near};
 use super::last_words::LastWords;
 use super::layout::MAILBOX;
-use super::order::{Circumstances, Ending, Errors, Message};
+use super::order::{Circumstances, Ending, Errors, Message, Receipt};
 use super::{Brief, Order, Site, connection};
 use crate::cell::FORWARDED;
 use crate::network::use_all_descriptors;
@@ -51,14 +51,25 @@ enum Event {
 }
 
 pub(super) fn main() -> ! {
-    let ending = keep().unwrap_or_else(|error| Ending::failed(error.to_string()));
+    let ((unsent, all_sent), mut time_limit) = (mpsc::channel(), None);
+    let ending = keep(&Arc::new(unsent), &mut time_limit)
+        .unwrap_or_else(|error| Ending::failed(error.to_string()));
+    let time_left = time_limit.map(|end: Instant| end.saturating_duration_since(Instant::now()));
+    let receipt: Receipt = (ending, time_left);
     let written =
-        postcard::to_allocvec(&ending).is_ok_and(|bytes| fs::write(MAILBOX, bytes).is_ok());
+        postcard::to_allocvec(&receipt).is_ok_and(|bytes| fs::write(MAILBOX, bytes).is_ok());
+    let (ending, _) = receipt;
+    if written && matches!(ending, Ending::Outcome(..)) {
+        // The launcher sees the receipt, and ends this cell if a server takes too long.
+        let _ = all_sent.recv();
+    }
     // PID 1 and the launcher look for a limit only behind a failure.
     process::exit(i32::from(!written || !matches!(ending, Ending::Outcome(Outcome::Exited(0), _))))
 }
 
-fn keep() -> io::Result<Ending> {
+/// Each connection holds a copy of `unsent` until all that the cell has sent on it is with the proxy.
+/// `time_limit` is set to when that is reached.
+fn keep(unsent: &Arc<Sender<()>>, time_limit: &mut Option<Instant>) -> io::Result<Ending> {
     // Ctrl-Z on a private terminal is for the guest's job too.
     let signals: SigSet =
         FORWARDED.iter().map(|(signal, _)| *signal).chain([Signal::SIGTSTP]).collect();
@@ -90,17 +101,19 @@ fn keep() -> io::Result<Ending> {
         descriptors,
         takes_terminal,
         lost: Arc::default(),
+        unsent: Arc::downgrade(unsent),
     };
     let (bridge, [heard, signaled, ended]) =
         (Arc::clone(&keeper.bridge), [(); 3].map(|()| tell.clone()));
-    spawn(move || listen(listener, &bridge, &heard))?;
+    let unsent = Arc::downgrade(unsent);
+    spawn(move || listen(listener, &bridge, &heard, &unsent))?;
     spawn(move || {
         while signals.wait().is_ok_and(|signal| signaled.send(Event::Signal(signal)).is_ok()) {}
     })?;
     let last_words = Arc::new(LastWords::default());
     let mourner = Arc::clone(&last_words);
     spawn(move || ended.send(Event::Lost(mourner.mourn(monitor, log))))?;
-    keeper.attend(&events, patience, &last_words)
+    keeper.attend(&events, patience, &last_words, time_limit)
 }
 
 struct Keeper {
@@ -113,6 +126,7 @@ struct Keeper {
     takes_terminal: bool,
     /// Why some of its output could not be written.
     lost: Arc<OnceLock<String>>,
+    unsent: Weak<Sender<()>>,
 }
 
 impl Keeper {
@@ -121,6 +135,7 @@ impl Keeper {
         events: &Receiver<Event>,
         patience: Duration,
         last_words: &LastWords,
+        time_limit: &mut Option<Instant>,
     ) -> io::Result<Ending> {
         let ended = |outcome| Ok(Ending::Outcome(outcome, Usage::default()));
         let mut deadline = Instant::now().checked_add(patience);
@@ -148,8 +163,9 @@ impl Keeper {
                 Ok(Event::Heard(message)) => match *message {
                     Message::Hello if !has_started => self.instruct()?,
                     Message::Started if let Some(main) = self.main.take() => {
-                        let time = self.brief.limits.time.map(|time| time.saturating_add(GRACE));
-                        deadline = time.and_then(|time| Instant::now().checked_add(time));
+                        let time = self.brief.limits.time;
+                        *time_limit = time.and_then(|time| Instant::now().checked_add(time));
+                        deadline = time_limit.and_then(|end| end.checked_add(GRACE));
                         self.connect(main)?;
                     }
                     // The command has been told that its writes succeeded.
@@ -212,14 +228,20 @@ impl Keeper {
             let null = File::options().read(true).write(true).open("/dev/null")?;
             sys::set_streams([&null; 3])?;
         }
-        self.brief.ports.as_ref().map_or(Ok(()), |ports| connection::publish(&self.bridge, ports))
+        let publish = |ports| connection::publish(&self.bridge, ports, &self.unsent);
+        self.brief.ports.as_ref().map_or(Ok(()), publish)
     }
 }
 
-fn listen(mut listener: Listener, bridge: &Arc<Bridge>, tell: &Sender<Event>) {
+fn listen(
+    mut listener: Listener,
+    bridge: &Arc<Bridge>,
+    tell: &Sender<Event>,
+    unsent: &Weak<Sender<()>>,
+) {
     // A guest has three things to tell the keeper itself, so a flood of them waits nowhere.
     let mut to_tell = 3;
-    while to_tell > 0 {
+    loop {
         // The caller or client behind the wall sees a failure of its own.
         let _ = match listener.next() {
             Ok(Message::Call { flow, head, errors }) => {
@@ -230,7 +252,9 @@ fn listen(mut listener: Listener, bridge: &Arc<Bridge>, tell: &Sender<Event>) {
             }
             Ok(
                 message @ (Message::Connect { .. } | Message::Refused(_) | Message::Lookup { .. }),
-            ) => connection::repeat(bridge, message),
+            ) => connection::repeat(bridge, message, unsent),
+            // Streams still cross after the last of them.
+            Ok(_) if to_tell == 0 => Ok(()),
             Ok(message) => {
                 to_tell -= 1;
                 tell.send(Event::Heard(Box::new(message))).map_err(io::Error::other)

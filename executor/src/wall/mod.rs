@@ -33,7 +33,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::bridge::fuzz;
 pub(crate) use self::installation::{Exhibit, Installation, Role};
-pub(crate) use self::order::{Behind, Brief, Interior, Order, Site};
+pub(crate) use self::order::{Behind, Brief, Interior, Mailbox, Order, Site};
 use crate::{Error, Network, Spec};
 
 /// No wall may take longer to start its command.

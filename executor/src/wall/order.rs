@@ -6,6 +6,7 @@ use std::io::{self, Read, Seek};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +77,7 @@ pub(super) struct Circumstances {
     pub(super) descriptors: (u64, u64),
     pub(super) size: Size,
     /// Since 1970.
-    pub(super) clock: std::time::Duration,
+    pub(super) clock: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -157,6 +158,34 @@ impl Site {
     }
 }
 
+/// What the keeper leaves for the launcher: the ending, and how much of the time limit is left.
+pub(super) type Receipt = (Ending, Option<Duration>);
+
+/// The launcher's end of the file that brings the keeper its order, and takes the [`Receipt`].
+pub(crate) struct Mailbox {
+    file: File,
+    order_length: u64,
+}
+
+impl Mailbox {
+    pub(crate) fn new(file: OwnedFd) -> Self {
+        let file = File::from(file);
+        Self { order_length: file.metadata().map_or(0, |it| it.len()), file }
+    }
+
+    /// Whether the command has ended. The receipt for that is far shorter than any order.
+    pub(crate) fn has_ending(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| (1..self.order_length).contains(&it.len()))
+    }
+
+    fn read(&self) -> Option<Receipt> {
+        let (mut file, mut bytes) = (&self.file, Vec::new());
+        file.rewind().and_then(|()| file.take(LONGEST_ENDING).read_to_end(&mut bytes)).ok()?;
+        let (receipt, rest) = postcard::take_from_bytes(&bytes).ok()?;
+        rest.is_empty().then_some(receipt)
+    }
+}
+
 /// What the launcher keeps of an order.
 pub(crate) struct Behind {
     wall: &'static str,
@@ -178,16 +207,17 @@ impl Behind {
         Self { wall, program, description: [monitor].into_iter().chain(inside).collect() }
     }
 
-    /// What the keeper has left in `mailbox`, once the outer cell has gone.
-    pub(crate) fn ending(&self, mailbox: OwnedFd) -> Result<(Outcome, Usage), Error> {
-        let (mut mailbox, mut bytes) = (File::from(mailbox), Vec::new());
-        let read =
-            mailbox.rewind().and_then(|()| mailbox.take(LONGEST_ENDING).read_to_end(&mut bytes));
-        read.map_err(Error::supervise("learn how the cell ended"))?;
-        let ending = match postcard::take_from_bytes(&bytes) {
-            Ok((ending, [])) => ending,
-            _ => Ending::failed("its keeper has left no word"),
-        };
+    /// How the command has ended, and how much of the time limit is left.
+    pub(crate) fn ending(
+        &self,
+        mailbox: &Mailbox,
+    ) -> (Result<(Outcome, Usage), Error>, Option<Duration>) {
+        let silence = || (Ending::failed("its keeper has left no word"), None);
+        let (ending, time_left) = mailbox.read().unwrap_or_else(silence);
+        (self.explain(ending), time_left)
+    }
+
+    fn explain(&self, ending: Ending) -> Result<(Outcome, Usage), Error> {
         Err(match ending {
             Ending::Outcome(Outcome::Halted | Outcome::Signaled(..=0 | 65..), _) => {
                 self.failure("its guest is lying".into(), Vec::new())
@@ -214,8 +244,6 @@ impl Behind {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     #[test]
@@ -225,9 +253,7 @@ mod tests {
             [(1, true), (64, true), (0, false), (65, false), (-128, false), (i32::MAX, false)]
         {
             let ending = Ending::Outcome(Outcome::Signaled(signal), Usage::default());
-            let mut mailbox = tempfile::tempfile().unwrap();
-            mailbox.write_all(&postcard::to_allocvec(&ending).unwrap()).unwrap();
-            assert_eq!(behind.ending(mailbox.into()).is_ok(), exists, "{signal}");
+            assert_eq!(behind.explain(ending).is_ok(), exists, "{signal}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -14,7 +14,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use toolcell_builder::TOOLS;
-use toolcell_executor::{self as executor, Launch, Outcome, Plan, Spawner, Spec, Usage, View};
+use toolcell_executor::{
+    self as executor, Launch, Network, Outcome, Plan, Spawner, Spec, Usage, View,
+};
 
 use super::{Service, Shared};
 use crate::audit::Event;
@@ -31,9 +33,13 @@ const BUILDING: Duration = Duration::from_secs(10);
 
 /// What a fresh process is to do. A relative path starts at the cell's first folder.
 pub(crate) enum Job {
-    Run { argv: Vec<OsString>, cwd: Option<PathBuf> },
+    Run {
+        argv: Vec<OsString>,
+        cwd: Option<PathBuf>,
+    },
     Read(PathBuf),
-    Write(PathBuf),
+    /// With the length of its input.
+    Write(PathBuf, u64),
 }
 
 /// Dropping it ends it.
@@ -153,6 +159,16 @@ impl Cell {
         self.thread.take()?.join().ok()?
     }
 
+    /// Has it end once what its processes have sent is delivered. False if there is nothing to wait
+    /// for.
+    pub(crate) fn wind_down(&self) -> bool {
+        if !matches!(self.life.spec.network, Network::Filtered(_)) || self.has_ended() {
+            return false;
+        }
+        self.life.dismissal.get_or_init(|| None);
+        (&self.remote).write_all(&[Spawner::END]).is_ok()
+    }
+
     fn dismiss(&self, reason: Option<Failure>) {
         self.life.dismissal.get_or_init(|| reason);
         // A cell that another thread is starting may hold a copy of the socket.
@@ -179,7 +195,12 @@ impl Cell {
         view.upgrade().ok_or_else(|| Failure::new(Cause::Fault, "the cell has ended"))
     }
 
-    pub(crate) fn start(&self, job: &Job, streams: [BorrowedFd; 3]) -> Result<Call, Failure> {
+    pub(crate) fn start(
+        &self,
+        job: &Job,
+        time: Option<Duration>,
+        streams: [BorrowedFd; 3],
+    ) -> Result<Call, Failure> {
         let Life { shared, spec, .. } = &*self.life;
         let visit = self
             .first_visit
@@ -188,7 +209,7 @@ impl Cell {
         let (Shared { project, warden, .. }, start) = (&**shared, &spec.command.cwd);
         let job = match job {
             Job::Read(path) => Ok(executor::Job::Read(start.join(path))),
-            Job::Write(path) => Ok(executor::Job::Write(start.join(path))),
+            Job::Write(path, length) => Ok(executor::Job::Write(start.join(path), *length)),
             Job::Run { argv, cwd } => {
                 let cwd = cwd.as_ref().map_or(start.clone(), |cwd| start.join(cwd));
                 let word =
@@ -204,7 +225,7 @@ impl Cell {
             warden.note_job(job, &*self.view()?);
         }
         let job = warden.objection().map_or(job, Err)?;
-        let line = self.spawner.start(&job, streams).map_err(|error| match error {
+        let line = self.spawner.start(&job, time, streams).map_err(|error| match error {
             executor::Error::Stuck => self.give_up(),
             error => error.into(),
         })?;

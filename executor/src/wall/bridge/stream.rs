@@ -155,6 +155,11 @@ pub(in crate::wall) enum Pumped {
 }
 
 impl Outlet {
+    /// Sets whether dropping it tells the other side that the stream has broken, or that it is whole.
+    pub(in crate::wall) fn set_broken(&mut self, is_broken: bool) {
+        self.last = if is_broken { Kind::Break } else { Kind::End };
+    }
+
     pub(in crate::wall) fn write(&self, bytes: &[u8]) -> io::Result<()> {
         for chunk in bytes.chunks(CHUNK) {
             let mut state = self.lane.when(|state| state.under_way + chunk.len() <= WINDOW);

@@ -25,7 +25,7 @@ use crate::step::Step;
 use crate::wall::Brief;
 use crate::wall::guest::misdirected;
 use crate::wall::order::Ending;
-use crate::{Error, ID, Outcome, Usage, sys};
+use crate::{Error, ID, Outcome, Spawner, Usage, sys};
 
 /// The cell's network is ready. It is no signal's number.
 pub(super) const START: u8 = 0;
@@ -138,6 +138,9 @@ fn supervise(
             ready([Some(ends.as_fd()), Some(signals.as_fd())], watchdog.patience())?;
         let mut number = [0];
         if !signaled.is_empty() && signals.read_exact(&mut number).is_ok() {
+            if brief.is_spawner && number == [Spawner::END] {
+                return Ok((Outcome::Exited(0), Usage::default()));
+            }
             forward(number[0], command, brief.has_terminal);
         }
         ends.read_signal().map_err(&failed)?;

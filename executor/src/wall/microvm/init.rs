@@ -150,6 +150,8 @@ fn run(guest: &mut Guest, brief: &Brief) -> Result<Ending, Error> {
         proxy: None,
         calls: None,
         callers: None,
+        mailbox: None,
+        end_request: None,
     };
     let (outcome, was_cut_off) = watch.until_end(&mut cell)?;
     let usage = cell.end();

@@ -1,0 +1,103 @@
+//! Writes to standard error on a thread of its own, while toolcell watches over cells.
+//!
+//! A reader who stalls would otherwise hold up the proxy, the time limit or the MCP server. The
+//! stream cannot be made non-blocking, for the cell and the caller share it. The thread starts with
+//! the first message, which most runs never have.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+use crate::mutex::lock;
+
+/// How long a message is waited for, so that it keeps its place among the cell's own output.
+const TURN: Duration = Duration::from_millis(200);
+/// How long the last messages are waited for when toolcell is overdue.
+const LAST_CALL: Duration = Duration::from_secs(1);
+/// Messages past so many waiting bytes are dropped.
+const MOST_WAITING: usize = 1 << 20;
+
+struct Queue {
+    is_in_use: bool,
+    has_thread: bool,
+    /// With the bytes that are being written.
+    waiting: Vec<u8>,
+}
+
+static QUEUE: Mutex<Queue> =
+    Mutex::new(Queue { is_in_use: false, has_thread: false, waiting: Vec::new() });
+static CHANGED: Condvar = Condvar::new();
+
+/// Until [`finish`], no message blocks its thread.
+pub(crate) fn begin() {
+    lock(&QUEUE).is_in_use = true;
+}
+
+/// Waits until the messages are written, but hardly past the `deadline`.
+pub(crate) fn finish(deadline: Option<Instant>) {
+    let left = deadline.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+    await_written(lock(&QUEUE), left.max(LAST_CALL));
+    // A reader who has stalled gets no chance to block a later message.
+    let mut queue = lock(&QUEUE);
+    queue.is_in_use = !queue.waiting.is_empty();
+}
+
+/// False if the caller is to write `text` itself.
+pub(super) fn take(text: &str) -> bool {
+    let mut queue = lock(&QUEUE);
+    if !queue.is_in_use {
+        return false;
+    }
+    if text.is_empty() || queue.waiting.len() > MOST_WAITING {
+        return true;
+    }
+    queue.has_thread = queue.has_thread || start_thread().is_ok();
+    if !queue.has_thread {
+        return false;
+    }
+    let patience = if queue.waiting.is_empty() { TURN } else { Duration::ZERO };
+    queue.waiting.extend(text.as_bytes());
+    CHANGED.notify_all();
+    await_written(queue, patience);
+    true
+}
+
+fn await_written(queue: MutexGuard<'_, Queue>, patience: Duration) {
+    drop(CHANGED.wait_timeout_while(queue, patience, |queue| !queue.waiting.is_empty()));
+}
+
+/// The thread must not take a signal that is meant for a cell, so it starts with them blocked.
+fn start_thread() -> io::Result<()> {
+    let mut signals = SigSet::all();
+    signals.remove(Signal::SIGTTOU);
+    let own = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let started = thread::Builder::new().spawn(write_all);
+    own.thread_set_mask()?;
+    started.map(drop)
+}
+
+fn write_all() {
+    let stderr = io::stderr();
+    loop {
+        let queue = CHANGED.wait_while(lock(&QUEUE), |queue| queue.waiting.is_empty());
+        let bytes = queue.unwrap_or_else(PoisonError::into_inner).waiting.clone();
+        let written = match nix::unistd::write(&stderr, &bytes) {
+            Ok(count) => count,
+            Err(Errno::EAGAIN | Errno::EINTR) => {
+                let mut room = [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)];
+                let _ = poll(&mut room, PollTimeout::NONE);
+                0
+            }
+            // There is nowhere to report it.
+            Err(_) => bytes.len(),
+        };
+        lock(&QUEUE).waiting.drain(..written);
+        CHANGED.notify_all();
+    }
+}
