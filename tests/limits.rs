@@ -1,6 +1,8 @@
 //! `[limits]` without a cgroup. `guest` has those with one.
 
-use crate::support::{Launch, Outcome, Project, User, as_each_user, is_microvm};
+use nix::sys::signal::Signal;
+
+use crate::support::{Launch, Outcome, Project, User, as_each_user, eventually, is_microvm};
 
 fn limited(user: User, limits: &str) -> Project {
     let project = Project::owned_by(user);
@@ -124,6 +126,39 @@ fn a_reader_that_stalls_does_not_hold_off_the_time_limit() {
     project.digest();
     let script = r#"mkfifo pipe; exec 3<> pipe; "$0" run --trust -- yes >&3"#;
     project.program("bash").args(["-c", script]).arg(project.binary()).outcome().exits(124);
+}
+
+/// The pipes on the way have room for this much, so that the command ends and only its output is left.
+#[test]
+fn nor_does_one_that_stalls_on_the_last_output_or_on_toolcells_own() {
+    let project = limited(User::Current, "output = '1GiB'\ntime = '1s'");
+    project.digest();
+    let script = r#"mkfifo pipe; exec "$0" run --trust -- head -c 100K /dev/zero 1<>pipe 2>&1"#;
+    project.program("bash").args(["-c", script]).arg(project.binary()).outcome().exits(124);
+}
+
+#[test]
+fn counted_output_that_cannot_be_written_is_no_success() {
+    let project = Project::new();
+    project.declare("echo", "[limits]\noutput = '1MiB'");
+    let write_to = |device: &str| {
+        let script = format!(r#"exec "$0" run --trust -- echo word >{device}"#);
+        project.program("bash").args(["-c", &script]).arg(project.binary()).outcome()
+    };
+    write_to("/dev/null").succeeds();
+    write_to("/dev/full").exits(125).says("cannot write the command's output: No space left");
+}
+
+#[test]
+fn the_time_limit_holds_while_toolcell_is_stopped() {
+    let project = Project::new();
+    project.declare("bash sleep", "[limits]\ntime = '2s'");
+    let mut run = project.bash_command("echo ready; exec sleep 1000").start();
+    run.wait_for("ready").signal(Signal::SIGSTOP);
+    let (own, state) = (run.id(), |id: &str| std::fs::read_to_string(format!("/proc/{id}/stat")));
+    let init = std::fs::read_to_string(format!("/proc/{own}/task/{own}/children")).unwrap();
+    eventually("the cell has ended", || state(init.trim()).unwrap().contains(") Z "));
+    run.signal(Signal::SIGCONT).finish().exits(124);
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod approvals;
 mod calls;
 mod cells;
 mod client;
-mod connection;
+pub(crate) mod connection;
 mod files;
 mod install;
 mod watch;

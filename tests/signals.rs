@@ -1,8 +1,12 @@
 //! Signals reach the command, and PID 1 does its duties.
 
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use std::fs;
 
-use crate::support::{Launch, Project, Terminal};
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use crate::support::{Launch, Project, Terminal, eventually};
 
 /// A project whose runs are warm.
 fn built(tools: &str) -> Project {
@@ -63,6 +67,42 @@ fn a_closed_pipe_ends_the_command() {
     let script = r#""$0" run --trust -- yes | head -1; echo "${PIPESTATUS[0]}""#;
     let mut shell = project.program("bash");
     shell.args(["-c", script]).arg(project.binary()).outcome().prints("y\n141\n");
+}
+
+#[test]
+fn a_reader_that_stalls_does_not_hold_off_a_signal() {
+    let project = Project::new();
+    project.declare("bash head sleep", "[limits]\noutput = '1GiB'");
+    // The pipes on the way have room for it all, and the last one does not.
+    let work = "head -c 100K /dev/zero; >written; exec sleep 1000";
+    let script = r#"mkfifo ../pipe; exec "$0" run --trust -- bash -c "$1" 1<>../pipe"#;
+    let mut shell = project.program("bash");
+    let mut run = shell.args(["-c", script]).arg(project.binary()).arg(work).start();
+    eventually("the command has written", || project.has("written"));
+    run.signal(SIGTERM).finish().exits(128 + 15);
+}
+
+fn first_child(parent: &str) -> Option<String> {
+    let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).ok()?;
+    children.split_whitespace().next().map(Into::into)
+}
+
+/// The command's process makes the network namespace, for which PID 1 waits.
+#[test]
+fn a_command_that_is_killed_while_its_cell_is_made_ends_the_run() {
+    let project = built("cat");
+    for _ in 0..20 {
+        let mut run = project.command("run --trust -- cat").start();
+        let (own, start) = (run.id().to_string(), std::time::Instant::now());
+        // A pause between two looks would miss the moment.
+        let command = std::iter::repeat_with(|| first_child(&first_child(&own)?))
+            .take_while(|_| start.elapsed().as_secs() < 240)
+            .find_map(|found| found?.parse().ok());
+        // It may have been that of a standby which has grown too old, and is gone already.
+        let _ = kill(Pid::from_raw(command.unwrap()), SIGKILL);
+        let outcome = run.finish();
+        assert!(matches!(outcome.status.code(), Some(0 | 137)), "{outcome}");
+    }
 }
 
 #[test]

@@ -1,26 +1,32 @@
 //! How a connection begins and ends, and what no official client would send.
 
+use std::process::Command;
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{SERVE, logged};
 use crate::support::{Launch, Project, Running, eventually};
 
-fn request(id: u32, method: &str, params: &Value) -> String {
+pub(crate) fn request(id: u32, method: &str, params: &Value) -> String {
     format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }))
 }
 
-/// With the oldest version of the protocol.
 fn greeted(project: &Project) -> Running {
+    greet(&mut project.command(SERVE))
+}
+
+/// Starts a server, and greets it with the oldest version of the protocol.
+pub(crate) fn greet(command: &mut Command) -> Running {
     let client = json!({ "name": "test", "version": "0" });
     let hello =
         json!({ "protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": client });
-    let mut server = project.command(SERVE).start();
+    let mut server = command.start();
     server.send(request(0, "initialize", &hello)).wait_for("2024-11-05");
     server
 }
 
-fn bash(script: &str) -> Value {
+pub(crate) fn bash(script: &str) -> Value {
     json!({ "name": "run", "arguments": { "command": script } })
 }
 
@@ -63,6 +69,52 @@ fn junk_does_not_end_a_connection() {
     server.send(request(1, "tools/call", &forged)).wait_for("no call waits");
     server.send(request(2, "tools/call", &bash("echo $((6 * 7))"))).wait_for(r#""42\n""#);
     assert!(!project.has("ran"));
+}
+
+#[test]
+fn whatever_has_an_id_is_answered() {
+    let project = Project::with_tools("bash");
+    let mut server = greeted(&project);
+    server.line();
+    let write = |content: &str, id: &str| {
+        let params =
+            format!(r#"{{"name":"write_file","arguments":{{"path":"f","content":{content}}}}}"#);
+        format!(r#"{{"jsonrpc":"2.0","method":"tools/call","params":{params},"id":{id}}}"#)
+    };
+    for (line, id, phrase) in [
+        (write(r#""cut \ud83d""#, "1"), json!(1), "surrogate"),
+        (
+            write(&"[".repeat(200), "2").replace(r#"{"jsonrpc""#, r#"{"id":2,"jsonrpc""#),
+            json!(2),
+            "-32700",
+        ),
+        (write(&format!(r#""{}""#, "x".repeat(16 << 20)), r#""late""#), json!("late"), "16 MiB"),
+        (write(r#""x""#, "1.5"), json!(1.5), "-32600"),
+        (format!("[{}]", write(r#""x""#, "3")), json!(3), "batches"),
+        (r#"{"id":4}"#.into(), json!(4), "-32600"),
+    ] {
+        let answer: Value = serde_json::from_slice(&server.send(line + "\n").line()).unwrap();
+        assert!(answer["id"] == id && answer["error"].to_string().contains(phrase), "{answer}");
+    }
+    assert!(!project.has("f"));
+    // The last line needs no newline.
+    server.send(write(r#""whole \ud83d\ude00""#, "5")).finish().succeeds().shows("wrote");
+    assert_eq!(project.read("f"), "whole \u{1f600}");
+}
+
+#[test]
+fn a_stopped_server_does_not_let_a_call_outlast_its_time() {
+    let project = Project::with_tools("bash sleep");
+    let mut server = greeted(&project);
+    Command::new("mkfifo").arg(project.path("alive")).outcome().succeeds();
+    let mut call = bash("exec 3>alive; echo >&3; exec sleep 1000");
+    call["arguments"]["timeout"] = 2.into();
+    server.send(request(1, "tools/call", &call));
+    let mut reader = project.program("cat").arg("alive").start();
+    reader.wait_for("\n");
+    server.signal(Signal::SIGSTOP);
+    reader.finish().succeeds();
+    server.signal(Signal::SIGCONT).wait_for(r#""exit_code":124"#);
 }
 
 #[test]

@@ -3,11 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::{Kind, with_each_client};
+use super::connection::{greet, request};
 use super::{SERVE, install};
-use crate::support::{Project, as_each_user};
+use crate::support::{Project, Running, User, as_each_user, wall};
 
 #[test]
 fn text_and_bytes_go_in_and_come_out() {
@@ -44,6 +45,114 @@ fn a_long_file_comes_in_parts() {
         }
     }
     assert!(read == content);
+}
+
+fn write_request(id: u32, path: &str, content: &str) -> String {
+    let arguments = json!({ "path": path, "content": content });
+    request(id, "tools/call", &json!({ "name": "write_file", "arguments": arguments }))
+}
+
+/// Returns the result's text.
+fn write(server: &mut Running, path: &str, content: &str) -> String {
+    server.send(write_request(1, path, content));
+    loop {
+        let answer: Value = serde_json::from_slice(&server.line()).unwrap();
+        if answer["id"] == 1 {
+            return answer["result"]["content"][0]["text"].as_str().unwrap().into();
+        }
+    }
+}
+
+fn has_draft(project: &Project, folder: &str) -> bool {
+    let mut entries = fs::read_dir(project.path(folder)).unwrap();
+    entries.any(|entry| entry.unwrap().file_name().to_string_lossy().contains("draft"))
+}
+
+#[test]
+fn a_written_file_keeps_its_rights_and_its_names() {
+    // The owner may write, and the user 12345 may read.
+    let entries =
+        [(1, 6, u32::MAX), (2, 4, 12345), (4, 0, u32::MAX), (16, 4, u32::MAX), (32, 0, u32::MAX)];
+    let entries = entries.map(|(tag, rights, id)| [[tag, 0, rights, 0], id.to_le_bytes()].concat());
+    let (name, list) = ("system.posix_acl_access", [vec![2, 0, 0, 0], entries.concat()].concat());
+    as_each_user(|user| {
+        let project = Project::owned_by(user);
+        project.declare("true", "");
+        let old = ["script", "listed", "linked", "real/file", "closed/file", "read-only"];
+        for path in old {
+            project.write(path, "the old contents");
+        }
+        for (path, mode) in [("script", 0o775), ("closed", 0o555), ("read-only", 0o444)] {
+            project.chmod(path, mode);
+        }
+        xattr::set(project.path("listed"), name, &list).unwrap();
+        fs::hard_link(project.path("linked"), project.path("twin")).unwrap();
+        project.link("link", "real/file");
+        project.link("dangling", "real/new");
+        let mut server = greet(&mut project.command(SERVE));
+        let reader = fs::File::open(project.path("script")).unwrap();
+
+        for path in ["script", "listed", "linked", "link", "dangling", "closed/file"] {
+            assert!(write(&mut server, path, "new").starts_with("wrote"), "{path}");
+        }
+        assert!(write(&mut server, "read-only", "new").contains("Permission denied"));
+        for path in ["script", "listed", "twin", "real/file", "real/new", "closed/file"] {
+            assert_eq!(project.read(path), "new", "{path}");
+        }
+        assert_eq!(project.read("read-only"), "the old contents");
+        assert_eq!(project.path("script").metadata().unwrap().mode() & 0o777, 0o775);
+        assert_eq!(xattr::get(project.path("listed"), name).unwrap().as_ref(), Some(&list));
+        assert!(project.path("link").is_symlink() && !has_draft(&project, "."));
+        if wall().is_none() {
+            assert_eq!(std::io::read_to_string(reader).unwrap(), "the old contents");
+            let reply = write(&mut server, ".vscode/tasks.json", "first");
+            assert!(reply.contains("held back") && !reply.contains("draft"), "{reply}");
+            write(&mut server, ".vscode/tasks.json", "second");
+            server.finish().succeeds().omits("draft");
+            assert!(!project.has(".vscode/tasks.json"));
+            project.toolcell("review").shows("+second").omits("draft");
+        }
+    });
+}
+
+#[test]
+fn a_write_that_does_not_fit_leaves_the_old_contents() {
+    let project = Project::owned_by(User::Current);
+    project.declare("true", "");
+    // The file with two names is written in place.
+    let script = r#"mkdir small; mount -t tmpfs -o size=1m none small
+        echo old >small/plain; echo old >small/linked; ln small/linked small/twin
+        "$0" mcp --trust; ls small; cat small/*"#;
+    let mut unshare = project.program("unshare");
+    unshare.args(["--map-root-user", "--mount", "sh", "-ec", script]).arg(project.binary());
+    let mut server = greet(&mut unshare);
+    for path in ["small/plain", "small/linked", "small/new"] {
+        assert!(write(&mut server, path, &"x".repeat(2 << 20)).contains("No space left"), "{path}");
+    }
+    assert!(write(&mut server, "small/fits", "new\n").starts_with("wrote"));
+    server.finish().succeeds().prints("fits\nlinked\nplain\ntwin\nnew\nold\nold\nold\n");
+}
+
+#[test]
+fn writes_at_once_and_cancelled_ones_leave_a_whole_file() {
+    let project = Project::with_tools("true");
+    project.write("linked", "old");
+    fs::hard_link(project.path("linked"), project.path("twin")).unwrap();
+    let mut server = greet(&mut project.command(SERVE));
+    let contents = ["old".into(), "a".repeat(600_000), "b".repeat(400_000)];
+    for (round, path) in (1..).zip(["plain", "linked"].repeat(4)) {
+        write(&mut server, path, "old");
+        for index in [1, 2] {
+            server.send(write_request(10 * round + index, path, &contents[index as usize]));
+        }
+        let params = json!({ "requestId": 10 * round + 1 + round / 2 % 2 });
+        let cancel =
+            json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params });
+        server.send(format!("{cancel}\n"));
+        // It has its turn after them.
+        write(&mut server, "other", "");
+        assert!(contents[1..].contains(&project.read(path)) && !has_draft(&project, "."), "{path}");
+    }
 }
 
 #[test]

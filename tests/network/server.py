@@ -117,6 +117,30 @@ class Site(BaseHTTPRequestHandler):
     def page_never(self):
         threading.Event().wait()
 
+    def end(self, way):
+        """Ends the connection with a reset, in order, or in order but without TLS's close_notify."""
+        self.close_connection = True
+        if way == "reset":
+            self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        elif way == "orderly" and isinstance(self.request, ssl.SSLSocket):
+            self.request.unwrap()
+        socket.socket(fileno=self.request.detach()).close()
+
+    def page_unmeasured(self):
+        """Only the connection's end, of which the query names the way, ends the body."""
+        self.head(200)
+        self.wfile.write(b"part\n")
+        self.end(self.query)
+
+    def page_measured(self):
+        self.answer(b"part\n")
+        self.end(self.query)
+
+    def page_upgraded(self):
+        self.head(101, Connection="Upgrade", Upgrade="websocket")
+        self.wfile.write(b"\x81\x05part\n")
+        self.end(self.query)
+
     def page_release(self):
         RELEASES.release()
         self.answer(b"")

@@ -1,10 +1,18 @@
 //! What is allowed arrives whole, in order and as it is sent.
 
 use std::fs;
+use std::io::{self, ErrorKind, Read};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
+use nix::sys::signal::Signal;
+use nix::sys::socket::{setsockopt, sockopt};
+
 use super::{SECRET, VALUE, Web, on_the_web};
-use crate::support::{eventually, sha256};
+use crate::mcp::connection::{bash, greet, request};
+use crate::rules::rule;
+use crate::support::{Launch, eventually, sha256};
 
 /// The proxy reads the first, passes the second through, and ends the third's TLS.
 const SITES: [&str; 3] =
@@ -123,5 +131,165 @@ fn an_abandoned_request_does_not_delay_the_end() {
             let delay = SystemTime::now().duration_since(ended).unwrap();
             assert!(delay < Duration::from_millis(1900), "{url}: {delay:?}");
         }
+    });
+}
+
+#[test]
+fn a_connection_ends_in_the_cell_as_the_server_has_ended_it() {
+    on_the_web(|web| {
+        web.project.write("ending.py", include_str!("ending.py"));
+        let check = |sites: &[&str], proxy: &str| {
+            let (mut script, mut expected) = (String::from("python3 ending.py"), String::new());
+            for site in sites {
+                let ways = ["orderly", "reset", "ragged"];
+                for way in &ways[..if site.starts_with("https") { 3 } else { 2 }] {
+                    for page in ["unmeasured", "measured", "upgraded"] {
+                        script.extend([" ", site, "/", page, "?", way]);
+                        expected.extend(["part ", way, "\n"]);
+                    }
+                }
+            }
+            web.command(&script).env("https_proxy", proxy).outcome().succeeds().prints(&expected);
+        };
+        web.allow_with("python3", &WEB, &format!("connect = [8080]\n{SECRET}"));
+        check(&[&SITES[..], &["http://localhost:8080"]].concat(), "");
+        web.declare("python3", &format!("[network]\nallow = {WEB:?}\n{SECRET}"));
+        check(&SITES[1..], "http://127.0.0.1:3128");
+    });
+}
+
+/// Has `stream` reset its connection when it is dropped.
+fn break_off(stream: &TcpStream) {
+    setsockopt(stream, sockopt::Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 }).unwrap();
+}
+
+/// How many bytes have come, and the error that has ended them.
+fn receive(mut stream: TcpStream) -> (usize, Option<ErrorKind>) {
+    let mut bytes = Vec::new();
+    let error = stream.read_to_end(&mut bytes).err();
+    (bytes.len(), error.as_ref().map(io::Error::kind))
+}
+
+/// The ways to the port 7100, where the tests below are the server themselves.
+const RAW_HOSTS: [&str; 2] = ["api.example.com", "127.0.0.1"];
+
+fn serve_raw(web: &Web, rest: &str) -> TcpListener {
+    web.allow_with("perl env", &["api.example.com:7100"], &format!("connect = [7100]\n{rest}"));
+    // It sends until no buffer on the way has room, prints how much that was, and exits.
+    let fill = r#"use IO::Socket::INET; use IO::Select;
+        $link = IO::Socket::INET->new(PeerAddr => "$ARGV[0]:7100") or die;
+        $link->blocking(0);
+        $sent += syswrite $link, "\0" x 65536 while IO::Select->new($link)->can_write(0.3);
+        print "sent $sent.\n""#;
+    web.project.write("fill.pl", fill);
+    TcpListener::bind("127.0.0.1:7100").unwrap()
+}
+
+#[test]
+fn a_reset_of_a_raw_connection_passes_both_ways() {
+    on_the_web(|web| {
+        let listener = serve_raw(web, "");
+        for (host, is_reset) in RAW_HOSTS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let open = format!("exec 3<>/dev/tcp/{host}/7100");
+            // The cell has sent nothing yet.
+            let mut run = web.command(&format!("{open}; echo open; cat <&3")).start();
+            let (stream, _) = listener.accept().unwrap();
+            run.wait_for("open");
+            // An earlier reset would only fail the proxy's dial.
+            thread::sleep(Duration::from_millis(100));
+            is_reset.then(|| break_off(&stream));
+            drop(stream);
+            run.finish().exits(is_reset.into());
+
+            let linger = format!("setsockopt STDIN, 1, 13, pack 'ii', {}, 0", u8::from(is_reset));
+            let script = format!("{open}; printf word >&3; read; perl -e \"{linger}\" <&3");
+            let mut run = web.command(&script).start();
+            let (stream, _) = listener.accept().unwrap();
+            stream.peek(&mut [0]).unwrap();
+            run.send("\n").finish().succeeds();
+            assert_eq!(receive(stream), (4, is_reset.then_some(ErrorKind::ConnectionReset)));
+        }
+    });
+}
+
+#[test]
+fn a_slow_server_gets_all_that_was_sent_before_the_end() {
+    on_the_web(|web| {
+        // What `env` starts runs in a cell of its own.
+        let listener = serve_raw(web, &rule("allow", "env **"));
+        web.project.digest();
+        let call = |flag: &str| {
+            let mut server = greet(&mut web.project.command(&format!("mcp --trust{flag}")));
+            let call = bash("perl fill.pl 127.0.0.1 >>sent");
+            server.send(request(1, "tools/call", &call));
+            server
+        };
+        let direct = ["perl fill.pl api.example.com >>sent", "env perl fill.pl 127.0.0.1 >>sent"];
+        let [first, second] = direct.map(|script| web.command(script).start());
+        let mut runs = [first, second, call(" --fresh"), call("")];
+        let sent = || fs::read_to_string(web.project.path("sent")).unwrap_or_default();
+        eventually("all have sent", || sent().lines().count() == runs.len());
+        let received = thread::scope(|scope| {
+            let [.., kept] = &mut runs;
+            scope.spawn(|| kept.wait_for("exit_code").finish().succeeds().omits("lost").text());
+            // Longer than a cell in a hurry waits.
+            thread::sleep(Duration::from_millis(2500));
+            [(); 4].map(|()| receive(listener.accept().unwrap().0))
+        });
+        for (count, error) in received {
+            assert!(
+                sent().contains(&format!("sent {count}.")) && error.is_none(),
+                "{count} {error:?}"
+            );
+        }
+        runs[2].wait_for(r#""exit_code":0"#);
+        for run in &mut runs[..3] {
+            run.finish().succeeds().omits("lost");
+        }
+    });
+}
+
+#[test]
+fn what_cannot_be_delivered_is_no_success_for_either_side() {
+    on_the_web(|web| {
+        let listener = serve_raw(web, "");
+        let start = || {
+            let mut run = web.command("exec perl fill.pl 127.0.0.1").start();
+            run.wait_for("sent");
+            (run, listener.accept().unwrap().0)
+        };
+        let lost = "localhost:7100: the rest of what the cell has sent is lost";
+        let (mut signaled, stream) = start();
+        // Its command ends meanwhile.
+        let (mut refused, refusing) = start();
+        signaled.signal(Signal::SIGTERM);
+        web.declare("perl env", "[network]\nconnect = [7100]\n[limits]\ntime = '3s'");
+        let mut late = web.command("exec perl fill.pl 127.0.0.1").start();
+        let (other_stream, _) = listener.accept().unwrap();
+        signaled.finish().exits(128 + 15).says(lost);
+        drop(refusing);
+        refused
+            .finish()
+            .exits(125)
+            .says("has reached localhost:7100: the connection was broken off");
+        late.finish().exits(124).says(&format!("{lost}: the time limit"));
+        for stream in [stream, other_stream] {
+            assert_eq!(receive(stream).1, Some(ErrorKind::ConnectionReset));
+        }
+    });
+}
+
+#[test]
+fn denials_that_nobody_reads_hold_up_nothing() {
+    on_the_web(|web| {
+        web.allow_with("head sleep", &["api.example.com"], "");
+        let work =
+            "head -c 64K /dev/zero >&2; curl -s https://{a,b,api}.example.com; exec sleep 1000";
+        let script = r#"mkfifo ../pipe; exec "$0" run --trust -- bash -c "$1" 2<>../pipe"#;
+        web.project.digest();
+        let mut shell = web.project.program("bash");
+        shell.env("SSL_CERT_FILE", web.project.outside("web/ca.pem"));
+        let mut run = shell.args(["-c", script]).arg(web.project.binary()).arg(work).start();
+        run.wait_for("hello").signal(Signal::SIGTERM).finish().exits(128 + 15);
     });
 }
