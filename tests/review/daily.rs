@@ -84,3 +84,13 @@ fn what_is_held_back_is_kept_and_passes_only_by_its_own_name() {
     project.host("cat .claude/commands/notes.md d/secret").prints("PRECIOUS\nown\n");
     assert_eq!(project.held(), ["d/.envrc"]);
 }
+
+#[test]
+fn a_new_folder_at_the_workspaces_path_does_not_get_the_old_ones_run() {
+    let project = reviewed(User::Current);
+    project.work("echo > old");
+    project.work("[[ -e old ]]");
+    project.host("mv $PWD $PWD.away; cp -a $PWD.away $PWD");
+    project.work("[[ ! -e old ]]");
+    assert_eq!(project.held(), ["old"]);
+}

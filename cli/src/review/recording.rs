@@ -1,6 +1,7 @@
 //! Gives a command the layers of a run, and ends that run or leaves it for review.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use toolcell_builder::WorkspaceMode;
@@ -56,7 +57,8 @@ impl Recording {
         let (roots, guard) =
             (roots.map(OsString::from).collect(), Guard::new(workspace, policy, spec)?);
         let runs = Runs::make(&project.site)?;
-        let start = Start { time: now(), first: None, roots, guard, lent: Vec::new() };
+        let identity = workspace.root.metadata().ok().map(|it| (it.ino(), it.created().ok()));
+        let start = Start { time: now(), first: None, roots, identity, guard, lent: Vec::new() };
         let waiting =
             if layers == Layers::Waiting { find_waiting(project, &runs, &start)? } else { None };
         let (is_continued, mut changes) = (waiting.is_some(), Vec::new());
@@ -138,7 +140,9 @@ fn find_waiting(project: &Project, runs: &Runs, start: &Start) -> Result<Option<
         runs.list().into_iter().filter(|(_, it)| it.is_some_and(|it| it != State::Applied))
     {
         let (run, command) = (runs.open(&id)?, project.command(&format!("review {id}")));
-        let is_own = run.start.guard.store == start.guard.store && run.start.roots == start.roots;
+        let Start { guard, roots, identity, .. } = &run.start;
+        let is_own =
+            (&guard.store, roots, identity) == (&start.guard.store, &start.roots, &start.identity);
         match state {
             Some(State::Waiting) if is_own => return Ok(Some(run)),
             Some(State::Running) if is_own => {

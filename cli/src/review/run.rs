@@ -54,6 +54,9 @@ pub(super) struct Start {
     #[serde(default)]
     pub(super) first: Option<Time>,
     pub(super) roots: Vec<OsString>,
+    /// The inode and the birth of the workspace's folder. A new clone at the same path has others.
+    #[serde(default)]
+    pub(super) identity: Option<(u64, Option<SystemTime>)>,
     pub(super) guard: Guard,
     /// The held changes that the latest command was shown in the layers.
     #[serde(default)]

@@ -20,14 +20,12 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::time::{sleep, timeout};
-use toolcell_policy::HostName;
 
 use super::delivery::GRACE;
 use super::dial::{PATIENCE, keep_alive};
 use super::end::End;
 use super::gate::Gate;
 use super::mask::{Mask, Masked};
-use super::policy::Access;
 use super::mirror::{Close, Closing, Mirror};
 use super::request::{Target, is_trace};
 use super::unsent::{Body, Outbox};

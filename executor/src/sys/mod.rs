@@ -12,8 +12,8 @@ mod bare {
 }
 mod command;
 mod confine;
-mod lease;
 mod files;
+mod lease;
 mod libraries;
 mod mount;
 mod network;
@@ -36,8 +36,8 @@ pub(crate) use self::command::{Command, Early, Serve};
 pub(crate) use self::confine::{
     Landlock, Unprivileged, drop_capabilities, install_filter, is_filtered, landlock_abi,
 };
-pub use self::lease::has_writer;
 pub(crate) use self::files::{Buffer, attribute, attribute_names, read_link};
+pub use self::lease::has_writer;
 pub(crate) use self::libraries::loaded_libraries;
 pub(crate) use self::mount::{
     Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, owner_of,
