@@ -135,11 +135,14 @@ impl Request<'_> {
         }
     }
 
-    /// The host's path of the file at `path`, if only its mount keeps it from running.
-    pub(super) fn barred_program(&self, path: Argument) -> io::Result<Option<PathBuf>> {
+    /// The host's path for `path`, if that is a folder, or a file that only its mount keeps from running.
+    pub(super) fn probed(&self, path: Argument) -> io::Result<Option<PathBuf>> {
         let Place::Named(named) = self.subject(Subject::Path(path, AtFlags::empty()))? else {
             return Ok(None);
         };
+        if named.is(libc::S_IFDIR) {
+            return Ok(self.broker.layout.on_host(&named.path));
+        }
         let is_program =
             named.is(libc::S_IFREG) && named.found.is_some_and(|it| it.st_mode & 0o100 != 0);
         let host = self.broker.layout.on_host(&named.path).filter(|_| is_program);

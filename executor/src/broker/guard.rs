@@ -25,7 +25,8 @@ pub trait Guard {
     /// Makes a change of names, refuses it, or calls `proceed` to have it made as it was asked for.
     fn change(&self, change: Change, process: &Process, proceed: Proceed) -> io::Result<()>;
 
-    /// Hears that the cell is about to learn that it cannot run the executable file at `path`.
+    /// Hears that the cell is about to learn that it cannot run the executable file at `path`,
+    /// or whether it can enter the folder there.
     fn probe(&self, path: &Path, process: &Process);
 
     /// Hears that the broker has refused to change `path`, which is, or holds, something protected or hidden.

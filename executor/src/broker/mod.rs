@@ -162,7 +162,7 @@ impl<'a> Broker<'a> {
             }
             Call::Probe { path } => {
                 // The kernel answers, and tells of whatever is wrong with the path.
-                if let Ok(Some(host)) = request.barred_program(path) {
+                if let Ok(Some(host)) = request.probed(path) {
                     let _turn = Turn::take(self.guard.lock_file()?)?;
                     self.guard.probe(&host, &request.process);
                 }
