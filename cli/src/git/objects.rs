@@ -54,7 +54,7 @@ pub(crate) struct Objects {
 }
 
 impl Repository {
-    fn hash(&self) -> gix_hash::Kind {
+    pub(super) fn hash(&self) -> gix_hash::Kind {
         let config = GitConfig::read([self.common.join("config")]).unwrap_or_default();
         let is_long = config.last("extensions.objectformat").is_some_and(|it| it == "sha256");
         if is_long { gix_hash::Kind::Sha256 } else { gix_hash::Kind::Sha1 }
@@ -171,7 +171,7 @@ fn index_options() -> gix_index::decode::Options {
 }
 
 impl Objects {
-    fn read(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
+    pub(super) fn read(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
         let mut buffer = Vec::new();
         let found =
             (id.kind() == self.hash).then(|| self.store.try_find(&id, &mut buffer))?.ok()??;
