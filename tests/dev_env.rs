@@ -84,7 +84,7 @@ fn only_what_was_trusted_runs() {
     let project = Project::new();
     project.declare("sh", "task = \"path:task\"");
     project.write_executable("task", "#!/bin/sh\necho reviewed\n");
-    project.toolcell("env").exits(1).prints("").says("toolcell trust");
+    project.toolcell("env").exits(1).prints("false\n").says("toolcell trust");
     project.toolcell("trust --yes").succeeds();
     let tamper = r#"task; echo 'echo planted' >> task; "$0" lock --update >&2; task; ./task"#;
     shell(&project, "", tamper)
@@ -155,4 +155,15 @@ fn a_conda_tool_runs_on_the_hosts_system() {
             .shows("/opt/conda/bin/jq")
             .shows("-linux-gnu/libc.so.6");
     });
+}
+
+#[test]
+fn a_script_stops_when_the_exports_cannot_be_made() {
+    let project = Project::with_tools("true");
+    let evaluate = |flags: &str| {
+        let script = format!("eval \"$(\"$0\" env {flags})\"; echo went on");
+        project.program("bash").args(["-ec", &script]).arg(project.binary()).outcome()
+    };
+    evaluate("").exits(1).prints("").says("toolcell trust");
+    evaluate("--trust").succeeds().prints("went on\n");
 }

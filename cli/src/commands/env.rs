@@ -3,6 +3,8 @@ mod launch;
 mod launchers;
 mod program;
 
+use std::io::{self, IsTerminal};
+
 use self::exports::Shell;
 use self::launch::Launch;
 use crate::failure::Failure;
@@ -31,6 +33,15 @@ pub(super) struct Env {
 impl Env {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         self.launch.replace_process_if_asked();
+        self.print_exports(choice).inspect_err(|_| {
+            // `eval` of nothing succeeds, and a script would go on with the host's tools.
+            if !io::stdout().is_terminal() {
+                let _ = output::print_bytes(b"false\n");
+            }
+        })
+    }
+
+    fn print_exports(&self, choice: &Choice) -> Result<(), Failure> {
         let project = choice.open()?;
         let check = Check::unless(self.trust);
         let closure = project.trusted_closure(&self.locking.update(), check)?;
