@@ -145,6 +145,16 @@ fn no_pattern_overrules_opencodes_denial() {
 }
 
 #[test]
+fn each_of_opencodes_agents_loses_its_shell() {
+    let old = r#"{ "agent": { "a.b": { "permission": { "bash": "allow", "edit": "ask" } }, "c": { "permission": "allow" } } }"#;
+    let new: serde_json::Value =
+        serde_json::from_str(&merged("opencode", "opencode.json", old)).unwrap();
+    assert_eq!(new["agent"]["a.b"]["permission"], json!({ "bash": "deny", "edit": "ask" }));
+    assert_eq!(new["agent"]["c"]["permission"], json!({ "*": "allow", "bash": "deny" }));
+    assert_eq!(new.get("mode"), None);
+}
+
+#[test]
 fn a_replaced_value_is_shown_and_a_private_file_stays_so() {
     let project = project();
     project.write("opencode.json", r#"{ "permission": { "bash": { "git *": "allow" } } }"#);

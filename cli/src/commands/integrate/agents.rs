@@ -46,7 +46,9 @@ impl Agent {
             Self::Gemini => {
                 "start Gemini CLI at the workspace's root and trust the folder, or it keeps its shell"
             }
-            Self::Opencode => "an opencode agent with a `permission` of its own can keep its shell",
+            Self::Opencode => {
+                "an opencode agent that another file gives a `permission` can keep its shell"
+            }
         };
         [condition, "the agent's own file and web tools still act outside the cell"]
     }
@@ -114,6 +116,9 @@ fn opencode(server: &Server, root: &Path) -> Settings {
     let command = [PROGRAM].into_iter().chain(server.arguments.iter().map(String::as_str));
     let entries = vec![
         Setting::new("permission.bash", Overrule, text("deny")),
+        // An agent's own rules come after those. `mode` is the older name of `agent`.
+        Setting::new("agent.*.permission.bash", Overrule, text("deny")),
+        Setting::new("mode.*.permission.bash", Overrule, text("deny")),
         Setting::new("mcp.toolcell.type", Replace, text("local")),
         Setting::new("mcp.toolcell.command", Replace, list(command)),
         Setting::new("mcp.toolcell.timeout", Keep, Value::Number(PATIENCE_IN_SECONDS * 1000)),

@@ -34,7 +34,7 @@ pub(super) fn merge(
     }
     let top = document.object_value_or_create().ok_or("it is not an object")?;
     let mut replaced = Vec::new();
-    for setting in settings {
+    for setting in &settings.iter().flat_map(|it| expand(&top, it)).collect::<Vec<_>>() {
         let descend = |outer, name: &String| table(&outer, name, setting.mode);
         let table = setting.tables.iter().try_fold(top.clone(), descend)?;
         replaced.extend(apply(&table, setting)?.map(|old| (setting.path(), old)));
@@ -43,6 +43,22 @@ pub(super) fn merge(
         }
     }
     Ok(Merged { text: document.to_string(), replaced })
+}
+
+/// The settings that `setting` stands for in the document `top`.
+fn expand(top: &CstObject, setting: &Setting) -> Vec<Setting> {
+    if setting.tables.get(1).is_none_or(|it| it != "*") {
+        return vec![setting.clone()];
+    }
+    let present =
+        top.object_value(&setting.tables[0]).map(|it| it.properties()).unwrap_or_default();
+    let named = |name| {
+        let mut one = setting.clone();
+        one.tables[1] = name;
+        one
+    };
+    let tables = present.iter().filter(|it| it.object_value().is_some());
+    tables.filter_map(CstObjectProp::decoded_name).map(named).collect()
 }
 
 /// Of two with one name the agent takes the last, and a reader the first.

@@ -24,6 +24,7 @@ pub(super) enum Mode {
     Overrule,
 }
 
+#[derive(Clone)]
 pub(super) struct Setting {
     pub(super) tables: Vec<String>,
     pub(super) key: String,
@@ -32,7 +33,8 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    /// `path` is the keys that lead to it, joined by dots.
+    /// `path` is the keys that lead to it, joined by dots. In JSON, a `*` in the second place
+    /// stands for each table that is there.
     pub(super) fn new(path: &str, mode: Mode, value: Value) -> Self {
         let mut tables: Vec<_> = path.split('.').map(str::to_owned).collect();
         Self { key: tables.pop().unwrap_or_default(), tables, mode, value }
