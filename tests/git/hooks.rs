@@ -100,3 +100,20 @@ fn pre_commit_checks_a_commit() {
     project.work("echo unstaged >> note; git commit -q --allow-empty -m more").says("Stashing");
     project.work("echo $(< $(echo $PRE_COMMIT_HOME/patch*))").shows("+unstaged");
 }
+
+#[test]
+fn a_compiled_one_that_git_tracks_stops_git_too() {
+    let project = Project::repository(User::Current, "bash git", "");
+    project.write_executable("hooks/commit-msg", "#!/bin/sh\necho checking >&2\n");
+    project.compile("hooks/pre-push", "int main(void) { return 0; }", &[]);
+    project.host(
+        "git config core.hooksPath hooks; git add -A; git commit -qm hooks
+        git init -q --bare .git/remote; git clone -q . .git/other",
+    );
+    let push = "git push -q $PWD/.git/remote main";
+    project.work(&format!("{COMMIT}; git status -s")).prints("").says("checking");
+    project.bash(push).exits(1).says("failed to push").says("exec = true");
+    project.work(&push.replace("git push", "git -C .git/other push"));
+    project.declare("bash git", "[workspace]\nexec = true");
+    project.work(push);
+}

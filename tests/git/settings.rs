@@ -1,6 +1,6 @@
 //! The user's settings in a cell.
 
-use crate::support::{Project, User};
+use crate::support::{Launch, Project, User};
 
 fn repository(tools: &str, host: &str) -> Project {
     let project = Project::repository(User::Current, tools, "");
@@ -114,4 +114,75 @@ fn git_lfs_stores_and_restores_large_files() {
 fn plumbing_finds_no_change_in_what_the_host_has_checked_out() {
     let project = repository("bash git", "touch -d yesterday *; git status");
     project.work("git diff-files --name-only").prints("");
+}
+
+#[test]
+fn rewritten_addresses_trailers_and_the_mailmap_apply() {
+    let project = repository(
+        "bash git",
+        "set() { git config --global \"$@\"; }; git remote add origin https://example.com/a.git
+        set url.git@internal.example:.pushInsteadOf https://example.com/; set trailer.sign.key Signed-off-by
+        echo 'New <u@example.com>' > ~/names; set mailmap.file '~/names'; set merge.verifySignatures true",
+    );
+    let look = "git remote get-url --push origin; echo m | git interpret-trailers --trailer sign=Me
+        git log -1 --format=%aN; git config merge.verifySignatures";
+    let expected = "git@internal.example:a.git\nm\n\nSigned-off-by: Me\nNew\ntrue\n";
+    project.host(look).prints(expected);
+    project.work(look).prints(expected);
+}
+
+#[test]
+fn the_users_variables_override_the_repositorys_config() {
+    let project = repository("bash git", "git config user.email repo@example.com");
+    let mut commit = project.bash_command("git commit -q --allow-empty -m x; git config pull.ff");
+    commit.envs([
+        ("GIT_AUTHOR_EMAIL", "own@example.com"),
+        ("GIT_COMMITTER_NAME", "Bot"),
+        ("GIT_CONFIG_COUNT", "1"),
+        ("GIT_CONFIG_KEY_0", "pull.FF"),
+        ("GIT_CONFIG_VALUE_0", "only"),
+    ]);
+    commit.outcome().succeeds().prints("only\n");
+    project
+        .host("git log -1 --format='%an %ae %cn %ce'")
+        .prints("U own@example.com Bot repo@example.com\n");
+}
+
+#[test]
+fn a_new_repository_gets_the_users_template() {
+    let project = repository("bash git", "git config --global init.templateDir '~/template'");
+    let hook = "#!/bin/sh\necho checking >&2; test -e fine\n";
+    project.write_executable(project.outside("user/template/hooks/pre-commit"), hook);
+    project.write(project.outside("user/template/config"), "[pull]\nff = only\n[a]\nb = SECRET\n");
+    let commit = "git -C new commit -q --allow-empty -m x";
+    project.bash(&format!("git init -q new; {commit}")).exits(1).says("checking");
+    project
+        .work(&format!("echo > new/fine; {commit}; git -C new config --list"))
+        .shows("pull.ff=only")
+        .omits("SECRET");
+}
+
+#[test]
+fn a_diff_is_converted_or_fails() {
+    let project = repository(
+        "bash git",
+        "git config --global diff.up.textconv 'tr a-z A-Z <'; echo '*.txt diff=up' > .gitattributes
+        echo word > a.txt; git add -A",
+    );
+    project.work("git diff --cached .gitattributes");
+    project.bash("git diff --cached a.txt").exits(128).says("toolcell add tr");
+    project.toolcell("add tr").succeeds();
+    project.work("git diff --cached a.txt").shows("+WORD");
+}
+
+#[test]
+fn a_long_ignore_list_applies_or_is_refused() {
+    let project = repository(
+        "bash git",
+        "git config --global core.excludesFile '~/ignore'; seq -f 'path/%030g' 40000 > ~/ignore
+        echo .env >> ~/ignore; echo | tee .env > note",
+    );
+    project.work("git status -s").prints("?? note\n");
+    project.host("truncate -s 17M ~/ignore");
+    project.bash("git status -s").exits(125).says("larger than 16 MiB").says("hint: shorten");
 }

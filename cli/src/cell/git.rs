@@ -1,32 +1,29 @@
 //! Gives git in a cell the user's settings, hooks and worktrees.
 
-use std::cell::{Cell, OnceCell};
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::{env, fs};
+mod copies;
+mod hooks;
 
-use nix::unistd::{getegid, geteuid};
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
 use toolcell_builder::WorkspaceMode;
-use toolcell_executor::{Access, Cover, HOME, ID, Mount, Spec};
+use toolcell_executor::{HOME, Spec};
 
 use super::files::CellFiles;
-use crate::dirs::xdg;
-use crate::failure::{Cause, Failure, near};
-use crate::git::config::{self, Key, Setting, expand, locate, outer_files};
-use crate::git::hooks::{self, Program};
+use crate::failure::{Cause, Failure};
+use crate::git::config::{self, Key, Setting, outer_files};
 use crate::git::{GitConfig, Repository, Signer, settings};
 use crate::hold::Policy;
 use crate::output::quoted;
 use crate::project::Project;
-use crate::workspace::{bounded, links, literal};
 
-/// The number of the stand-in that git takes for its signing program. Those of tools come before it.
+/// The number of the stand-in that git takes for its signing program. Those of tools come before it,
+/// and those of hooks that cannot run after it.
 pub(crate) const SIGNER: usize = 1 << 20;
 const SIGNER_PATH: &str = "/etc/git/sign";
-/// Where a cell has the hooks that lie outside its mounts.
-const HOOKS: &str = "/etc/git/hooks";
 /// git's commands that are scripts, and the features of its recipe that bring them.
 const SCRIPTS: [(&str, &str); 4] = [
     ("bisect", "scripts"),
@@ -34,14 +31,23 @@ const SCRIPTS: [(&str, &str); 4] = [
     ("merge-resolve", "scripts"),
     ("submodule", "submodule"),
 ];
-const LARGEST_LIST: u64 = 1 << 20;
+/// The variables that say who has made a commit, and when.
+const IDENTITY: [&str; 7] = [
+    "GIT_AUTHOR_NAME",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_AUTHOR_DATE",
+    "GIT_COMMITTER_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_DATE",
+    "EMAIL",
+];
 
 /// What the launcher must know of a cell's git.
 #[derive(Default)]
 pub(crate) struct GitNeeds {
     /// Set if git asks the launcher for signatures: who makes them, or why nobody does.
     pub(crate) signer: Option<Result<Signer, Failure>>,
-    /// For each hook that cannot run, what would let it.
+    /// For each hook that cannot run and each list that stays out, what would mend that.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -86,8 +92,16 @@ impl Project {
         let (defaults, forced, needs, has_sh) = Default::default();
         let mut setup =
             Setup { project: self, policy, spec, outer, config, defaults, forced, needs, has_sh };
-        setup.pass_settings();
-        setup.copy_lists();
+        for name in IDENTITY {
+            if let Some(value) = setup.variable(name) {
+                variables.entry(name.into()).or_insert(value);
+            }
+        }
+        // Where the manifest passes these variables or sets them, git reads them itself.
+        let has_own = variables.contains_key(OsStr::new("GIT_CONFIG_COUNT"));
+        setup.pass_settings(&if has_own { Vec::new() } else { setup.settings_of_variables() });
+        setup.copy_lists()?;
+        setup.copy_template()?;
         setup.sign();
         if let Some(repository) = repository {
             setup
@@ -144,12 +158,31 @@ impl Setup<'_> {
         level.push(setting(key, value));
     }
 
-    fn pass_settings(&mut self) {
+    /// The user's variable `name`, unless it is a secret's.
+    fn variable(&self, name: &str) -> Option<OsString> {
+        env::var_os(name).filter(|_| !self.project.is_secret_source(name.as_ref()))
+    }
+
+    /// The settings that the user gives through `GIT_CONFIG_COUNT`, which override all files.
+    fn settings_of_variables(&self) -> Vec<Setting> {
+        let count = self.variable("GIT_CONFIG_COUNT").and_then(|it| it.to_str()?.parse().ok());
+        let name_of = |number| Some((number, env::var_os(format!("GIT_CONFIG_KEY_{number}"))?));
+        let setting_of = |(number, name): (usize, OsString)| {
+            let value = self.variable(&format!("GIT_CONFIG_VALUE_{number}"))?;
+            Some(Setting { key: Key::parse(name.to_str()?)?, value })
+        };
+        (0..count.unwrap_or(0)).map_while(name_of).filter_map(setting_of).collect()
+    }
+
+    fn pass_settings(&mut self, of_variables: &[Setting]) {
         let has = |program: &str| self.has(program);
-        // The index notes each file's owner, who has another number in the cell. git would take
-        // them all for changed, and read them again.
-        let has_other_ids = (geteuid().as_raw(), getegid().as_raw()) != (ID, ID);
         let mut defaults = Vec::new();
+        // Without a name in any config, the host's git asks the system for the committer's.
+        for (key, variable) in
+            [("user.name", "GIT_AUTHOR_NAME"), ("user.email", "GIT_AUTHOR_EMAIL")]
+        {
+            defaults.extend(self.variable(variable).map(|value| setting(key, value)));
+        }
         // An alias counts only where git lacks the command. It would take a missing merge strategy's
         // exit code for conflicts, and then commit the merge without the other side.
         for (command, feature) in SCRIPTS {
@@ -160,18 +193,12 @@ impl Setup<'_> {
                 .push(setting(&format!("alias.{command}"), format!("!echo {hint} >&2; exit 2 #")));
         }
         defaults.extend(self.outer.iter().filter_map(|(it, _)| settings::for_cell(it, &has)));
-        defaults.extend(has_other_ids.then(|| setting("core.checkstat", "minimal")));
-        for (key, variable) in
-            [("user.name", "GIT_AUTHOR_NAME"), ("user.email", "GIT_AUTHOR_EMAIL")]
-        {
-            defaults.extend(env::var_os(variable).map(|value| setting(key, value)));
-        }
         // The repository's config may include a file that the cell lacks.
         let last: BTreeMap<_, _> =
             self.own_settings().map(|(it, file)| (&it.key, (it, file))).collect();
         let unseen = last.into_values().filter(|(_, file)| !self.is_visible(file));
-        let mut forced: Vec<_> =
-            unseen.filter_map(|(it, _)| settings::for_cell(it, &has)).collect();
+        let overriding = unseen.map(|(it, _)| it).chain(of_variables);
+        let mut forced: Vec<_> = overriding.filter_map(|it| settings::for_cell(it, &has)).collect();
         let all = defaults.iter().chain(self.own_settings().map(|(it, _)| it)).chain(&forced);
         let hint = |programs: &[String]| {
             format!("to run this filter in the cell, {}", self.remedy(programs))
@@ -179,69 +206,6 @@ impl Setup<'_> {
         let failing = settings::failing_filters(all, &has, hint);
         forced.extend(failing);
         (self.defaults, self.forced) = (defaults, forced);
-    }
-
-    /// The text of a file that `key` names, or else that lies at `usual` in the user's config folder.
-    fn read_list(&self, key: &str, usual: Option<&str>) -> Option<String> {
-        let root = &self.project.site.workspace.root;
-        let named = self.config.last(key).map(|value| expand(value, root));
-        let path = named.or_else(|| Some(xdg("XDG_CONFIG_HOME", ".config")?.join(usual?)))?;
-        path.symlink_metadata().ok()?;
-        // An earlier cell may have put a link on the way, and behind a wall even made the repository.
-        let is_steered = Cell::new(false);
-        let link_at = |step: &Path| {
-            let is_mounted = || self.spec.mounts.iter().any(|it| step.starts_with(&it.source));
-            Ok(fs::read_link(step)
-                .ok()
-                .inspect(|_| is_steered.set(is_steered.get() || is_mounted())))
-        };
-        let real = links::follow(&path, link_at).ok()?;
-        let name = real.file_name()?.to_string_lossy();
-        let is_list = ["ignore", "exclude", "attributes", "message", "template"]
-            .iter()
-            .any(|it| name.contains(it));
-        let is_users = !is_steered.get() && (is_list || !self.is_repositorys(key));
-        let may_read =
-            (is_users || self.is_visible(&real)) && !self.policy.hidden.covers(&real, false);
-        let bytes = may_read.then(|| bounded::read(&real, LARGEST_LIST))?.ok()?;
-        Some(String::from_utf8_lossy(&bytes).into())
-    }
-
-    fn copy_lists(&mut self) {
-        for (key, name, usual) in [
-            ("core.excludesfile", "ignore", Some("git/ignore")),
-            ("core.attributesfile", "attributes", Some("git/attributes")),
-            ("commit.template", "message", None),
-        ] {
-            let mut text = self.read_list(key, usual);
-            if name == "ignore" && !self.policy.hidden.is_empty() {
-                text = Some(self.with_hidden(text.as_deref().unwrap_or_default()));
-            }
-            if let Some(text) = text {
-                let path = Path::new("/etc/git").join(name);
-                self.spec.etc.push((path.clone(), text));
-                self.replace(key, path);
-            }
-        }
-    }
-
-    /// The user's list of what git ignores, and all that is hidden. An exception of `hide` must not
-    /// undo a line of the user's, so the patterns come first.
-    fn with_hidden(&self, users: &str) -> String {
-        let (hidden, root) = (&self.policy.hidden, &self.project.site.workspace.root);
-        let (exceptions, patterns): (Vec<_>, Vec<_>) =
-            hidden.patterns.written.iter().cloned().partition(|it| it.starts_with('!'));
-        let present = hidden.paths.iter().filter_map(|it| it.strip_prefix(root).ok()?.to_str());
-        let present = present.filter(|it| !it.contains('\n')).map(|it| format!("/{}", literal(it)));
-        let users = users.trim_start_matches('\u{feff}').into();
-        patterns
-            .into_iter()
-            .chain(exceptions)
-            .chain([users])
-            .chain(present)
-            .collect::<Vec<_>>()
-            .join("\n")
-            + "\n"
     }
 
     fn sign(&mut self) {
@@ -271,75 +235,6 @@ impl Setup<'_> {
             setting("gpg.format", "openpgp"),
             Setting { key: program, value: SIGNER_PATH.into() },
         ]);
-    }
-
-    /// Lets each hook run. git would pass over one that is missing, or on a mount where nothing may run.
-    fn add_hooks(&mut self, repository: &Repository) -> std::io::Result<()> {
-        let Policy { shelf, unprotect, exec, hidden, .. } = self.policy;
-        let named = hooks::folder(&self.config, repository, &self.project.site.workspace.root);
-        let Some(folder) = locate(&named) else { return Ok(()) };
-        let is_outside = !self.is_visible(&folder);
-        if let Some(value) = self.config.last("core.hookspath").map(OsStr::to_owned) {
-            let value = expand(&value, "".as_ref());
-            self.replace(
-                "core.hookspath",
-                if is_outside {
-                    HOOKS.into()
-                } else if value.is_absolute() {
-                    folder.clone()
-                } else {
-                    value
-                },
-            );
-        } else if is_outside {
-            self.forced.push(setting("core.hookspath", HOOKS));
-        }
-        for hook in hooks::named_in(&folder) {
-            let Some((program, real)) = hooks::program(&hook).zip(locate(&hook)) else { continue };
-            let is_tracked = self.is_visible(&real) && !real.starts_with(&repository.common);
-            let needed = match &program {
-                _ if hidden.covers(&real, false) => {
-                    Err("take it out of `hide` in [workspace]".into())
-                }
-                _ if !exec && unprotect.covers(&real, false) => Err(self.remedy(&["./".into()])),
-                Program::Compiled if !exec => Err(self.remedy(&["./".into()])),
-                Program::Compiled => Ok(Vec::new()),
-                Program::Script(tools) => {
-                    Ok(tools.iter().filter(|it| !self.has(it)).cloned().collect())
-                }
-            };
-            let remedy = needed
-                .as_ref()
-                .map_or_else(|it| Some(it.clone()), |it| (!it.is_empty()).then(|| self.remedy(it)));
-            let warning = |remedy| {
-                format!("git in the cell cannot run the hook {}; to let it, {remedy}", near(&hook))
-            };
-            self.needs.warnings.extend(remedy.map(warning));
-            let source = match needed {
-                // git would commit the stand-in, and the manifest wants the file written.
-                Err(_) if is_tracked || unprotect.covers(&real, false) => continue,
-                Err(_) => shelf.view(hooks::FAILING, true)?,
-                Ok(_) if *exec && self.is_visible(&real) && !is_outside => continue,
-                // Through another name the cell could make a program of it.
-                Ok(_) if real.metadata()?.nlink() > 1 && !exec => {
-                    shelf.view(&bounded::read(&real, LARGEST_LIST)?, true)?
-                }
-                Ok(_) => real.clone(),
-            };
-            if is_outside {
-                let target = Path::new(HOOKS).join(hook.file_name().unwrap_or_default());
-                self.spec.mounts.push(Mount {
-                    source: real.clone(),
-                    target,
-                    access: Access::Read,
-                    exec: false,
-                });
-            }
-            // A link that leads out of the mounts would lead nowhere.
-            let path = if is_outside || self.is_visible(&real) { real } else { hook };
-            self.spec.covers.push(Cover { path, source, access: Access::Read, exec: true });
-        }
-        Ok(())
     }
 
     /// git prunes the record of a worktree whose `.git` it cannot find, and with that its index.

@@ -56,6 +56,16 @@ impl Key {
         Self { section: section.into(), subsection: None, name: name.into() }
     }
 
+    /// A key as git's command line has it, such as `remote.origin.URL`.
+    pub(crate) fn parse(dotted: &str) -> Option<Self> {
+        let key = gix_config::KeyRef::parse_unvalidated(dotted.into())?;
+        Some(Self {
+            section: key.section_name.to_ascii_lowercase(),
+            subsection: key.subsection_name.map(|it| OsStr::from_bytes(it).into()),
+            name: key.value_name.to_ascii_lowercase(),
+        })
+    }
+
     /// Its section, whether it has a subsection, and its last part.
     pub(crate) fn parts(&self) -> (&str, bool, &str) {
         (&self.section, self.subsection.is_some(), &self.name)

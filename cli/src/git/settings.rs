@@ -4,72 +4,120 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::config::{Key, Setting};
-use super::harmless::{carries_credentials, is_harmless, is_listed, is_plain_address};
+use super::harmless::{carries_credentials, is_harmless, is_listed, without_login};
+use crate::output::quoted;
 
 /// The settings that shape git's results, besides the harmless ones. It is a list of what enters,
 /// because other programs keep their tokens in git's config too.
-const PASSED: [(&str, &str); 43] = [
+const PASSED: &[(&str, &str)] = &[
     ("add", "*"),
     ("am", "*"),
     ("apply", "*"),
+    ("attr", "tree"),
     ("blame", "*"),
     ("branch", "*"),
+    ("branch.*", "mergeoptions"),
     ("checkout", "*"),
     ("clean", "*"),
     ("clone", "*"),
     ("column", "*"),
     ("commit", "gpgsign"),
+    ("commitgraph", "*"),
     (
         "core",
         "checkstat trustctime bigfilethreshold commentstring checkroundtripencoding protecthfs \
-         protectntfs sharedrepository warnambiguousrefs commitgraph multipackindex splitindex fsync",
+         protectntfs sharedrepository warnambiguousrefs commitgraph multipackindex splitindex fsync \
+         fsyncmethod fsyncobjectfiles notesref usereplacerefs ignorestat loosecompression \
+         createobject disambiguate maxtreedepth filesreflocktimeout packedrefstimeout \
+         deltabasecachelimit packedgitlimit packedgitwindowsize",
     ),
     (
         "diff",
         "indentheuristic interhunkcontext colormovedws renamelimit submodule ignoresubmodules relative \
-         srcprefix dstprefix wordregex wserrorhighlight statgraphwidth suppressblankempty",
+         srcprefix dstprefix wordregex wserrorhighlight statgraphwidth suppressblankempty dirstat \
+         statnamewidth autorefreshindex trustexitcode",
     ),
-    ("diff.*", "xfuncname funcname wordregex binary algorithm cachetextconv"),
+    (
+        "diff.*",
+        "xfuncname funcname wordregex binary algorithm cachetextconv textconv trustexitcode",
+    ),
+    ("fastimport", "*"),
     ("feature", "*"),
-    ("fetch", "prunetags fsckobjects parallel recursesubmodules writecommitgraph all output"),
-    ("filter.*", "required"),
-    ("format", "pretty signoff subjectprefix numbered thread suffix"),
+    ("fetch", "*"),
+    ("fetch.*", "*"),
+    ("filter.*", "required clean smudge process"),
+    ("format", "*"),
+    ("fsck", "*"),
     ("gc", "*"),
     ("gc.*", "*"),
     ("grep", "*"),
+    ("help", "autocorrect"),
+    ("hook.*", "event command enabled"),
+    ("http", "followredirects postbuffer version lowspeedlimit lowspeedtime maxrequests useragent"),
     ("i18n", "*"),
     ("index", "*"),
-    ("init", "defaultobjectformat"),
-    ("lfs", "fetchinclude fetchexclude concurrenttransfers locksverify"),
-    ("log", "mailmap showroot excludedecoration graphcolors diffmerges"),
+    ("init", "defaultobjectformat defaultrefformat"),
+    ("interactive", "singlekey"),
+    (
+        "lfs",
+        "fetchinclude fetchexclude concurrenttransfers locksverify allowincompletepush \
+         skipdownloaderrors pruneoffsetdays pruneverifyremotealways",
+    ),
+    ("log", "*"),
+    ("mailinfo", "*"),
+    ("mailmap", "blob"),
+    ("maintenance", "strategy autodetach"),
+    ("maintenance.*", "enabled auto"),
     (
         "merge",
-        "renormalize renamelimit directoryrenames stat verbosity branchdesc defaulttoupstream",
+        "renormalize renamelimit directoryrenames stat verbosity branchdesc defaulttoupstream \
+         verifysignatures suppressdest default",
     ),
     ("merge.*", "name driver recursive"),
     ("notes", "*"),
+    ("notes.*", "*"),
     ("pack", "*"),
     ("pretty", "*"),
     ("protocol", "*"),
     ("protocol.*", "allow"),
     ("pull", "*"),
-    ("push", "gpgsign recursesubmodules useforceifincludes negotiate"),
+    ("push", "*"),
     ("rebase", "*"),
+    ("receive", "*"),
+    ("receive.*", "*"),
+    ("remote.*", "push mirror prunetags skipfetchall followremotehead"),
+    ("remotes", "*"),
+    ("repack", "*"),
     ("revert", "*"),
     ("safe", "*"),
+    ("showbranch", "*"),
+    ("sparse", "*"),
+    ("splitindex", "*"),
+    ("ssh", "variant"),
     ("stash", "*"),
     ("status", "*"),
-    ("submodule", "recurse fetchjobs"),
+    ("submodule", "*"),
+    ("submodule.*", "ignore update fetchrecursesubmodules"),
     ("tag", "gpgsign forcesignannotated"),
+    ("tar", "umask"),
+    ("trailer", "*"),
+    ("trailer.*", "*"),
     ("transfer", "*"),
+    ("uploadarchive", "*"),
+    (
+        "uploadpack",
+        "allowfilter allowanysha1inwant allowreachablesha1inwant allowtipsha1inwant hiderefs",
+    ),
     ("versionsort", "*"),
+    ("worktree", "*"),
 ];
 
 /// Settings that start a program for show. Without it, git gives its plain output.
-const VIEWERS: [(&str, &str); 5] = [
+const VIEWERS: [(&str, &str); 6] = [
     ("core", "pager editor"),
-    ("diff.*", "textconv command"),
+    ("diff.*", "command"),
     ("diff", "external"),
+    ("interactive", "difffilter"),
     ("pager", "*"),
     ("sequence", "editor"),
 ];
@@ -97,13 +145,26 @@ pub(crate) fn for_cell(setting: &Setting, has: HasTool) -> Option<Setting> {
     let mut setting = setting.clone();
     let text = setting.value.to_string_lossy().into_owned();
     let program = first_word(&text);
-    let is_command = matches!(setting.key.parts(), ("filter", ..) | ("merge", true, "driver"));
+    let is_command = matches!(
+        setting.key.parts(),
+        ("filter", ..)
+            | ("merge", true, "driver")
+            | ("diff", true, "textconv")
+            | ("hook" | "trailer", true, "command" | "cmd")
+    );
     // A tool has another path in the cell.
     if let Some((_, name)) =
         program.rsplit_once('/').filter(|_| is_command && program.starts_with('/'))
         && has(name)
     {
         setting.value = text.replacen(program, name, 1).into();
+    }
+    // Without the rule, git would fetch from another place, or push to one.
+    if setting.key.section == "url"
+        && let Some(bare) =
+            setting.key.subsection.as_ref().and_then(|it| without_login(it.to_str()?))
+    {
+        setting.key.subsection = Some(bare.into());
     }
     is_passed(&setting, has).then_some(setting)
 }
@@ -113,34 +174,41 @@ fn is_passed(Setting { key, value }: &Setting, has: HasTool) -> bool {
     let is_wanted = match key.parts() {
         // A shell's command may hold anything.
         ("alias", ..) => !text.starts_with('!'),
-        ("filter", true, "clean" | "smudge" | "process") => true,
+        // An address that is a command, as one of `ext::` is, may hold anything too.
         ("url", true, "insteadof" | "pushinsteadof") => {
-            let target = key.subsection.as_deref().unwrap_or_default().to_string_lossy();
-            let is_ssh =
-                target.starts_with("ssh:") || target.contains(':') && !target.contains("://");
-            is_plain_address(&target) && (!is_ssh || has("ssh"))
+            !key.subsection.as_deref().unwrap_or_default().to_string_lossy().contains(' ')
         }
+        ("receive", false, "certnonceseed") => false,
         _ if is_listed(&VIEWERS, key) => missing(&text, has).is_empty(),
-        _ => is_listed(&PASSED, key) || is_harmless(key, value),
+        _ => is_listed(PASSED, key) || is_harmless(key, value),
     };
     is_wanted && !carries_credentials(key, value)
 }
 
-/// The settings that make git fail on each filter whose program the cell lacks. It would otherwise
-/// store the file unfiltered. git quotes a filter that fails, so the command carries the hint.
+/// The settings that make git fail on each filter whose program the cell lacks, a diff's `textconv`
+/// too. It would otherwise store the file unfiltered. git quotes a filter that fails, so the command
+/// carries the hint.
 pub(crate) fn failing_filters<'a>(
     settings: impl Iterator<Item = &'a Setting>,
     has: HasTool,
     hint: impl Fn(&[String]) -> String,
 ) -> Vec<Setting> {
-    let is_command =
-        |it: &&Setting| matches!(it.key.parts(), ("filter", true, "clean" | "smudge" | "process"));
+    let is_command = |it: &&Setting| {
+        matches!(
+            it.key.parts(),
+            ("filter", true, "clean" | "smudge" | "process") | ("diff", true, "textconv")
+        )
+    };
     let commands: BTreeMap<_, _> =
         settings.filter(is_command).map(|it| (&it.key, &it.value)).collect();
     let mut forced = BTreeMap::new();
     for (key, command) in commands {
         let tools = missing(&command.to_string_lossy(), has);
-        if !tools.is_empty() {
+        if !tools.is_empty() && key.section == "diff" {
+            // git does not quote this one.
+            let command = format!("echo {} >&2; exit 1 #", quoted(&hint(&tools)));
+            forced.insert(key.clone(), command.into());
+        } else if !tools.is_empty() {
             let command =
                 OsString::from(format!("exit 1 # {}", hint(&tools).replace(['%', '\n'], " ")));
             let named = |name: &str| Key { name: name.into(), ..key.clone() };
