@@ -48,10 +48,13 @@ impl Project {
         }
     }
 
-    /// Says once what a cell that is about to start will not do as its manifest suggests.
+    /// Says what a cell that is about to start will not do as its manifest suggests.
     pub(crate) fn warn_of(&self, plan: &Plan, protection: &Protection) {
         self.warn_of_gaps(plan);
-        for warning in protection.warnings.iter().chain(&protection.git.warnings) {
+        for warning in &protection.warnings {
+            tracing::warn!("{warning}");
+        }
+        for warning in &protection.git.warnings {
             self.site.dirs.warn_once(warning);
         }
     }
