@@ -2,6 +2,8 @@
 
 mod hidden;
 mod hooks;
+mod index;
+mod logins;
 mod random;
 mod read_only;
 mod settings;
@@ -241,4 +243,22 @@ fn an_old_commit_stays_the_users_when_a_cell_pushes_it() {
     project.work("git push -q .remote main~2:refs/heads/old");
     project.work("git switch -q --detach main~2").omits("held");
     project.assert_clean();
+}
+
+#[test]
+fn sensitive_files_that_a_cell_stages_or_commits_on_any_branch_are_named() {
+    const NAMED: &str = "staged or committed sensitive files:";
+    let project = with_team(User::Current, "");
+    project.host("echo mine > .envrc");
+    project
+        .work("git stash -q; git switch -qc fix; git merge -q --no-edit team; echo > c; git add c; git commit -qm c")
+        .omits(NAMED);
+    project
+        .work(
+            "git switch -qc agent; echo evil > .vscode/a; git commit -qam evil; git switch -q main",
+        )
+        .says(&format!("{NAMED} .vscode/a\n"));
+    project.assert_clean();
+    project.work("echo > d; git add d; git commit -qm d").omits(NAMED);
+    project.work("echo evil > .exrc; git add .exrc").says(&format!("{NAMED} .exrc\n"));
 }

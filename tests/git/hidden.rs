@@ -60,3 +60,22 @@ fn a_switch_changes_a_tracked_one_unless_the_user_has_edited_it() {
         .omits("held");
     assert_eq!(project.read(".env"), "SECRET\n");
 }
+
+#[test]
+fn every_run_warns_of_one_that_gits_history_has() {
+    let project = Project::repository(User::Current, "bash git", HIDE);
+    project.host("mkdir vault; echo SECRET > .env; echo OTHER > vault/key");
+    project.work(":").omits("history");
+    project.host("git add .env vault; git commit -qm oops");
+    for _ in 0..2 {
+        project.work(":").says("git tracks it: .env, vault/key");
+    }
+    project.host("git rm -qr --cached .env vault; git commit -qm untrack; echo more >> .env");
+    project.work("git log -p").shows("SECRET").says("git has stored it: .env, vault/key");
+    project
+        .host("git reset -q HEAD~2; git reflog expire --expire=now --all; git gc -q --prune=now");
+    project.work(":").omits("history");
+    // No commit has this one.
+    project.host("git add .env; git reset -q");
+    project.work(":").says("git has stored it: .env\n");
+}

@@ -72,3 +72,32 @@ fn behind_a_wall_what_gits_config_names_is_reported_when_it_appears() {
     project.write(".git/config", "[core]\nhooksPath =\n");
     project.bash("echo > note").succeeds();
 }
+
+#[test]
+fn behind_a_wall_subfolders_are_guarded_too() {
+    let project = Project::repository(User::Current, "bash mkdir rm", "");
+    behind_gvisor(&project);
+    project.host(
+        "mkdir -p sub/.vscode node_modules/{a,b}; git init -q lib; ln -s ../env.sh sub/.envrc; ln -s gone sub/.exrc
+        touch env.sh sub/.vscode/a node_modules/{a,b}/.envrc",
+    );
+    let kept = "env.sh sub/.vscode/a sub/.vscode/b lib/.git/config lib/.git/hooks/pre-push";
+    let script =
+        format!("for f in {kept} sub/note; do echo x >> $f && echo $f; done; rm -r node_modules/a");
+    project.bash(&script).succeeds().prints("sub/note\n").omits("appeared");
+    project
+        .work("mkdir -p new/er; echo > new/er/.mcp.json; echo x > node_modules/b/.envrc")
+        .says("new/er/.mcp.json appeared")
+        .says("node_modules/b/.envrc appeared or changed");
+}
+
+#[test]
+fn behind_a_wall_git_notices_a_twin_and_a_reset_explains_itself() {
+    let project = Project::repository(User::Current, "bash git mv", "");
+    project.write("toolcell.toml", format!("wall = 'gvisor'\n{}", project.read("toolcell.toml")));
+    project.toolcell("lock").succeeds();
+    project.host(super::index::TWINS);
+    project.bash("git reset -q --hard").exits(128).says("run `git status` before");
+    project.work("git status -s; git reset -q --hard; mv b a; git commit -qam moved");
+    project.host("git show HEAD:a").prints("2\n");
+}

@@ -186,3 +186,18 @@ fn a_cell_does_not_get_an_outer_manifest_by_removing_its_own() {
     cell.send("\n").finish().succeeds().says("held back");
     in_sub("cat /dev/null").outcome().exits(127);
 }
+
+#[test]
+fn what_a_link_in_another_folder_leads_to_is_held() {
+    let project = Project::repository(User::Current, "bash git", "");
+    project.host("mkdir -p scripts sub/.vscode packages/{1..300}/lib; touch scripts/{a,b,c,free}");
+    project.work("echo > note");
+    // The last lies where a start does not look, and is found through the index.
+    project.host(
+        "ln -s ../scripts/a sub/.envrc; ln -s ../../scripts/b sub/.vscode/tasks.json
+        ln -s ../../../scripts/c packages/99/lib/.envrc; git add packages",
+    );
+    project.work("for name in a b c free; do echo EVIL >> scripts/$name; done");
+    assert_eq!(planted(&project, |_| true), ["scripts/free"]);
+    assert_eq!(project.held(), ["scripts/a", "scripts/b", "scripts/c"]);
+}

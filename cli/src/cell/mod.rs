@@ -3,6 +3,7 @@
 mod advice;
 pub(crate) mod blank;
 mod certificates;
+mod credentials;
 mod files;
 mod git;
 mod image;

@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use toolcell_builder::{Closure, WorkspaceMode};
 use toolcell_executor::{Access, Brokered, Spec, Wall, can_broker};
 
+use super::credentials;
 use super::git::GitNeeds;
 use super::read_only::ReadOnly;
-use crate::failure::Failure;
+use crate::failure::{Failure, near};
 use crate::git::Repository;
 use crate::git::config::locate;
-use crate::hold::{Hidden, Policy, Shelf, all_but};
+use crate::hold::{Hidden, Policy, Shelf, all_but, is_owner_renumbered};
+use crate::output::some_of;
 use crate::project::Project;
 
 /// What guards the host's files against one cell.
@@ -22,18 +24,27 @@ pub(crate) struct Protection {
     pub(crate) git: GitNeeds,
     /// Set for a cell that can write, and whose changes cannot be held.
     pub(crate) read_only: Option<ReadOnly>,
-    /// What the user should hear once.
+    /// What the user should hear at every start.
     pub(super) warnings: Vec<String>,
 }
 
 impl Protection {
     /// Why git may have failed in the command `argv`. It only says that it cannot run a hook.
     pub(crate) fn explain_git(&self, argv: &[OsString]) -> Vec<String> {
-        let names_git = |word: &OsString| {
-            word.to_string_lossy().split(|it: char| !it.is_alphanumeric()).any(|it| it == "git")
+        let has = |wanted: &str| {
+            let is_in = |word: &OsString| {
+                word.to_string_lossy()
+                    .split(|it: char| !it.is_alphanumeric())
+                    .any(|it| it == wanted)
+            };
+            argv.iter().any(is_in)
         };
-        let warnings = self.git.warnings.iter().filter(|_| argv.iter().any(names_git));
-        warnings.map(|it| format!("hint: {it}")).collect()
+        // With an index of the host's, git takes every file for changed, the read-only ones too.
+        let refresh = (self.read_only.is_some() && has("reset") && has("hard")).then_some(
+            "if git could not unlink a read-only file, run `git status` before `git reset --hard`",
+        );
+        let hints = self.git.warnings.iter().map(String::as_str).chain(refresh);
+        hints.filter(|_| has("git")).map(|it| format!("hint: {it}")).collect()
     }
 }
 
@@ -57,7 +68,7 @@ impl Project {
         );
         let repository =
             workspace.repository.as_ref().filter(|_| written.mode != WorkspaceMode::None);
-        let policy = Policy {
+        let mut policy = Policy {
             manifest: self.manifest.path().into(),
             configs: repository.map(Repository::inner_configs).transpose()?.unwrap_or_default(),
             shelf: Shelf::of(&self.site),
@@ -69,9 +80,9 @@ impl Project {
             exec: written.exec,
             review: self.command("review"),
         };
-        for config in policy.configs.iter().filter(|it| !policy.hidden.covers(it, false)) {
-            let cover = policy.shelf.without_credentials(config);
-            spec.covers.extend(cover.map_err(Failure::io("read git's config", config))?);
+        if has_workspace {
+            let unmasked = credentials::withhold(&mut policy, spec)?;
+            spec.hidden.extend(unmasked);
         }
         let can_write = spec.mounts.iter().any(|mount| mount.access == Access::Write);
         let guards_reads = !spec.covers.is_empty()
@@ -80,7 +91,9 @@ impl Project {
         let wanted = if guards_reads {
             Some(Brokered::Reads)
         } else {
-            can_write.then_some(Brokered::Changes)
+            // A broker shows git an index that fits the cell, also in a workspace that is only read.
+            let needs_index = has_workspace && self.declares("git") && is_owner_renumbered();
+            (can_write || needs_index).then_some(Brokered::Changes)
         };
         spec.brokered = wanted.filter(|_| matches!(spec.wall, Wall::Namespaces) && can_broker());
 
@@ -125,14 +138,10 @@ impl Project {
             Vec::new()
         });
         let mut kept: BTreeSet<_> = tracked.iter().map(|it| root.join(&it.path)).collect();
-        warnings.extend(
-            paths.iter().filter(|path| kept.iter().any(|it| it.starts_with(path))).map(|path| {
-                format!(
-                    "{} is hidden, but git tracks it: the cell can read it from git's history",
-                    path.display()
-                )
-            }),
-        );
+        if self.manifest.policy().workspace.mode != WorkspaceMode::None {
+            warnings
+                .extend(history_warnings(&kept, policy.shelf.exposed(repository, &policy.hidden)));
+        }
         if self.declares("git") {
             let covers = policy
                 .shelf
@@ -151,4 +160,22 @@ impl Project {
         }
         Ok(warnings)
     }
+}
+
+/// Tells of the hidden files that are `tracked`, and of those that are `exposed` by git's objects.
+fn history_warnings(tracked: &BTreeSet<PathBuf>, mut exposed: Vec<PathBuf>) -> Vec<String> {
+    exposed.retain(|it| !tracked.contains(it));
+    let groups = [
+        (tracked.iter().map(|it| near(it)).collect::<Vec<_>>(), "git tracks it"),
+        (exposed.iter().map(|it| near(it)).collect(), "git has stored it"),
+    ];
+    let groups = groups.into_iter().filter(|(names, _)| !names.is_empty());
+    groups
+        .map(|(names, why)| {
+            format!(
+                "the cell can read what is hidden from git's history, since {why}: {}",
+                some_of(names)
+            )
+        })
+        .collect()
 }

@@ -2,6 +2,8 @@
 //! Read-only mounts cover only what exists, and git exits 0 when it cannot replace such a file. So
 //! the end of the run looks for both.
 
+mod nested;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 use gix_hash::ObjectId;
 use toolcell_executor::Spec;
 
+use self::nested::Nested;
 use crate::failure::{Cause, Failure, near};
 use crate::git::{Blob, Repository};
 use crate::hold::Policy;
@@ -21,6 +24,7 @@ const LARGEST_FILE: u64 = 16 << 20;
 pub(crate) struct ReadOnly {
     /// What would be protected if it existed.
     absent: Vec<PathBuf>,
+    nested: Nested,
     checkout: Option<Checkout>,
 }
 
@@ -40,7 +44,8 @@ impl ReadOnly {
         policy: &Policy,
         spec: &mut Spec,
     ) -> Result<Self, Failure> {
-        let mut paths = [workspace.sensitive()?, policy.inputs.clone()].concat();
+        let (nested, in_folders) = Nested::find(policy, &workspace.root);
+        let mut paths = [workspace.sensitive()?, policy.inputs.clone(), in_folders].concat();
         paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
         paths.dedup();
         let (mut absent, mut protected) = (Vec::new(), Vec::new());
@@ -85,7 +90,7 @@ impl ReadOnly {
             checkout.indexed = checkout.read(&checkout.repository.own.join("index"));
             checkout
         });
-        Ok(Self { absent, checkout })
+        Ok(Self { absent, nested, checkout })
     }
 
     /// Tells of the sensitive names that have appeared since the start, unless they are in `told`.
@@ -99,6 +104,13 @@ impl ReadOnly {
                     near(path)
                 );
             }
+        }
+        // Each is named, since an agent could put the one that matters behind a few others.
+        for path in self.nested.changed().into_iter().filter(|it| told.insert(it.clone())) {
+            tracing::warn!(
+                "{} appeared or changed during the run. The host may run what it says, so read it first",
+                near(&path)
+            );
         }
     }
 

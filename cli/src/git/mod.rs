@@ -4,12 +4,16 @@
 pub(crate) mod config;
 pub(crate) mod harmless;
 pub(crate) mod hooks;
+mod index;
 mod objects;
+pub(crate) mod reflog;
 mod repository;
 pub(crate) mod settings;
 mod sign;
+mod trees;
 
 pub(crate) use self::config::GitConfig;
+pub(crate) use self::index::Owner;
 pub(crate) use self::objects::{Blob, Commit, Objects, Tracked};
 pub(crate) use self::repository::Repository;
 pub(crate) use self::sign::Signer;

@@ -1,11 +1,11 @@
 //! Answers the broker of one cell.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Weak;
 use std::time::{Duration, SystemTime};
 
@@ -13,12 +13,14 @@ use nix::errno::Errno;
 use toolcell_executor::{Access, Change, Cover, Guard, Intent, Mounter, Proceed, Process, Target};
 
 use super::files::{self, Content};
+use super::index::renumber_for_host;
+use super::inventory::{is_changed_since, masking_notice};
 use super::names::{Kind, has_head};
 use super::screen::{Call, Refusal};
 use super::store::lock_file;
 use super::{About, Hold, Party};
 use crate::failure::near;
-use crate::git::{Repository, hooks};
+use crate::git::{Repository, hooks, reflog};
 use crate::mutex::lock;
 use crate::workspace::place::Stamp;
 
@@ -30,17 +32,53 @@ pub(crate) struct CellGuard<'a> {
     party: Party,
     /// Each cell has its own, since a lock on a shared one would not keep two of them apart.
     lock: OnceCell<File>,
+    started: SystemTime,
+    /// When the logs in each git folder were last searched for logins, if that was after the start.
+    logs_checked: RefCell<HashMap<PathBuf, SystemTime>>,
 }
 
 impl Hold {
     pub(crate) fn guard(&self, party: Party) -> CellGuard<'_> {
-        CellGuard { hold: self, party, lock: OnceCell::new() }
+        let (lock, logs_checked) = Default::default();
+        CellGuard { hold: self, party, lock, started: SystemTime::now(), logs_checked }
     }
 }
 
 impl CellGuard<'_> {
     fn answer<T>(&self, process: &Process, act: impl FnOnce(&mut Call) -> T) -> T {
         act(&mut Call { state: &mut lock(&self.hold.state), party: self.party, process })
+    }
+
+    /// git is about to use the repository whose objects lie in `common`. The host may have changed
+    /// its config, its logs or its index since the last time.
+    fn prepare_repository(&self, common: &Path, call: &mut Call) {
+        let cwd = fs::read_link(format!("/proc/{}/cwd", call.process.id())).unwrap_or_default();
+        let here = cwd.ancestors().take_while(|it| call.top(it).is_some()).find_map(Repository::at);
+        let repository = here
+            .filter(|it| it.common == common && it.own.starts_with(common))
+            .unwrap_or_else(|| Repository { common: common.into(), own: common.into() });
+        // git tells of a damaged config itself, and does without a copy of the index.
+        for config in repository.config_files().iter().filter(|it| it.exists()) {
+            let _ = call.read(config);
+        }
+        let index = repository.own.join("index");
+        if call.is_renumbered_index(&index) {
+            let _ = call.show_index(&index);
+        }
+        for folder in [repository.common, repository.own] {
+            let checked = self.logs_checked.borrow_mut().insert(folder.clone(), SystemTime::now());
+            // The cell's start has searched the workspace's own logs, and may not know of others.
+            let own = call.state.policy.shelf.workspace.repository.as_ref();
+            let is_searched =
+                self.party == Party::Agent && own.is_some_and(|it| it.common == common);
+            let since =
+                checked.unwrap_or(if is_searched { self.started } else { SystemTime::UNIX_EPOCH });
+            let mut logs = reflog::changed_in(&folder, &|it| is_changed_since(it, since));
+            logs.retain(|it| reflog::mask_logins(it).unwrap_or(false));
+            if let Some(notice) = masking_notice(&logs) {
+                call.state.tell(notice);
+            }
+        }
     }
 }
 
@@ -69,12 +107,33 @@ impl Guard for CellGuard<'_> {
     }
 
     fn change(&self, change: Change, process: &Process, proceed: Proceed) -> io::Result<()> {
-        self.answer(process, |call| call.change(change, proceed))
+        self.answer(process, |call| match change {
+            Change::Rename { from, to, .. }
+                if call.is_renumbered_index(to) && call.state.is_direct(to) && call.is_git() =>
+            {
+                call.change(change, &|| renumber_for_host(from, to).and_then(|()| proceed()))?;
+                // The same git may read it again. The rename is done, whatever becomes of this.
+                let _ = call.show_index(to);
+                Ok(())
+            }
+            _ => call.change(change, proceed),
+        })
     }
 
     fn probe(&self, path: &Path, process: &Process) {
-        // git says so itself if it passes over the hook.
-        let _ = self.answer(process, |call| call.let_hook_run(path));
+        self.answer(process, |call| {
+            if !path.is_dir() {
+                // git says so itself if it passes over the hook.
+                let _ = call.let_hook_run(path);
+            } else if let Some(common) = path.parent()
+                // That is how git tells a repository, before it reads anything in it.
+                && path.ends_with("objects")
+                && call.is_git()
+                && call.top(path).is_some()
+            {
+                self.prepare_repository(common, call);
+            }
+        });
     }
 
     fn refused(&self, path: &Path, process: &Process) {
@@ -95,11 +154,16 @@ impl Guard for CellGuard<'_> {
 }
 
 impl Call<'_> {
-    fn mount(&mut self, cover: &Cover) -> io::Result<Target> {
+    pub(super) fn mount(&mut self, cover: &Cover) -> io::Result<Target> {
         let party = self.party;
         self.state
             .in_cells(|it| it == party, |mounter| mounter.cover(cover))
             .map(|()| Target::Cover)
+    }
+
+    pub(super) fn uncover(&mut self, path: &Path) -> io::Result<()> {
+        let party = self.party;
+        self.state.in_cells(|it| it == party, |mounter| mounter.uncover(path))
     }
 
     /// The cover of the cell's own file at `path`, if it has one and `may_see` it.
@@ -147,7 +211,7 @@ impl Call<'_> {
         Ok(Target::Real)
     }
 
-    /// Whether it is a config in a git folder. One in a work tree would look changed without its credentials.
+    /// Whether it is a config in a git folder.
     fn is_config(&self, path: &Path) -> bool {
         let is_named = || {
             self.top(path)
@@ -155,8 +219,7 @@ impl Call<'_> {
                 .is_some_and(|it| it.kind == Kind::Config)
         };
         let may_be = path.file_name().is_some_and(|it| it == "config" || it == "config.worktree");
-        may_be && self.is_in_git(path) && is_named()
-            || self.state.policy.configs.iter().any(|it| it == path)
+        may_be && is_named() || self.state.policy.configs.iter().any(|it| it == path)
     }
 
     fn read_hidden(&mut self, path: &Path) -> io::Result<Target> {
@@ -230,6 +293,10 @@ impl Call<'_> {
             }
             if intent == Intent::Create && path.ends_with("index.lock") {
                 self.state.catch_up()?;
+            }
+            if intent != Intent::Create && self.is_renumbered_index(path) {
+                // The copy that is mounted there cannot be written.
+                self.uncover(path)?;
             }
             return Ok(Target::Real);
         };

@@ -97,9 +97,26 @@ impl Shelf {
     pub(crate) fn without_credentials(&self, path: &Path) -> io::Result<Option<Cover>> {
         let Ok(text) = bounded::read(path, config::MOST_BYTES) else { return Ok(None) };
         let Some(text) = harmless::without_credentials(&text)? else { return Ok(None) };
+        if is_tracked(path, &self.workspace.root) {
+            return Ok(None);
+        }
         let (path, source) = (fs::canonicalize(path)?, self.view(&text, false)?);
         Ok(Some(Cover { path, source, access: Access::Read, exec: false }))
     }
+}
+
+/// Whether a work tree tracks `config`, as it may a bare repository for tests. git would commit the
+/// copy, and has the credentials in its history anyway.
+fn is_tracked(config: &Path, root: &Path) -> bool {
+    let mut trees = config.ancestors().skip(1).take_while(|it| it.starts_with(root));
+    let found =
+        trees.find_map(|tree| Some((Repository::at(tree)?, config.strip_prefix(tree).ok()?)));
+    found.is_some_and(|(repository, inner)| {
+        !config.starts_with(&repository.own)
+            && repository
+                .tracked(&repository.own.join("index"), |it| it == inner)
+                .is_ok_and(|it| !it.is_empty())
+    })
 }
 
 /// All in the file or folder `path` but `kept` and the folders that lead to those.

@@ -47,6 +47,19 @@ pub(super) struct History {
     touched: HashSet<PathBuf>,
     /// Whether the user has had time to commit or fetch since the refs were noted.
     is_dated: bool,
+    /// When this process first noted a repository's refs.
+    began: SystemTime,
+}
+
+/// What has become of a repository's refs since they were noted.
+pub(super) struct Activity {
+    pub(super) git_folder: PathBuf,
+    pub(super) began: SystemTime,
+    pub(super) old_tips: BTreeSet<ObjectId>,
+    /// Those of the old ones that no ref has any more.
+    pub(super) left_tips: BTreeSet<ObjectId>,
+    /// What cells have given branches, `HEAD` and the stash. Refs that were only fetched are left out.
+    pub(super) new_tips: BTreeSet<ObjectId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +79,7 @@ impl History {
             presence: None,
             touched: HashSet::new(),
             is_dated: false,
+            began: SystemTime::UNIX_EPOCH,
         }
     }
 
@@ -99,7 +113,7 @@ impl History {
         if self.presence.is_none() {
             let file = lock_file(&self.folder.join("open/cells"))?;
             file.lock_shared()?;
-            self.presence = Some(Locked(file));
+            (self.presence, self.began) = (Some(Locked(file)), SystemTime::now());
         }
         if self.note_of(git_folder).exists() {
             return Ok(());
@@ -162,6 +176,27 @@ impl History {
             tips[usize::from(is_users)].insert(id);
         }
         tips
+    }
+
+    pub(super) fn activities(&self) -> Vec<Activity> {
+        let activity = |note: Before| {
+            let git_folder = PathBuf::from(note.git_folder);
+            let old_tips: BTreeSet<_> = ids(note.tips.iter().map(String::as_str)).collect();
+            let (mut left_tips, mut new_tips) = (BTreeSet::new(), BTreeSet::new());
+            // Reading all refs takes time, which a run that has written none must not pay.
+            if !self.touched.is_empty() {
+                let [written, others] = self.tips(&git_folder);
+                left_tips = &(&old_tips - &written) - &others;
+                let is_fetched =
+                    |name: &Path| name.starts_with("refs/remotes") || name.starts_with("refs/tags");
+                let tips = Repository::in_folder(&git_folder).tips().into_iter();
+                let own = tips.filter(|(name, _)| !is_fetched(name)).map(|(_, id)| id);
+                new_tips =
+                    own.filter(|it| written.contains(it) && !old_tips.contains(it)).collect();
+            }
+            Activity { git_folder, began: self.began, old_tips, left_tips, new_tips }
+        };
+        self.notes().into_iter().filter(|_| self.has_begun()).map(activity).collect()
     }
 
     pub(super) fn has_begun(&self) -> bool {

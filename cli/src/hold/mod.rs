@@ -8,16 +8,21 @@
 //! ```
 
 mod entry;
+mod exposure;
 mod files;
 mod folders;
 mod guard;
 mod hidden;
 mod history;
+mod index;
+mod inventory;
 mod moves;
 mod named;
 mod names;
 mod origins;
+mod recorded;
 mod review;
+mod scan;
 mod screen;
 mod settle;
 mod state;
@@ -33,9 +38,11 @@ use toolcell_executor::{Access, Cover, Spec};
 pub(crate) use self::entry::{About, Entry};
 pub(crate) use self::files::{are_equal, copy};
 pub(crate) use self::hidden::{Hidden, all_but};
+pub(crate) use self::index::is_owner_renumbered;
 pub(crate) use self::names::{Kind, Sensitive, Top, has_head, has_settings};
 pub(crate) use self::origins::Origin;
 pub(crate) use self::review::Held;
+pub(crate) use self::scan::Scan;
 use self::state::State;
 pub(crate) use self::store::{Locked, Shelf};
 pub(crate) use self::watcher::serve_watcher;

@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use super::inventory::Inventory;
 use super::names::{Kind, Sensitive, Top, has_head};
 use crate::failure::Failure;
 use crate::git::{Repository, hooks};
@@ -35,6 +36,26 @@ impl Named {
         let found =
             self.paths.iter().find(|(named, _)| is_reached(named)).map(|(_, it)| it.clone());
         found.or_else(|| is_hook().then(|| Sensitive { kind: Kind::Work, holder: holder() }))
+    }
+
+    /// Whether `path` is one of those that were found, or lies in one.
+    pub(super) fn contains(&self, path: &Path) -> bool {
+        self.paths.iter().any(|(named, _)| starts_with(path, named))
+    }
+
+    /// Adds what the links and manifests of `inventory` lead to. That may lie in any folder, so it
+    /// cannot wait until a change is made in theirs.
+    pub(super) fn add_referred(&mut self, top: Top, inventory: &Inventory) {
+        let mut with_manifests = HashSet::new();
+        for (path, holder) in inventory.referrers.iter().filter(|(_, it)| *it != top.path) {
+            if path.is_symlink() {
+                self.add(top, holder, path, Kind::Work);
+            } else if with_manifests.insert(holder) {
+                for input in sensitive_in(holder) {
+                    self.add(top, holder, &input, Kind::Work);
+                }
+            }
+        }
     }
 
     pub(super) fn has_searched(&self, folder: &Path) -> bool {

@@ -119,6 +119,12 @@ impl Top<'_> {
     }
 }
 
+/// Whether a file of a work tree can be sensitive by having this name, or by lying in such a folder.
+pub(super) fn is_sensitive_name(name: &OsStr) -> bool {
+    let manifests = [DEFAULT_MANIFEST, "toolcell.lock", TOOLSETS];
+    RUN_ON_SIGHT.iter().chain(&manifests).any(|it| name.eq_ignore_ascii_case(it))
+}
+
 fn is_run_on_sight(names: &[&str]) -> bool {
     match names {
         [DEFAULT_MANIFEST | "toolcell.lock" | TOOLSETS] | [TOOLSETS, "recipes", ..] => true,

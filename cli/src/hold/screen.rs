@@ -137,6 +137,11 @@ impl Call<'_> {
             for input in policy.inputs.iter().cloned().chain(outer_files()) {
                 named.add(top, top.path, &input, Kind::Work);
             }
+            let inventory = policy.shelf.inventory();
+            named.add_referred(top, &inventory);
+            if let Some(notice) = inventory.notice() {
+                self.state.tell(notice);
+            }
         }
         let top = self.top(path).map_or(folder, |top| top.path).to_owned();
         let above = folder.ancestors().take_while(|it| it.starts_with(&top));

@@ -318,7 +318,10 @@ enum Verdict {
 }
 
 /// The ids that git may have given `content`: as it is, and with Unix's line ends.
-fn ids_of<'a>(objects: &'a Objects, content: &'a Content) -> impl Iterator<Item = ObjectId> + 'a {
+pub(super) fn ids_of<'a>(
+    objects: &'a Objects,
+    content: &'a Content,
+) -> impl Iterator<Item = ObjectId> + 'a {
     let unix = content.bytes.contains(&b'\r').then(|| content.bytes.replace("\r\n", "\n"));
     objects.id_of(&content.bytes).into_iter().chain(unix.and_then(|it| objects.id_of(&it)))
 }
@@ -346,9 +349,13 @@ fn land(entry: &Entry, content: Option<&Content>) -> io::Result<()> {
     let old = old.ok().filter(std::fs::Metadata::is_file).map(|it| it.mode());
     let most = old.map_or(0o775, |mode| mode | if entry.about.is_hidden { 0o711 } else { 0o755 });
     entry.land(Some(&|path| content.write(path, found.mode() & most, found.modified()?)))?;
-    if found.is_file() && exists(&entry.before()) {
+    // git takes even a file that gets the mode which it has for changed.
+    if let Ok(landed) = entry.before().symlink_metadata()
+        && found.is_file()
+        && landed.mode() != found.mode()
+    {
         // Otherwise the two would differ for good.
-        crate::workspace::place::chmod(&entry.after(), entry.before().symlink_metadata()?.mode())?;
+        crate::workspace::place::chmod(&entry.after(), landed.mode())?;
     }
     Ok(())
 }

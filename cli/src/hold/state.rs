@@ -376,6 +376,7 @@ impl State {
             self.name_held();
         }
         (self.watcher, self.has_shown) = (None, false);
+        self.name_recorded();
         self.judge.history.end()
     }
 }

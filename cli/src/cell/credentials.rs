@@ -1,0 +1,39 @@
+//! Keeps the credentials of the workspace's repositories from a cell.
+
+use std::path::PathBuf;
+
+use toolcell_executor::Spec;
+
+use crate::failure::Failure;
+use crate::git::GitConfig;
+use crate::hold::Policy;
+use crate::output;
+
+/// Covers each config that has credentials with a copy that lacks them, and masks those in git's
+/// logs. Returns the logs in which that cannot be done, which must be hidden.
+pub(super) fn withhold(policy: &mut Policy, spec: &mut Spec) -> Result<Vec<PathBuf>, Failure> {
+    for config in policy.configs.iter().filter(|it| !policy.hidden.covers(it, false)) {
+        let cover = policy.shelf.without_credentials(config);
+        spec.covers.extend(cover.map_err(Failure::io("read git's config", config))?);
+    }
+    let inventory = policy.shelf.inventory();
+    output::say(inventory.notice().into_iter().flatten());
+    for folder in &inventory.git_folders {
+        let own = ["config", "config.worktree"].map(|name| folder.join(name));
+        if policy.configs.contains(&own[1]) {
+            continue;
+        }
+        // A damaged repository that merely lies in the workspace must not keep cells from starting.
+        let files = GitConfig::read(own.clone()).map_or(own.into(), |it| it.files);
+        for config in files.into_iter().filter(|it| it.starts_with(folder)) {
+            if let Ok(Some(cover)) = policy.shelf.without_credentials(&config)
+                && cover.path == config
+                && !policy.hidden.covers(&config, false)
+            {
+                spec.covers.push(cover);
+                policy.configs.push(config);
+            }
+        }
+    }
+    Ok(inventory.unmasked.into_iter().collect())
+}
