@@ -60,16 +60,6 @@ fn locking_and_building_record_nothing() {
 }
 
 #[test]
-fn dropping_the_workspace_is_wider_while_a_mount_shows_its_repository() {
-    let mount = "[mounts]\n'/src' = { from = '.' }";
-    let project = trusted("", mount);
-    project.declare("echo", &format!("{mount}\n[workspace]\nmode = 'read'"));
-    runs(&project);
-    project.declare("echo", &format!("{mount}\n[workspace]\nmode = 'none'"));
-    refused(&project).says("- workspace");
-}
-
-#[test]
 fn a_narrower_manifest_passes() {
     let wide = "[workspace]\nexec = true\n[env]\npass = ['CI', 'LC_*']
                 [mounts]\n'/data' = { from = '~', mode = 'write' }";

@@ -69,3 +69,15 @@ fn git_shows_none_that_the_host_adds_during_the_run() {
         .omits("SECRET");
     project.host("git remote -v").shows("SECRET");
 }
+
+#[test]
+fn a_cell_that_only_reads_sees_none_and_changes_no_file() {
+    let mount = "mode = 'none'\n[mounts]\n'/repository' = { from = '.' }";
+    for (policy, folder) in [("mode = 'read'", "."), (mount, "/repository")] {
+        let project =
+            Project::repository(User::Current, "bash grep", &format!("[workspace]\n{policy}"));
+        project.host(&format!("git clone -q . ../up; git remote add origin {URL}; {}", pull(".")));
+        project.work(&format!("grep -r example.com/a {folder}")).shows("url").omits("SECRET");
+        project.host("git reflog").shows("SECRET");
+    }
+}

@@ -38,8 +38,7 @@ pub enum Grant {
     Workspace {
         /// Its value.
         mode: WorkspaceMode,
-        /// Whether a mount would show more without it: one that it lies over, or one that holds its
-        /// git config, whose credentials are kept from the cell only where there is a workspace.
+        /// Whether it lies over a mount, which would show without it.
         covers: bool,
     },
     /// `workspace.exec`.

@@ -14,7 +14,7 @@ pub use self::grant::Grant;
 use crate::kernel::KernelPin;
 use crate::layout::ClosurePath;
 use crate::lock::{Content, Entries, Entry, Role};
-use crate::manifest::{Manifest, Mount, Policy, Resource, SecretSource, Wall, WorkspaceMode};
+use crate::manifest::{Manifest, Policy, Resource, SecretSource, Wall, WorkspaceMode};
 
 /// A set of grants.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,11 +77,7 @@ impl Grants {
         let wall = policy.wall;
         grants.extend((wall != Wall::Namespaces).then_some(Grant::Wall { wall }));
         let mode = policy.workspace.mode;
-        let covers = policy.mounts.iter().any(|(at, Mount { from, .. })| {
-            workspace.starts_with(at.as_path())
-                || workspace.starts_with(from)
-                || from.starts_with(workspace.join(".git"))
-        });
+        let covers = policy.mounts.keys().any(|at| workspace.starts_with(at.as_path()));
         grants.extend((mode != WorkspaceMode::None).then_some(Grant::Workspace { mode, covers }));
         grants.extend(policy.workspace.exec.then_some(Grant::Exec));
         grants.extend(policy.workspace.hide.iter().map(|it| Grant::Hide { pattern: it.clone() }));

@@ -1,8 +1,8 @@
 //! Keeps the credentials of the workspace's repositories from a cell.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use toolcell_executor::Spec;
+use toolcell_executor::{Access, Mount, Spec};
 
 use crate::failure::Failure;
 use crate::git::GitConfig;
@@ -11,12 +11,20 @@ use crate::output;
 
 /// Covers each config that has credentials with a copy that lacks them, and masks those in git's
 /// logs. Returns the logs in which that cannot be done, which must be hidden.
-pub(super) fn withhold(policy: &mut Policy, spec: &mut Spec) -> Result<Vec<PathBuf>, Failure> {
+pub(super) fn withhold(
+    root: &Path,
+    policy: &mut Policy,
+    spec: &mut Spec,
+) -> Result<Vec<PathBuf>, Failure> {
     for config in policy.configs.iter().filter(|it| !policy.hidden.covers(it, false)) {
         let cover = policy.shelf.without_credentials(config);
         spec.covers.extend(cover.map_err(Failure::io("read git's config", config))?);
     }
-    let inventory = policy.shelf.inventory();
+    // A cell that only reads needs no log that it can append to, so the user's files stay as they are.
+    let overlaps = |it: &Mount| it.source.starts_with(root) || root.starts_with(&it.source);
+    let inventory = policy
+        .shelf
+        .inventory(spec.mounts.iter().any(|it| it.access == Access::Write && overlaps(it)));
     output::say(inventory.notice().into_iter().flatten());
     for folder in &inventory.git_folders {
         let own = ["config", "config.worktree"].map(|name| folder.join(name));

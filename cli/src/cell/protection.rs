@@ -60,14 +60,15 @@ impl Project {
         let (written, workspace) = (&self.manifest.policy().workspace, &self.site.workspace);
         let hide = workspace.restricting(&written.hide, self.manifest.path())?;
         let is_mounted = |path: &Path| spec.mounts.iter().any(|it| path.starts_with(&it.source));
-        let has_workspace = is_mounted(&workspace.root)
-            || spec.mounts.iter().any(|it| it.source.starts_with(&workspace.root));
+        let is_shown = |path: &Path| {
+            is_mounted(path) || spec.mounts.iter().any(|it| it.source.starts_with(path))
+        };
+        let has_workspace = is_shown(&workspace.root);
         let mut found = hide.find()?;
         found.extend(
             spec.hidden.iter().filter(|it| locate(it).is_some_and(|it| is_mounted(&it))).cloned(),
         );
-        let repository =
-            workspace.repository.as_ref().filter(|_| written.mode != WorkspaceMode::None);
+        let repository = workspace.repository.as_ref().filter(|it| is_shown(&it.common));
         let mut policy = Policy {
             manifest: self.manifest.path().into(),
             configs: repository.map(Repository::inner_configs).transpose()?.unwrap_or_default(),
@@ -80,8 +81,8 @@ impl Project {
             exec: written.exec,
             review: self.command("review"),
         };
-        if has_workspace {
-            let unmasked = credentials::withhold(&mut policy, spec)?;
+        if has_workspace || repository.is_some() {
+            let unmasked = credentials::withhold(&workspace.root, &mut policy, spec)?;
             spec.hidden.extend(unmasked);
         }
         let can_write = spec.mounts.iter().any(|mount| mount.access == Access::Write);

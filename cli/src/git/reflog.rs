@@ -38,8 +38,9 @@ pub(crate) fn changed_in(git_folder: &Path, is_changed: &dyn Fn(&Path) -> bool) 
     logs
 }
 
-/// Overwrites the logins in the log at `path`, and tells whether it had any. It fails if one stays.
-pub(crate) fn mask_logins(path: &Path) -> io::Result<bool> {
+/// Overwrites the logins in the log at `path`, and tells whether it had any. It fails if one stays,
+/// as it does unless it `may_write`.
+pub(crate) fn mask_logins(path: &Path, may_write: bool) -> io::Result<bool> {
     // A cell can read no more of it than this process can.
     let Ok(place) = Place::of(path) else { return Ok(false) };
     let is_file = place.path.symlink_metadata().is_ok_and(|it| it.is_file());
@@ -47,6 +48,9 @@ pub(crate) fn mask_logins(path: &Path) -> io::Result<bool> {
     let logins = logins_in(&bounded::contents(file, LARGEST_LOG)?);
     if logins.is_empty() {
         return Ok(false);
+    }
+    if !may_write {
+        return Err(io::ErrorKind::ReadOnlyFilesystem.into());
     }
     // git may have replaced the file meanwhile, so the places are taken from the one that is written.
     let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;

@@ -74,7 +74,10 @@ impl CellGuard<'_> {
             let since =
                 checked.unwrap_or(if is_searched { self.started } else { SystemTime::UNIX_EPOCH });
             let mut logs = reflog::changed_in(&folder, &|it| is_changed_since(it, since));
-            logs.retain(|it| reflog::mask_logins(it).unwrap_or(false));
+            logs.retain(|it| {
+                let may_write = call.state.is_direct(it) || call.state.is_layered(it);
+                reflog::mask_logins(it, may_write).unwrap_or(false)
+            });
             if let Some(notice) = masking_notice(&logs) {
                 call.state.tell(notice);
             }

@@ -62,8 +62,8 @@ pub(super) fn masking_notice(logs: &[PathBuf]) -> Option<[String; 2]> {
 }
 
 impl Shelf {
-    /// Brings the inventory up to date, and masks the logins in the logs of its repositories.
-    pub(crate) fn inventory(&self) -> Inventory {
+    /// Brings the inventory up to date, and if it `may_write`, masks the logins in the logs of its repositories.
+    pub(crate) fn inventory(&self, may_write: bool) -> Inventory {
         let (file, now) = (self.folder.join("inventory"), SystemTime::now());
         let saved = fs::read(&file).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let (mut inventory, scan) = match saved.filter(|it: &Inventory| it.is_usable(now)) {
@@ -73,7 +73,7 @@ impl Shelf {
             }
             None => (Inventory::empty(now), self.scan()),
         };
-        let has_new_logs = inventory.mask_logins(&scan.git_folders);
+        let has_new_logs = inventory.mask_logins(&scan.git_folders, may_write);
         if has_new_logs || !scan.folders.is_empty() || !scan.sensitive.is_empty() {
             inventory.add(scan);
             inventory.checked = now;
@@ -127,7 +127,7 @@ impl Inventory {
 
     /// Searches the logs that have changed, and all those of the repositories in `found` that are
     /// new. Tells whether there were any.
-    fn mask_logins(&mut self, found: &BTreeSet<PathBuf>) -> bool {
+    fn mask_logins(&mut self, found: &BTreeSet<PathBuf>, may_write: bool) -> bool {
         let changed = self.git_folders.iter().flat_map(|folder| {
             reflog::changed_in(folder, &|it| is_changed_since(it, self.checked))
         });
@@ -136,7 +136,7 @@ impl Inventory {
             new.flat_map(|it| reflog::changed_in(it, &files::exists)).chain(changed).collect();
         logs.append(&mut self.unmasked);
         for log in &logs {
-            match reflog::mask_logins(log) {
+            match reflog::mask_logins(log, may_write) {
                 Ok(had_login) => self.masked.extend(had_login.then(|| log.clone())),
                 Err(_) => drop(self.unmasked.insert(log.clone())),
             }

@@ -56,7 +56,9 @@ impl State {
     /// A cell is about to change the file at `path`.
     pub(super) fn note_origin(&self, path: &Path) -> io::Result<()> {
         let mut mounters = self.cells.iter().filter_map(|(mounter, _)| mounter.upgrade());
-        self.note_seen(path, || mounters.find_map(|it| it.find(path)))
+        // A cover is another file than the host's, but that of an index has the same staged.
+        let is_hosts = |(_, is_cover): &(File, bool)| !is_cover || path.ends_with("index");
+        self.note_seen(path, || Some(mounters.find_map(|it| it.find(path)).filter(is_hosts)?.0))
     }
 
     /// Notes the file that `find` gives, unless the layer has its own at `path`.

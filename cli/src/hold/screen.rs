@@ -137,7 +137,7 @@ impl Call<'_> {
             for input in policy.inputs.iter().cloned().chain(outer_files()) {
                 named.add(top, top.path, &input, Kind::Work);
             }
-            let inventory = policy.shelf.inventory();
+            let inventory = policy.shelf.inventory(true);
             named.add_referred(top, &inventory);
             if let Some(notice) = inventory.notice() {
                 self.state.tell(notice);

@@ -37,6 +37,14 @@ impl Warden {
         let warden = Arc::clone(self);
         let attend = move || match caller.read() {
             Ok(request) if request.stand_in == SIGNER => warden.sign(caller, request),
+            // The numbers after it are those of compiled hooks.
+            Ok(request) if request.stand_in > SIGNER => {
+                let failure = Failure::new(
+                    Cause::Policy,
+                    "this hook is a compiled program, and needs `exec = true`",
+                );
+                answer(caller, &Err(failure));
+            }
             Ok(request) => warden.call_tool(caller, request),
             Err(_) => {}
         };

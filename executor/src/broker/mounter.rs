@@ -55,10 +55,10 @@ impl Mounter {
         Ok(())
     }
 
-    /// An `O_PATH` handle of the file that the cell sees at the host's `path`, unless that is covered.
-    pub fn find(&self, path: &Path) -> Option<File> {
+    /// An `O_PATH` handle of the file that the cell sees at the host's `path`, and whether that is a cover.
+    pub fn find(&self, path: &Path) -> Option<(File, bool)> {
         let place = self.locate(&self.places(path).next()?.1).ok()?;
-        (!sys::is_mount_point(&place).ok()?).then(|| place.into())
+        sys::is_mount_point(&place).ok().map(|is_cover| (place.into(), is_cover))
     }
 
     fn locate(&self, target: &Path) -> nix::Result<OwnedFd> {
