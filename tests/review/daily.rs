@@ -94,3 +94,43 @@ fn a_new_folder_at_the_workspaces_path_does_not_get_the_old_ones_run() {
     project.work("[[ ! -e old ]]");
     assert_eq!(project.held(), ["old"]);
 }
+
+#[test]
+fn an_undo_gives_a_part_back_to_its_run_and_holds_back_what_was_held_back() {
+    let project = reviewed(User::Current);
+    project.work("mkdir d; echo 1 | cat > a; echo 2 > b; echo 3 > d/secret");
+    project.toolcell("review --apply a d/secret").succeeds();
+    project.work("echo 4 >> b");
+    project.toolcell("review --undo").succeeds();
+    project.work("cat a b d/secret").prints("1\n2\n4\n3\n").omits("does not see");
+    project.toolcell("review --apply").succeeds().shows("held back d/secret");
+    assert!(project.has("a") && !project.has("d/secret"));
+}
+
+#[test]
+fn an_undo_restores_the_held_changes_that_an_apply_has_used_up() {
+    let project = reviewed(User::Current);
+    project.write(".envrc", "mine\n");
+    for version in ["one", "two"] {
+        project.work(&format!("echo {version} > .envrc"));
+        project.toolcell("review --apply").succeeds();
+    }
+    project.toolcell("review --undo").succeeds();
+    project.toolcell("review --discard").succeeds();
+    project.toolcell("review --apply .envrc").succeeds();
+    assert_eq!(project.read(".envrc"), "one\n");
+    project.toolcell("review --undo").succeeds();
+    assert_eq!(project.read(".envrc"), "mine\n");
+    project.work("cat .envrc").prints("one\n");
+}
+
+#[test]
+fn a_hidden_file_in_a_folder_that_the_run_has_deleted_stops_no_command() {
+    let project = reviewed(User::Current);
+    project.write("d/f", "");
+    project.work("rm -r d");
+    project.write("d/secret", "SECRET");
+    project.work("[[ ! -e d ]]");
+    project.toolcell("review --discard d").succeeds();
+    project.work("cat d/*").prints("");
+}

@@ -146,3 +146,35 @@ fn what_git_ignores_is_folded_but_never_what_it_tracks() {
     }
     assert_eq!(project.read("build/90"), "made\n");
 }
+
+#[test]
+fn packed_refs_are_no_conflict_and_no_ref_is_left_without_its_objects() {
+    let project = repository(User::Current, "");
+    project.work("echo 2 > a; git commit -qam agent");
+    project.host("git pack-refs --all");
+    project.toolcell("review --apply .git/refs/heads/main").succeeds();
+    project.host("git log -1 --format=%s; git branch keep").prints("agent\n");
+    project.toolcell("review --undo").succeeds();
+    project.toolcell("review --discard").succeeds();
+    project.host("git fsck; git log -1 --format=%s; git show keep:a").prints("files\n2\n");
+}
+
+#[test]
+fn two_runs_cannot_each_bring_half_of_a_repository() {
+    let project = repository(User::Current, "");
+    for script in [
+        "mkdir -p x/objects x/refs; echo '[core]pager=evil' > x/config",
+        "mkdir x; echo 'ref: refs/heads/a' > x/HEAD",
+    ] {
+        project.command("run --trust --fresh -- bash -c").arg(script).outcome().succeeds();
+    }
+    project.toolcell("review --apply x/config").succeeds();
+    project.toolcell("review --apply x/HEAD").succeeds();
+    project.toolcell("review --undo").succeeds();
+    let runs = project.toolcell("review --json").json()["runs"].clone();
+    let last = runs.as_array().unwrap().last().unwrap()["run"].clone();
+    project
+        .toolcell(&format!("review {} --apply", last.as_str().unwrap()))
+        .shows("held back x/HEAD");
+    assert!(project.has("x/config") && !project.has("x/HEAD"));
+}

@@ -198,23 +198,19 @@ fn play(project: &Project, seed: u64) -> String {
     let (mut is_discarded, mut story) = (false, String::new());
     for turn in 0.. {
         let listing = project.toolcell("review --json");
-        if String::from_utf8_lossy(&listing.stderr).contains("no run waits") {
-            break;
-        }
+        let says = |phrase| String::from_utf8_lossy(&listing.stderr).contains(phrase);
         assert!(turn < 30, "seed {seed} does not end: {story}");
-        let is_undoing = String::from_utf8_lossy(&listing.stderr).contains("partly undone");
         let words = match dice.below(8) {
-            0 if turn < 4 => "--discard",
-            choice if is_undoing || choice < 3 && turn < 4 && turn > 0 => "--undo",
+            0..3 if turn < 4
+                && (says("partly") || says("no run waits") && says("applied, and kept")) =>
+            {
+                "--undo"
+            }
+            _ if says("no run waits") => break,
+            3 if turn < 4 => "--discard",
+            _ if says("partly undone") => "--undo",
             _ => "--apply",
         };
-        // An undo would otherwise take back a part that was applied by its name.
-        let words =
-            if words == "--undo" && !String::from_utf8_lossy(&listing.stderr).contains("partly") {
-                "--apply"
-            } else {
-                words
-            };
         let outcome = if turn < 4 {
             disturbed(&mut user, &mut dice, words)
         } else {

@@ -171,9 +171,28 @@ fn a_run_that_fills_the_states_disk_can_be_read_and_trimmed() {
             project.toolcell("review --discard wide").succeeds();
             project.toolcell("review --apply").succeeds();
             assert!(project.has("note") && !project.has("wide"));
+
+            project.write("large", vec![b'x'; 2 << 20]);
+            project.work("echo new > t; mv t large");
+            project.toolcell("review --apply").exits(3).says("cannot keep the old file in");
+            project.toolcell("review --undo").succeeds();
+            project
+                .host("wc -c < large; ls -A | grep -v ^toolcell")
+                .prints("2097152\nlarge\nnote\n");
             Command::new("umount").arg(state).outcome().succeeds();
         };
         thread::scope(|scope| scope.spawn(apart).join())
             .unwrap_or_else(|it| panic::resume_unwind(it));
+    });
+}
+
+#[test]
+fn a_file_that_its_owner_cannot_read_is_replaced_too() {
+    as_each_user(|user| {
+        let project = reviewed(user);
+        project.host("echo old > w; chmod 200 w");
+        project.work("echo new > w");
+        project.toolcell("review --apply").succeeds();
+        project.host("stat -c %a w; chmod 600 w; cat w").prints("200\nnew\n");
     });
 }

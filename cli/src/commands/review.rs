@@ -7,7 +7,7 @@ use crate::failure::{Cause, Failure, near};
 use crate::hold::{Entry, Held, Shelf};
 use crate::output::{self, Format, quoted, some_of};
 use crate::project::{Choice, Site};
-use crate::review::{Report, Run, Runs, State, apply, discard, undo};
+use crate::review::{Report, Run, Runs, State, apply, apply_held, discard, undo};
 use crate::workspace::links;
 
 /// Show, apply or discard held changes, and what a run has changed in a `review` workspace
@@ -39,6 +39,10 @@ fn ids(runs: &[Listed], is_meant: impl Fn(Option<State>) -> bool) -> Vec<String>
 
 fn is_interrupted(state: Option<State>) -> bool {
     matches!(state, Some(State::Applying | State::Undoing))
+}
+
+fn undo_hint(id: &str) -> String {
+    format!("to take it back, run `toolcell review {id} --undo`")
 }
 
 impl Review {
@@ -80,7 +84,8 @@ impl Review {
         match (&candidates[..], words.first()) {
             ([id], _) if held.contains(id) => {
                 drop(runs);
-                self.review_held(&site, shelf.open(id)?, &paths)
+                let runs = self.apply.then(|| Runs::make(&site)).transpose()?;
+                self.review_held(&site, runs.as_ref(), shelf.open(id)?, &paths)
             }
             ([id], _) => {
                 let run = runs.open(id)?;
@@ -155,10 +160,9 @@ impl Review {
         };
         let rest = format!("the rest of run {id} waits; to see it, run `toolcell review {id}`");
         if self.undo {
-            undo(&run, shelf)?;
-            return self
-                .format
-                .report(&json!({ "run": id }), || [format!("undid run {id}, which waits again")]);
+            let waiting = undo(runs, run, shelf)?;
+            let line = format!("undid run {id}; its changes wait in {waiting}");
+            return self.format.report(&json!({ "run": waiting }), || [line]);
         }
         if self.discard {
             let has_rest = discard(run, paths)?;
@@ -173,13 +177,18 @@ impl Review {
         let held = "the changes to sensitive files are kept; to see them, run `toolcell review`";
         output::say(applied.is_held.then_some(held));
         output::say(applied.has_rest.then_some(rest));
-        output::say(
-            applied.record.map(|id| format!("to take it back, run `toolcell review {id} --undo`")),
-        );
+        output::say(applied.record.as_deref().map(undo_hint));
         Ok(())
     }
 
-    fn review_held(&self, site: &Site, held: Held, paths: &[PathBuf]) -> Result<(), Failure> {
+    /// With `runs`, it applies them.
+    fn review_held(
+        &self,
+        site: &Site,
+        runs: Option<&Runs>,
+        held: Held,
+        paths: &[PathBuf],
+    ) -> Result<(), Failure> {
         let mut entries = if paths.is_empty() { held.changes() } else { picked(&held, paths) };
         if let Some(path) =
             paths.iter().find(|path| !entries.iter().any(|it| it.path().starts_with(path)))
@@ -213,13 +222,16 @@ impl Review {
             )]);
             return Ok(());
         }
-        entries.iter().try_for_each(|entry| {
-            if self.apply { held.apply(entry) } else { Held::discard(entry) }
-        })?;
+        let record = match runs {
+            Some(runs) => Some(apply_held(runs, &held, &entries)?),
+            None => entries.iter().try_for_each(Held::discard).map(|()| None)?,
+        };
         drop(held);
         let verb = if self.apply { "applied" } else { "discarded" };
         self.format
-            .report(&report, || entries.iter().map(|it| format!("{verb} {}", near(it.path()))))
+            .report(&report, || entries.iter().map(|it| format!("{verb} {}", near(it.path()))))?;
+        output::say(record.as_deref().map(undo_hint));
+        Ok(())
     }
 
     fn list(&self, listed: &[Listed], held: &[String]) -> Result<(), Failure> {

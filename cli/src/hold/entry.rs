@@ -316,6 +316,16 @@ impl Entry {
         is_news
     }
 
+    /// Makes `folder` an entry with the same change, outside any store.
+    pub(crate) fn copy_to(&self, folder: PathBuf) -> io::Result<()> {
+        fs::create_dir_all(&folder)?;
+        let copy = Self { folder, about: self.about.clone() };
+        if !self.is_deleted() {
+            files::copy(&self.after(), &copy.after())?;
+        }
+        copy.save()
+    }
+
     /// Withdraws it, and forgets the cell's state.
     pub(super) fn remove(&self) -> io::Result<()> {
         self.withdraw().and_then(|()| self.forget())

@@ -1,7 +1,7 @@
 //! The held changes as the user reviews them.
 
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use super::entry::{About, Entry};
 use super::files::{self, Content};
@@ -94,11 +94,6 @@ impl Held {
 
     pub(crate) fn apply(&self, entry: &Entry) -> Result<(), Failure> {
         let apply = || {
-            if let Ok(Some(replaced)) = Content::read(&entry.before())
-                && !entry.about.kind.is_gits()
-            {
-                self.judge.history.see(entry.path(), &replaced)?;
-            }
             if let Some(changes) = entry.changed_keys() {
                 entry.note_host().and_then(|()| write_keys(entry, &changes))?;
             } else if entry.is_deleted() {
@@ -128,6 +123,18 @@ impl Held {
         self.judge.history.end()
     }
 
+    /// Holds each change again of which a folder in `copies` has a copy.
+    pub(crate) fn restore(&self, copies: &Path) -> io::Result<()> {
+        let folders = fs::read_dir(copies).into_iter().flatten().flatten();
+        for copy in folders.filter_map(|it| Entry::open(it.path())) {
+            let source = (!copy.is_deleted())
+                .then(|| Place::at(&copy.folder, "after".as_ref()))
+                .transpose()?;
+            self.take(copy.about, source.as_ref(), |_| false, false)?;
+        }
+        Ok(())
+    }
+
     /// Takes over a change from a layer: to the file at `source`, or a deletion. It takes the place
     /// of an earlier one that it `is_based_on`. If the user has changed the path too, it only waits for review.
     pub(crate) fn take(
@@ -137,7 +144,7 @@ impl Held {
         is_based_on: impl Fn(&Entry) -> bool,
         is_contested: bool,
     ) -> io::Result<()> {
-        if let Some(earlier) = self.store().find(about.path(), false)
+        if let Some(earlier) = self.store().find(about.path(), about.is_tools)
             && Judge::yield_to_host(&earlier)? == Settled::Current
         {
             let is_same = source

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::change::Change;
+use super::conflict::{Conflict, Conflicts, conflicts, describe};
 use super::hand_over::HandOver;
-use super::pass::{Conflict, Conflicts, Pass, Way, conflicts};
-use super::run::{APPLIED, APPLYING};
+use super::pass::{Direction, Pass};
+use super::run::{APPLIED, APPLYING, Start};
 use super::{Run, Runs, State, ignored, layer, select};
-use crate::failure::{Cause, Failure, near};
+use crate::failure::{Cause, Failure};
 use crate::hold::Shelf;
 
 #[derive(Default)]
@@ -50,7 +51,7 @@ pub(crate) fn apply(
         _ => return Err(run.busy()),
     };
     let Some(run) = run else { return Ok(Applied { has_rest, ..Applied::default() }) };
-    let (mut changes, mut pass) = (run.changes()?, Pass::open(&run, Way::Apply)?);
+    let (mut changes, mut pass) = (run.changes()?, Pass::open(&run, Direction::Apply)?);
     if is_resumed {
         pass.recover(&mut changes)?;
     }
@@ -76,13 +77,20 @@ pub(crate) fn apply(
 
 /// Returns the run that holds just what is to be applied, and whether the rest goes on waiting.
 fn begin(runs: &Runs, run: Run, paths: &[PathBuf]) -> Result<(Option<Run>, bool), Failure> {
+    // A change is judged by what the workspace has, which must not be half of another run.
+    let is_interrupted = |(_, state): &(String, Option<State>)| {
+        matches!(state, Some(State::Applying | State::Undoing))
+    };
+    if let Some((id, _)) = runs.list().into_iter().find(is_interrupted) {
+        return Err(runs.open(&id)?.busy());
+    }
     let all = run.changes()?;
     select::check(&run, &all, paths)?;
     let mut changes = all.clone();
     changes.retain(|it| !it.is_settled(&run));
     select::name(&run, &mut changes, paths)?;
     let (going, staying) = select::part(&run, changes, paths)?;
-    let found = conflicts(&run, Way::Apply, &going, is_checked)?;
+    let found = conflicts(&run, Direction::Apply, &going, is_checked)?;
     if !found.is_empty() {
         return Err(refuse(&run, all, &found));
     }
@@ -90,13 +98,15 @@ fn begin(runs: &Runs, run: Run, paths: &[PathBuf]) -> Result<(Option<Run>, bool)
     if going.is_empty() {
         return if has_rest { Ok(()) } else { run.delete() }.map(|()| (None, has_rest));
     }
-    let part = has_rest.then(|| runs.add(run.start.clone())).transpose()?;
+    let part = has_rest
+        .then(|| runs.add(Start { parent: Some(run.id.clone()), ..run.start.clone() }))
+        .transpose()?;
     if let Some(part) = &part {
         layer::share(&run, part, &going).map_err(Failure::io("write", &part.folder))?;
     }
     let applied = part.as_ref().unwrap_or(&run);
     applied.save_changes(&going)?;
-    applied.mark(Way::Apply.log()).and_then(|()| applied.mark(APPLYING))?;
+    applied.mark(Direction::Apply.log()).and_then(|()| applied.mark(APPLYING))?;
     if let Some(part) = &part {
         // A kill between the two leaves the changes in both, and never in neither.
         part.save_start(true).and_then(|()| run.save_changes(&staying))?;
@@ -133,12 +143,4 @@ fn refuse(run: &Run, mut changes: Vec<Change>, found: &Conflicts) -> Failure {
     Failure::new(Cause::Finding, format!("you have changed files that run {} changes too", run.id))
         .details(describe(found))
         .hint(hints.join("; "))
-}
-
-pub(super) fn describe(found: &Conflicts) -> impl Iterator<Item = String> {
-    found.iter().map(|(path, conflict)| match conflict {
-        Conflict::Changed => format!("  {}", near(path)),
-        Conflict::Gone => format!("  {}, which you have moved or deleted", near(path)),
-        Conflict::InUse => format!("  {}, which a program has open for writing", near(path)),
-    })
 }

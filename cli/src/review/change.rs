@@ -9,6 +9,7 @@ use toolcell_builder::Hash;
 use toolcell_executor::attributes;
 
 use super::Run;
+use super::run::{APPLYING, Time};
 use crate::git::Repository;
 use crate::workspace::bounded;
 use crate::workspace::place::{self, Kind, Place, Stamp, hold_the_same, is_folder, stamp};
@@ -46,9 +47,22 @@ pub(super) struct Change {
     /// Whether the user has asked for it by name, though it is sensitive.
     #[serde(default)]
     pub(super) is_named: bool,
-    /// The time of the held version that the cell started from, which is 0 for a deletion.
+    /// The held change that the cell's version starts from.
     #[serde(default)]
-    pub(super) lent: Option<(i64, i64)>,
+    pub(super) based_on: Option<HeldVersion>,
+}
+
+/// Tells one held change of a path from another.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum HeldVersion {
+    Deleted,
+    Written(Time),
+}
+
+impl HeldVersion {
+    pub(super) fn of(file: Option<Stamp>) -> Self {
+        file.map_or(Self::Deleted, |it| Self::Written(it.modified))
+    }
 }
 
 /// How the workspace stands to a change.
@@ -103,7 +117,7 @@ impl Change {
         self.is_index(run).then(staged).flatten().or_else(whole).map(|it| it.to_string())
     }
 
-    /// The same of the file below `top`.
+    /// The hash of this path's file in the tree `top`.
     pub(super) fn digest_in(&self, run: &Run, top: &Path) -> Option<String> {
         self.digest_of(run, &Place::at(top, self.inner()).ok()?.path)
     }
@@ -124,9 +138,12 @@ impl Change {
             let digest = self.digest_of(run, file);
             return digest.is_some() && digest == self.digest_of(run, &new.path);
         }
-        // Its mode may bar its owner from comparing it.
-        let is_locked =
-            now.kind == Kind::File && now.mode & 0o400 == 0 && run.has(super::run::APPLYING);
+        // Its owner cannot compare a file that an interrupted apply has written without the right to read.
+        let is_locked = now.kind == Kind::File
+            && now.mode & 0o400 == 0
+            && !self.before.is_some_and(|it| it.is_like(now))
+            && run.has(APPLYING)
+            && place::read(file).is_err();
         now.mode == after.mode
             && (now.kind == Kind::Folder || now.size == after.size)
             && (is_locked || are_alike(&new.path, file, now.kind))
@@ -168,7 +185,11 @@ impl Change {
         match (self.before.map(|it| it.kind == Kind::Folder), is_folder(self.after)) {
             _ if self.after.is_none() || self.is_touch => Standing::Done,
             (Some(true), true) => Standing::Done,
-            (Some(false), false) if !self.may_be_gone && !self.is_scratch(run) => Standing::Gone,
+            (Some(false), false)
+                if !self.may_be_gone && !self.is_scratch(run) && !self.is_packed_ref(run) =>
+            {
+                Standing::Gone
+            }
             _ => Standing::Ready,
         }
     }
@@ -176,6 +197,8 @@ impl Change {
     /// Whether the workspace has come to have its result, so that it can leave the run.
     pub(super) fn is_settled(&self, run: &Run) -> bool {
         let standing = || self.standing(run, &run.upper(self.layer));
-        self.lent.is_none() && !self.is_special() && matches!(standing(), Ok((Standing::Done, _)))
+        self.based_on.is_none()
+            && !self.is_special()
+            && matches!(standing(), Ok((Standing::Done, _)))
     }
 }

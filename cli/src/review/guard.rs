@@ -14,7 +14,7 @@ use crate::workspace::place::Kind;
 use crate::workspace::{Patterns, Workspace};
 
 /// The policy that a run started under: the manifest may have changed by the time of its review.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Guard {
     protected: Vec<OsString>,
     hidden: Vec<OsString>,

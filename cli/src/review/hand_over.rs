@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use toolcell_builder::Hash;
+
 use super::Run;
-use super::change::{Change, Standing};
+use super::change::{Change, HeldVersion, Standing};
 use super::guard::Judge;
 use super::pass::Pass;
 use crate::failure::Failure;
@@ -38,14 +41,31 @@ fn has_result(run: &Run, change: &Change, entry: &Entry) -> bool {
         }
 }
 
-/// Drops the held changes that an apply has made of `changes`, which the layer still has.
+/// Drops the held changes that an apply has made of `changes`, which the layer still has, and holds
+/// those again that it has used up.
 pub(super) fn take_back(shelf: &Shelf, run: &Run, changes: &[Change]) -> Result<(), Failure> {
     let held = open(shelf, run)?;
     let own: Vec<_> = changes.iter().filter(|it| it.held.is_some()).collect();
-    held.changes()
-        .iter()
-        .filter(|entry| own.iter().any(|it| has_result(run, it, entry)))
-        .try_for_each(Held::discard)
+    let is_own = |entry: &&Entry| own.iter().any(|it| has_result(run, it, entry));
+    held.changes().iter().filter(is_own).try_for_each(Held::discard)?;
+    held.restore(&run.held_copies()).map_err(Failure::io("restore", run.held_copies()))
+}
+
+/// Keeps a copy of `entry`, which an apply is about to use up.
+pub(super) fn keep_entry(run: &Run, entry: &Entry) -> io::Result<()> {
+    entry.copy_to(run.held_copies().join(Hash::of(entry.path().as_os_str().as_bytes()).to_string()))
+}
+
+/// Keeps a copy of the file or link that the workspace has at the path, which may be about to be replaced.
+pub(super) fn keep_file(run: &Run, change: &Change) -> io::Result<()> {
+    let (root, inner) = (&run.roots[change.layer], change.inner());
+    if stamp(root, inner)?.is_some_and(|it| matches!(it.kind, Kind::File | Kind::Link)) {
+        let kept = Place::make(&run.replaced(change.layer), inner)?;
+        if stamp_at(&kept.path)?.is_none() {
+            hold::copy(&Place::at(root, inner)?.path, &kept.path)?;
+        }
+    }
+    Ok(())
 }
 
 impl HandOver {
@@ -95,33 +115,27 @@ impl HandOver {
         {
             let folder = change.path(run);
             let remove = || Place::of(&folder).and_then(|it| fs::remove_dir(&it.path)).is_ok();
-            let is_there = folder.is_dir();
-            if if change.after.is_some() {
-                is_there
-            } else {
-                !is_there || !change.is_hidden && remove()
-            } {
+            let has_passed = match change.after {
+                Some(_) => folder.is_dir(),
+                None => !folder.is_dir() || !change.is_hidden && remove(),
+            };
+            if has_passed {
                 passed.insert(folder);
             }
         }
         Ok((passed, !paths.is_disjoint(&waiting)))
     }
 
-    /// Keeps a copy of what the workspace has at the path, which may be about to be replaced.
     fn take(&self, run: &Run, judge: &Judge, change: &Change) -> io::Result<()> {
-        let (root, upper, inner) =
-            (&run.roots[change.layer], run.upper(change.layer), change.inner());
-        let (standing, now) = change.standing(run, &upper)?;
-        if now.is_some_and(|it| matches!(it.kind, Kind::File | Kind::Link)) {
-            let kept = Place::make(&run.replaced(change.layer), inner)?;
-            if stamp_at(&kept.path)?.is_none() {
-                hold::copy(&Place::at(root, inner)?.path, &kept.path)?;
-            }
-        }
+        let (upper, inner) = (run.upper(change.layer), change.inner());
+        let (standing, _) = change.standing(run, &upper)?;
+        keep_file(run, change)?;
         let source = change.after.map(|_| Place::at(&upper, inner)).transpose()?;
+        // It must stay if no copy of it can be kept.
         let is_based_on = |entry: &Entry| {
-            stamp_at(&entry.after())
-                .is_ok_and(|it| change.lent == Some(it.map_or((0, 0), |it| it.modified)))
+            let is_base = stamp_at(&entry.after())
+                .is_ok_and(|it| change.based_on == Some(HeldVersion::of(it)));
+            is_base && keep_entry(run, entry).is_ok()
         };
         if let Some(sensitive) = judge.sensitive(change.layer, inner) {
             let is_contested = matches!(standing, Standing::Changed | Standing::Gone);
@@ -137,7 +151,7 @@ impl HandOver {
 }
 
 /// Counts `change` as a step of the apply if it has reached the workspace, so that an undo takes it back.
-fn note(pass: &mut Pass, change: &Change) -> io::Result<()> {
+pub(super) fn note(pass: &mut Pass, change: &Change) -> io::Result<()> {
     let (root, inner) = (&pass.run.roots[change.layer], change.inner());
     let now = stamp(root, inner)?.filter(|it| matches!(it.kind, Kind::File | Kind::Link));
     if !pass.has_kept(change) {

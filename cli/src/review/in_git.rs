@@ -2,8 +2,12 @@
 
 use std::path::Path;
 
+use gix_hash::ObjectId;
+use toolcell_builder::Hash;
+
 use super::Run;
 use super::change::Change;
+use crate::git::Repository;
 use crate::hold::has_head;
 use crate::workspace::place::is_folder;
 
@@ -45,6 +49,20 @@ impl Change {
         self.before.is_none()
             && self.after.is_some()
             && self.in_repository(run).is_some_and(is_object)
+    }
+
+    /// The commit or tag that the host's git has for it, if it is a ref. That may be in `packed-refs`.
+    pub(super) fn target_on_host(&self, run: &Run) -> Option<ObjectId> {
+        let name = self.in_repository(run).filter(|it| it.starts_with("refs"))?;
+        let repository =
+            Repository::in_folder(self.path(run).ancestors().nth(name.iter().count())?);
+        repository.tips().into_iter().find_map(|(found, id)| (found == name).then_some(id))
+    }
+
+    /// Whether it is a ref whose file the host lacks only because git has packed it.
+    pub(super) fn is_packed_ref(&self, run: &Run) -> bool {
+        let digest = self.target_on_host(run).map(|id| Hash::of(format!("{id}\n")).to_string());
+        digest.is_some() && digest == self.digest
     }
 
     /// Whether it does not matter whose version of the file stays.

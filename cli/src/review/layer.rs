@@ -7,11 +7,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, SFlag, mknod};
-use toolcell_executor::attributes;
+use toolcell_executor::{Layer, attributes};
 
 use super::Run;
 use super::change::Change;
-use super::run::Lent;
+use super::run::HeldCopy;
 use crate::hold::{self, Entry};
 use crate::workspace::place::{Kind, Place, chmod, if_present, is_folder, stamp, stamp_at};
 
@@ -23,6 +23,18 @@ pub(super) const DEEPEST: usize = 256;
 /// A whiteout stands for a deleted name.
 pub(super) fn is_whiteout(found: &Metadata) -> bool {
     found.file_type().is_char_device() && found.rdev() == 0
+}
+
+/// Whether the cell has deleted the host's `path` or a folder above it, so that there is nothing to mount on.
+pub(super) fn conceals(layer: &Layer, path: &Path) -> bool {
+    let Ok(inner) = path.strip_prefix(&layer.target) else { return false };
+    inner.ancestors().any(|above| {
+        let Ok(place) = Place::at(&layer.upper, above) else { return false };
+        let is_opaque = || xattr::get(&place.path, OPAQUE).is_ok_and(|it| it.is_some());
+        let hides =
+            |it: Metadata| is_whiteout(&it) || above != inner && (!it.is_dir() || is_opaque());
+        place.path.symlink_metadata().is_ok_and(hides)
+    })
 }
 
 /// Overlayfs leaves a folder of mode 000, and a cell may leave more.
@@ -59,7 +71,7 @@ pub(super) fn rebuild(
     layer: usize,
     changes: &[Change],
     held: &[Entry],
-) -> io::Result<Vec<Lent>> {
+) -> io::Result<Vec<HeldCopy>> {
     let (root, upper) = (&run.roots[layer], run.upper(layer));
     let listed: HashMap<_, _> =
         changes.iter().filter(|it| it.layer == layer).map(|it| (it.inner(), it)).collect();
@@ -72,10 +84,10 @@ pub(super) fn rebuild(
     folders.extend(shown.iter().filter(|it| is_folder(it.after)).map(|it| it.inner().to_owned()));
     let is_free =
         |path: &&Path| !listed.contains_key(path) && !folders.contains(*path) && !is_covered(path);
-    let lendable =
+    let place_of =
         |entry: &'_ Entry| entry.path().strip_prefix(root).ok().filter(is_free).map(Path::to_owned);
     let held: Vec<_> =
-        held.iter().filter_map(|entry| Some((lendable(entry)?, entry.after()))).collect();
+        held.iter().filter_map(|entry| Some((place_of(entry)?, entry.after()))).collect();
     folders.extend(held.iter().flat_map(|(inner, _)| above(inner)).chain([PathBuf::new()]));
 
     chmod(&upper, 0o700)?;
@@ -115,7 +127,7 @@ pub(super) fn rebuild(
             Some(_) => {}
         }
     }
-    let mut lent = Vec::new();
+    let mut copies = Vec::new();
     for (inner, source) in held {
         if stamp_at(&source)?.is_some() {
             hold::copy(&source, &Place::at(&upper, &inner)?.path)
@@ -123,7 +135,7 @@ pub(super) fn rebuild(
             hide(&inner)
         }?;
         let stamp = stamp(&upper, &inner)?.filter(|it| it.kind != Kind::Special);
-        lent.push(Lent { layer, inner: inner.into(), stamp });
+        copies.push(HeldCopy { layer, inner: inner.into(), stamp });
     }
     for folder in folders.iter().rev() {
         let place = Place::at(&upper, folder)?;
@@ -134,7 +146,7 @@ pub(super) fn rebuild(
         }
         place.set_folder_mode(own.or(hosts).map_or(0o755, |it| it.mode))?;
     }
-    Ok(lent)
+    Ok(copies)
 }
 
 /// Gives the layers of `to` the contents of `changes`, as further links to those of `from`.
@@ -144,11 +156,19 @@ pub(super) fn share(from: &Run, to: &Run, changes: &[Change]) -> io::Result<()> 
             continue;
         };
         let new = Place::make(&to.upper(change.layer), change.inner())?;
-        if is_folder(change.after) {
-            fs::create_dir(&new.path).and_then(|()| attributes::copy(&old.path, &new.path))?;
-        } else {
-            fs::hard_link(&old.path, &new.path)?;
-        }
+        // The layer may still have what its list has lost.
+        new.alter(|new| match (stamp_at(new)?.map(|it| it.kind), is_folder(change.after)) {
+            (Some(Kind::Folder), true) | (None, _) => Ok(()),
+            (Some(Kind::Folder), false) => remove_tree(new),
+            (Some(_), _) => fs::remove_file(new),
+        })?;
+        new.alter(|new| {
+            if is_folder(change.after) {
+                fs::create_dir_all(new).and_then(|()| attributes::copy(&old.path, new))
+            } else {
+                fs::hard_link(&old.path, new)
+            }
+        })?;
     }
     Ok(())
 }

@@ -10,9 +10,11 @@
 
 mod apply;
 mod change;
+mod conflict;
 mod diff;
 mod guard;
 mod hand_over;
+mod held_record;
 mod ignored;
 mod in_git;
 mod journal;
@@ -29,6 +31,7 @@ mod times;
 mod undo;
 
 pub(crate) use self::apply::apply;
+pub(crate) use self::held_record::apply_held;
 pub(crate) use self::recording::{Layers, Recording};
 pub(crate) use self::report::Report;
 pub(crate) use self::run::{Run, State};

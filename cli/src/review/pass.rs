@@ -3,7 +3,6 @@
 //! All is written before anything is deleted, each file is checked at the moment that it is replaced,
 //! and what is taken out is kept. A pass that is stopped anywhere can be repeated.
 
-use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
@@ -15,8 +14,9 @@ use toolcell_executor::attributes;
 
 use super::Run;
 use super::change::{Change, Standing};
+use super::conflict::{Conflict, Conflicts, conflicts};
 use super::journal::Journal;
-use super::run::{CLOSING, UNKEPT};
+use super::run::{CLOSING, NO_COPIES};
 use super::swap::{Swap, is_being_written};
 use super::times::Times;
 use crate::failure::{Failure, near};
@@ -26,115 +26,52 @@ use crate::workspace::place::{Kind, Place, Stamp, if_present, is_folder, stamp, 
 const MOST_SYNCED_SINGLY: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum Direction {
     Apply,
     Undo,
 }
 
-/// Why a path of the workspace stands in a change's way.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Conflict {
-    Changed,
-    Gone,
-    /// A program has it open for writing, and what that writes next would be lost.
-    InUse,
-}
-
-pub(super) type Conflicts = BTreeMap<PathBuf, Conflict>;
-
-impl Way {
+impl Direction {
     pub(super) fn log(self) -> &'static str {
         if self == Self::Apply { "apply.log" } else { "undo.log" }
     }
 
     /// The tree that has the new files, and the one that keeps the old.
-    fn trees(self, run: &Run, layer: usize) -> [PathBuf; 2] {
+    pub(super) fn trees(self, run: &Run, layer: usize) -> [PathBuf; 2] {
         let (upper, replaced) = (run.upper(layer), run.replaced(layer));
         if self == Self::Apply { [upper, replaced] } else { [replaced, upper] }
     }
 }
 
-/// The paths where those of `changes` that it `is_meant` would overwrite, delete or bring back
-/// something against the user's doing.
-pub(super) fn conflicts(
-    run: &Run,
-    way: Way,
-    changes: &[Change],
-    is_meant: impl Fn(&Change) -> bool,
-) -> Result<Conflicts, Failure> {
-    let known: HashSet<_> = changes.iter().map(|change| change.path(run)).collect();
-    let mut found = Conflicts::new();
-    for change in changes.iter().filter(|it| is_meant(it)) {
-        let (root, inner, path) = (&run.roots[change.layer], change.inner(), change.path(run));
-        let mut check = || -> io::Result<()> {
-            let [source, _] = way.trees(run, change.layer);
-            let mut others = Vec::new();
-            match change.standing(run, &source)? {
-                (Standing::Done, _) => {}
-                (Standing::Changed, _) => drop(found.insert(path.clone(), Conflict::Changed)),
-                (Standing::Gone, _) => drop(found.insert(path.clone(), Conflict::Gone)),
-                (Standing::Ready, None) => {
-                    for above in inner.ancestors().skip(1) {
-                        let Some(there) = stamp(root, above)? else { continue };
-                        others.extend((there.kind != Kind::Folder).then(|| root.join(above)));
-                        break;
-                    }
-                }
-                // An undo leaves a folder in which the user has put something.
-                (Standing::Ready, now) if is_folder(now) && !is_folder(change.after) => {
-                    if way == Way::Apply || change.after.is_some() {
-                        others.extend(
-                            Place::at(root, inner)?.names()?.iter().map(|it| path.join(it)),
-                        );
-                    }
-                }
-                (Standing::Ready, Some(_)) => {
-                    if !change.is_touch && is_being_written(&Place::at(root, inner)?.path) {
-                        found.insert(path.clone(), Conflict::InUse);
-                    }
-                }
-            }
-            found.extend(
-                others
-                    .into_iter()
-                    .filter(|it| !known.contains(it))
-                    .map(|it| (it, Conflict::Changed)),
-            );
-            Ok(())
-        };
-        check().map_err(Failure::io("inspect", change.path(run)))?;
-    }
-    Ok(found)
-}
-
 pub(super) struct Pass<'a> {
     pub(super) run: &'a Run,
-    way: Way,
+    direction: Direction,
     pub(super) journal: Journal,
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn open(run: &'a Run, way: Way) -> Result<Self, Failure> {
-        let path = run.folder.join(way.log());
-        if way == Way::Apply && !path.exists() {
-            run.mark(UNKEPT)?;
+    pub(super) fn open(run: &'a Run, direction: Direction) -> Result<Self, Failure> {
+        let path = run.folder.join(direction.log());
+        if direction == Direction::Apply && !path.exists() {
+            run.mark(NO_COPIES)?;
         }
         let journal = Journal::open(&path).map_err(Failure::io("open", &path))?;
         for replaced in (0..run.roots.len()).map(|layer| run.replaced(layer)) {
             fs::create_dir_all(&replaced).map_err(Failure::io("create", &replaced))?;
         }
-        Ok(Self { run, way, journal })
+        Ok(Self { run, direction, journal })
     }
 
     fn failed(&self, change: &Change) -> impl FnOnce(io::Error) -> Failure + use<> {
-        let (path, way) = (change.path(self.run), self.way);
-        move |error| {
-            match way {
-            Way::Apply => Failure::io("apply the change to", path)(error)
-                .hint("remove the cause and apply again, which goes on from here; or take it all back with `--undo`"),
-            Way::Undo => Failure::io("undo the change to", path)(error).hint("remove the cause and undo again, which goes on from here"),
-        }
-        }
+        let path = change.path(self.run);
+        let (action, hint) = match self.direction {
+            Direction::Apply => (
+                "apply the change to",
+                "remove the cause and apply again, or take it all back with `--undo`",
+            ),
+            Direction::Undo => ("undo the change to", "remove the cause and undo again"),
+        };
+        move |error| Failure::io(action, path)(error).hint(hint)
     }
 
     /// Whether an apply has kept the file that `change` replaces.
@@ -154,7 +91,7 @@ impl<'a> Pass<'a> {
     }
 
     fn recover_step(&mut self, change: &mut Change) -> io::Result<()> {
-        let (run, [source, _]) = (self.run, self.way.trees(self.run, change.layer));
+        let (run, [source, _]) = (self.run, self.direction.trees(self.run, change.layer));
         let place = match if_present(Place::at(&run.roots[change.layer], change.inner())) {
             // The pass has closed a folder above, so it has done this step before.
             Err(error) if error.kind() == ErrorKind::PermissionDenied && run.has(CLOSING) => {
@@ -177,7 +114,7 @@ impl<'a> Pass<'a> {
                 }
             })?;
         }
-        let is_kept = self.way == Way::Undo || self.has_kept(change);
+        let is_kept = self.direction == Direction::Undo || self.has_kept(change);
         change.may_be_gone |= is_kept;
         let is_own = is_kept
             || change.before.is_none() && change.after.is_some()
@@ -193,17 +130,17 @@ impl<'a> Pass<'a> {
         changes: &[Change],
         is_meant: impl Fn(&Change) -> bool,
     ) -> Result<Conflicts, Failure> {
-        if self.way == Way::Apply && self.run.has(CLOSING) {
+        if self.direction == Direction::Apply && self.run.has(CLOSING) {
             return Ok(Conflicts::new());
         }
-        conflicts(self.run, self.way, changes, |it| !self.journal.has(it) && is_meant(it))
+        conflicts(self.run, self.direction, changes, |it| !self.journal.has(it) && is_meant(it))
     }
 
     /// Carries out those of `changes` that are not held back. It stops at the first conflict, and returns that.
     pub(super) fn carry_out(&mut self, changes: &[Change]) -> Result<Conflicts, Failure> {
         let mut own: Vec<_> = changes.iter().filter(|it| it.held.is_none()).collect();
-        if self.way == Way::Undo || !self.run.has(CLOSING) {
-            let times = Times::new(self.run, self.way, changes);
+        if self.direction == Direction::Undo || !self.run.has(CLOSING) {
+            let times = Times::new(self.run, self.direction, changes);
             // No ref may name a commit that is not there yet.
             own.sort_by_cached_key(|it| !is_folder(it.after) && !it.is_new_object(self.run));
             let is_write =
@@ -225,7 +162,7 @@ impl<'a> Pass<'a> {
                 self.sync(&steps)?;
             }
         }
-        if self.way == Way::Apply {
+        if self.direction == Direction::Apply {
             self.run.mark(CLOSING)?;
         }
         own.retain(|it| is_folder(it.after));
@@ -243,7 +180,7 @@ impl<'a> Pass<'a> {
             }
             result => result,
         };
-        attempt()?.map_or(Ok(None), |_| attempt())
+        if attempt()?.is_some() { attempt() } else { Ok(None) }
     }
 
     fn step(&mut self, change: &Change, times: &Times) -> io::Result<Option<Conflict>> {
@@ -256,7 +193,7 @@ impl<'a> Pass<'a> {
             }
             return Ok(None);
         }
-        let [source, kept] = self.way.trees(self.run, change.layer);
+        let [source, kept] = self.direction.trees(self.run, change.layer);
         let now = match change.standing(self.run, &source)? {
             (Standing::Done, _) => return Ok(None),
             (Standing::Changed, _) => return Ok(Some(Conflict::Changed)),
@@ -268,7 +205,7 @@ impl<'a> Pass<'a> {
         };
         // The user may have moved a folder aside.
         let place = Place::make(root, inner)?;
-        if is_folder(now) && self.way == Way::Apply {
+        if is_folder(now) && self.direction == Direction::Apply {
             let kept = Place::make(&kept, inner)?;
             fs::create_dir_all(&kept.path)
                 .and_then(|()| attributes::copy(&place.path, &kept.path))?;
@@ -302,7 +239,7 @@ impl<'a> Pass<'a> {
             Some(_) if is_folder(now) && is_folder(change.after) => return Ok(true),
             Some(_) if is_folder(now) => match fs::remove_dir(path) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    return Ok(self.way == Way::Undo && change.after.is_none());
+                    return Ok(self.direction == Direction::Undo && change.after.is_none());
                 }
                 removed => removed?,
             },
@@ -323,14 +260,21 @@ impl<'a> Pass<'a> {
 
     /// Keeps the file that was taken out if it `is_expected`, and otherwise puts it back. Tells which.
     fn settle(&self, change: &Change, swap: &Swap, is_expected: bool) -> io::Result<bool> {
-        let [source, kept] = self.way.trees(self.run, change.layer);
+        let [source, kept] = self.direction.trees(self.run, change.layer);
         // In this order: once it has no writer, it cannot change any more.
         let before = swap.spare()?;
         let is_quiet = before.is_some_and(|(spare, _)| !is_being_written(spare));
+        let mut result = Ok(false);
         if let Some((_, old)) =
             swap.spare()?.filter(|it| is_expected && is_quiet && Some(*it) == before)
         {
-            return swap.keep(old, &Place::make(&kept, change.inner())?).map(|()| true);
+            match Place::make(&kept, change.inner()).and_then(|it| swap.keep(old, &it)) {
+                Ok(()) => return Ok(true),
+                Err(error) => {
+                    let cause = format!("cannot keep the old file in {}: {error}", kept.display());
+                    result = Err(io::Error::other(cause));
+                }
+            }
         }
         let is_new = |path: &Path| {
             stamp_at(path)
@@ -344,7 +288,7 @@ impl<'a> Pass<'a> {
                 near(&path.with_file_name(name))
             );
         }
-        Ok(false)
+        result
     }
 
     fn set_time(&mut self, change: &Change, times: &Times) -> io::Result<()> {
@@ -386,7 +330,8 @@ impl<'a> Pass<'a> {
 
     /// A folder gets its rights last, as they may lock its owner out.
     fn close(&self, change: &Change) -> io::Result<()> {
-        let Some(after) = change.after.filter(|_| self.journal.has(change) || self.run.has(UNKEPT))
+        let Some(after) =
+            change.after.filter(|_| self.journal.has(change) || self.run.has(NO_COPIES))
         else {
             return Ok(());
         };
@@ -398,7 +343,7 @@ impl<'a> Pass<'a> {
         let Some(place) = place.filter(|it| stamp_at(&it.path).is_ok_and(is_folder)) else {
             return Ok(());
         };
-        let [source, _] = self.way.trees(self.run, change.layer);
+        let [source, _] = self.direction.trees(self.run, change.layer);
         place.set_folder_mode(after.mode | 0o700)?;
         if_present(
             Place::at(&source, change.inner())

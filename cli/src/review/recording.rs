@@ -2,14 +2,15 @@
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toolcell_builder::WorkspaceMode;
 use toolcell_executor::{Access, Layer, Spec};
 
 use super::change::Change;
+use super::conflict::{Conflict, conflicts};
 use super::guard::Guard;
-use super::pass::{Conflict, Way, conflicts};
+use super::pass::Direction;
 use super::run::{Start, now};
 use super::{Run, Runs, State, ignored, layer};
 use crate::failure::{Failure, near};
@@ -58,7 +59,7 @@ impl Recording {
             (roots.map(OsString::from).collect(), Guard::new(workspace, policy, spec)?);
         let runs = Runs::make(&project.site)?;
         let identity = workspace.root.metadata().ok().map(|it| (it.ino(), it.created().ok()));
-        let start = Start { time: now(), first: None, roots, identity, guard, lent: Vec::new() };
+        let start = Start { time: now(), roots, identity, guard, ..Start::default() };
         let waiting =
             if layers == Layers::Waiting { find_waiting(project, &runs, &start)? } else { None };
         let (is_continued, mut changes) = (waiting.is_some(), Vec::new());
@@ -72,8 +73,8 @@ impl Recording {
         };
         let held = policy.shelf.shown(&policy.id)?;
         for index in 0..run.roots.len() {
-            let lent = layer::rebuild(&run, index, &changes, &held);
-            run.start.lent.extend(lent.map_err(Failure::io("prepare", run.upper(index)))?);
+            let copies = layer::rebuild(&run, index, &changes, &held);
+            run.start.copies.extend(copies.map_err(Failure::io("prepare", run.upper(index)))?);
         }
         if !is_throwaway {
             run.save_start(is_continued)?;
@@ -93,7 +94,12 @@ impl Recording {
             let own = |it: &Layer| Some(it.upper.join(path.strip_prefix(&it.target).ok()?));
             layers.iter().filter_map(own).any(|it| it.symlink_metadata().is_ok())
         };
-        spec.covers.retain(|it| !policy.configs.contains(&it.path) || !is_own(&it.path));
+        let is_shown = |path: &PathBuf| !layers.iter().any(|it| layer::conceals(it, path));
+        spec.covers.retain(|it| {
+            is_shown(&it.path) && (!policy.configs.contains(&it.path) || !is_own(&it.path))
+        });
+        spec.hidden.retain(is_shown);
+        spec.protected.retain(is_shown);
     }
 
     /// Keeps the run if it holds a change of substance, and tells the user so.
@@ -134,32 +140,42 @@ impl Drop for Recording {
     }
 }
 
-/// The oldest run of the manifest, unless it is busy.
+/// The oldest run of the manifest, unless it is busy. The user hears of those that the cell will not see.
 fn find_waiting(project: &Project, runs: &Runs, start: &Start) -> Result<Option<Run>, Failure> {
+    let (mut oldest, mut unseen) = (None, Vec::new());
     for (id, state) in
         runs.list().into_iter().filter(|(_, it)| it.is_some_and(|it| it != State::Applied))
     {
-        let (run, command) = (runs.open(&id)?, project.command(&format!("review {id}")));
+        let run = runs.open(&id)?;
         let Start { guard, roots, identity, .. } = &run.start;
         let is_own =
             (&guard.store, roots, identity) == (&start.guard.store, &start.roots, &start.identity);
-        match state {
-            Some(State::Waiting) if is_own => return Ok(Some(run)),
-            Some(State::Running) if is_own => {
-                output::say([format!(
-                    "run {id} is still running, so this one has a layer of its own and sees none of its changes"
-                )]);
-                break;
-            }
-            Some(State::Applying | State::Undoing) => {
-                tracing::warn!(
-                    "the workspace has only a part of run {id}; to finish that, see {command}"
-                );
-            }
-            _ => {}
+        if matches!(state, Some(State::Applying | State::Undoing)) {
+            let command = project.command(&format!("review {id}"));
+            tracing::warn!(
+                "the workspace has only a part of run {id}; to finish that, see {command}"
+            );
+        } else if is_own && oldest.is_none() {
+            oldest = Some(run);
+        } else if state == Some(State::Waiting)
+            && (guard.store.is_none() || guard.store == start.guard.store)
+        {
+            unseen.push(id);
         }
     }
-    Ok(None)
+    if let Some(run) = oldest.take_if(|it| it.is_running()) {
+        output::say([format!(
+            "run {} is still running, so this one has a layer of its own and sees none of its changes",
+            run.id
+        )]);
+    }
+    if !unseen.is_empty() {
+        output::say([format!(
+            "the cell does not see the changes that wait in run {}",
+            some_of(unseen)
+        )]);
+    }
+    Ok(oldest)
 }
 
 /// Saves and returns the changes of `run` that the workspace still lacks.
@@ -167,7 +183,7 @@ fn catch_up(project: &Project, run: &Run) -> Result<Vec<Change>, Failure> {
     let mut changes = run.changes()?;
     changes.retain(|it| !it.is_settled(run));
     run.save_changes(&changes)?;
-    let mut found = conflicts(run, Way::Apply, &changes, |it| it.held.is_none())?;
+    let mut found = conflicts(run, Direction::Apply, &changes, |it| it.held.is_none())?;
     found.retain(|_, conflict| *conflict != Conflict::InUse);
     if !found.is_empty() {
         let paths = some_of(found.keys().map(|it| near(it)));

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::change::Change;
+use super::conflict::{Conflict, conflicts};
 use super::diff::{lines_between, text};
-use super::pass::{Conflict, Way, conflicts};
+use super::pass::Direction;
 use super::{Run, State, ignored, select};
 use crate::failure::Failure;
 use crate::hold::{self, Held};
@@ -57,6 +58,9 @@ impl Report {
     /// Describes the changes at or below `paths`, or with none all. What is named is not folded.
     pub(crate) fn of(run: &Run, paths: &[PathBuf], with_diffs: bool) -> Result<Self, Failure> {
         let (all, state) = (run.changes()?, run.state());
+        if run.start.is_record {
+            return Err(run.busy());
+        }
         select::check(run, &all, paths)?;
         let name = |path: &Path| {
             let inner = run.roots.first().and_then(|root| path.strip_prefix(root).ok());
@@ -97,7 +101,7 @@ impl Report {
         let is_open = matches!(state, State::Waiting | State::Running);
         let is_checked =
             |it: &Change| is_open && it.held.is_none() && select::is_picked(run, it, paths);
-        let found = conflicts(run, Way::Apply, &all, is_checked)?;
+        let found = conflicts(run, Direction::Apply, &all, is_checked)?;
         if with_diffs && is_open {
             pair_moves(run, &changes, &mut entries);
         }

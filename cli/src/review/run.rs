@@ -7,7 +7,8 @@
 //! - `applying`, `applied`, `undoing`: each is present from when its [`State`] begins.
 //! - `closing`: present once only the folders' modes are left to apply.
 //! - `apply.log`, `undo.log`: the steps that are done.
-//! - `unkept`: present if toolcell 0.1.0 began the apply, which kept nothing of what it replaced.
+//! - `no-copies`: present if toolcell 0.1.0 began the apply, which kept nothing of what it replaced.
+//! - `held`: copies of the held changes that an apply has used up.
 //! - `replaced-N`: what an apply has taken out of the workspace.
 
 use std::ffi::OsString;
@@ -24,7 +25,7 @@ use toolcell_executor::Layer;
 use super::change::Change;
 use super::guard::Guard;
 use super::layer::remove_tree;
-use super::scan::{MOST_PATHS, scan};
+use super::scan::{MOST_PATHS, judge_again, scan};
 use crate::failure::{Cause, Failure};
 use crate::hold::{Locked, Origin};
 use crate::workspace::place::{Stamp, if_present};
@@ -34,7 +35,7 @@ const CHANGES: &str = "changes.json";
 const EARLIER: &str = "earlier.json";
 pub(super) const APPLYING: &str = "applying";
 pub(super) const CLOSING: &str = "closing";
-pub(super) const UNKEPT: &str = "unkept";
+pub(super) const NO_COPIES: &str = "no-copies";
 pub(super) const APPLIED: &str = "applied";
 pub(super) const UNDOING: &str = "undoing";
 
@@ -46,7 +47,7 @@ pub(super) fn now() -> Time {
     (now.tv_sec(), now.tv_nsec())
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Start {
     /// When its latest command began.
     pub(super) time: Time,
@@ -58,14 +59,20 @@ pub(super) struct Start {
     #[serde(default)]
     pub(super) identity: Option<(u64, Option<SystemTime>)>,
     pub(super) guard: Guard,
+    /// The run of which it is the part that was applied.
+    #[serde(default)]
+    pub(super) parent: Option<String>,
+    /// Whether it has no layers, and only records an apply of held changes.
+    #[serde(default)]
+    pub(super) is_record: bool,
     /// The held changes that the latest command was shown in the layers.
     #[serde(default)]
-    pub(super) lent: Vec<Lent>,
+    pub(super) copies: Vec<HeldCopy>,
 }
 
 /// A file of a layer that is only a copy of a held change.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Lent {
+pub(super) struct HeldCopy {
     pub(super) layer: usize,
     pub(super) inner: OsString,
     /// `None` for a deletion.
@@ -172,6 +179,10 @@ impl Run {
         self.folder.join(format!("replaced-{layer}"))
     }
 
+    pub(super) fn held_copies(&self) -> PathBuf {
+        self.folder.join("held")
+    }
+
     pub(super) fn layers(&self) -> Vec<Layer> {
         let layer = |(index, root): (usize, &PathBuf)| Layer {
             target: root.clone(),
@@ -183,7 +194,10 @@ impl Run {
 
     /// Parents first. They are found when a command ends, or if it was killed, when first asked for.
     pub(super) fn changes(&self) -> Result<Vec<Change>, Failure> {
-        if let Some(changes) = self.list(CHANGES)? {
+        if let Some(mut changes) = self.list(CHANGES)? {
+            if self.state() == State::Waiting {
+                judge_again(self, &mut changes)?;
+            }
             return Ok(changes);
         }
         let changes = scan(self, &self.list(EARLIER)?.unwrap_or_default(), MOST_PATHS)?;

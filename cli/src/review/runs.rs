@@ -39,8 +39,8 @@ impl Runs {
         Self::at(folder_of(site))
     }
 
-    /// The same, with a folder in which runs can be added.
-    pub(super) fn make(site: &Site) -> Result<Self, Failure> {
+    /// Makes the workspace's folder if need be, so that runs can be added.
+    pub(crate) fn make(site: &Site) -> Result<Self, Failure> {
         let folder = folder_of(site);
         fs::create_dir_all(&folder).map_err(unwritable(&folder))?;
         Self::at(folder)

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Run;
-use super::change::Change;
+use super::change::{Change, HeldVersion};
 use super::guard::Judge;
 use super::layer::{DEEPEST, OPAQUE, is_whiteout};
 use crate::failure::{Cause, Failure};
@@ -41,7 +41,7 @@ struct Scan<'a> {
     /// The changes of earlier commands, and the folders above them.
     earlier: HashMap<&'a Path, &'a Change>,
     above_earlier: HashSet<&'a Path>,
-    lent: HashMap<&'a Path, Option<Stamp>>,
+    copies: HashMap<&'a Path, Option<Stamp>>,
     origins: HashMap<PathBuf, Origin>,
 }
 
@@ -55,14 +55,14 @@ pub(super) fn scan(
         let upper = run.upper(layer);
         let earlier: HashMap<_, _> =
             earlier.iter().filter(|it| it.layer == layer).map(|it| (it.inner(), it)).collect();
-        let lent = run.start.lent.iter().filter(|it| it.layer == layer);
+        let copies = run.start.copies.iter().filter(|it| it.layer == layer);
         let scan = Scan {
             run,
             judge: &judge,
             layer,
             above_earlier: earlier.keys().flat_map(|it| it.ancestors().skip(1)).collect(),
             earlier,
-            lent: lent.map(|it| (it.inner.as_ref(), it.stamp)).collect(),
+            copies: copies.map(|it| (it.inner.as_ref(), it.stamp)).collect(),
             origins: Origin::read_all(&upper).map_err(Failure::io("read", Origin::file(&upper)))?,
             upper,
         };
@@ -74,7 +74,7 @@ pub(super) fn scan(
             );
             return Err(Failure::new(Cause::Fault, message).hint(hint));
         };
-        changes.extend(scan.without_lent_folders(found));
+        changes.extend(scan.without_copies_folders(found));
     }
     changes.sort_by(|a, b| a.key().cmp(&b.key()));
     spread_holds(run, &mut changes);
@@ -89,11 +89,11 @@ impl Scan<'_> {
         let names = top.map_err(Failure::io("read", &self.upper))?;
         let mut pending: Vec<_> =
             names.into_iter().map(|it| Visit { inner: it.into(), ..Visit::default() }).collect();
-        let (mut changes, mut unseen) = (Vec::new(), self.lent.clone());
+        let (mut changes, mut unseen) = (Vec::new(), self.copies.clone());
         unseen.extend(
             self.earlier
                 .iter()
-                .filter(|(_, it)| it.lent.is_some())
+                .filter(|(_, it)| it.based_on.is_some())
                 .map(|(path, it)| (*path, it.after)),
         );
         while let Some(visit) = pending.pop() {
@@ -168,9 +168,9 @@ impl Scan<'_> {
         if let Some(earlier) = self.earlier.get(inner) {
             return Change { is_touch: false, ..(*earlier).clone() };
         }
-        let lent = self.lent.get(inner).map(|it| it.map_or((0, 0), |it| it.modified));
+        let based_on = self.copies.get(inner).copied().map(HeldVersion::of);
         let mut change =
-            Change { layer: self.layer, inner: inner.into(), lent, ..Change::default() };
+            Change { layer: self.layer, inner: inner.into(), based_on, ..Change::default() };
         if visit.was_covered || self.above_earlier.contains(inner) && !is_folder(now) {
             return change;
         }
@@ -233,12 +233,13 @@ impl Scan<'_> {
             let place = Place::at(&run.roots[self.layer], inner);
             place.is_ok_and(|it| change.leads_to(run, &self.upper, &it.path, now))
         };
-        if change.lent.is_some() {
-            let is_as_lent = self.lent.get(inner).is_some_and(|lent| match (lent, change.after) {
-                (Some(lent), Some(after)) => lent.is_like(after),
-                (lent, after) => *lent == after,
-            });
-            return (!is_as_lent).then_some(change);
+        if change.based_on.is_some() {
+            let is_as_copied =
+                self.copies.get(inner).is_some_and(|copy| match (copy, change.after) {
+                    (Some(copy), Some(after)) => copy.is_like(after),
+                    (copy, after) => *copy == after,
+                });
+            return (!is_as_copied).then_some(change);
         }
         let (Some(before), Some(after)) = (change.before, change.after) else {
             let is_done = change
@@ -270,8 +271,8 @@ impl Scan<'_> {
     }
 
     /// Drops the new folders that are there only for held files.
-    fn without_lent_folders(&self, mut changes: Vec<Change>) -> Vec<Change> {
-        let made: HashSet<_> = self.lent.keys().flat_map(|it| it.ancestors().skip(1)).collect();
+    fn without_copies_folders(&self, mut changes: Vec<Change>) -> Vec<Change> {
+        let made: HashSet<_> = self.copies.keys().flat_map(|it| it.ancestors().skip(1)).collect();
         let is_made =
             |it: &Change| it.before.is_none() && is_folder(it.after) && made.contains(it.inner());
         if !made.is_empty() {
@@ -283,6 +284,17 @@ impl Scan<'_> {
         }
         changes
     }
+}
+
+/// Holds back what has become sensitive since the scan, as by another run's apply.
+pub(super) fn judge_again(run: &Run, changes: &mut [Change]) -> Result<(), Failure> {
+    let judge = run.judge()?;
+    for change in changes.iter_mut().filter(|it| it.held.is_none() && !it.is_touch) {
+        let why = || judge.holds(change.layer, change.inner(), change.after.map(|it| it.kind));
+        change.held = change.is_hidden.then_some("hidden").or_else(why).map(String::from);
+    }
+    spread_holds(run, changes);
+    Ok(())
 }
 
 /// A folder stays while it holds something that stays, and nothing is made in one that is not.

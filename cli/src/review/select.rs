@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::change::Change;
 use super::hand_over::is_handed_over;
-use super::pass::{Pass, Way};
+use super::pass::{Direction, Pass};
 use super::scan::TOO_DEEP;
 use super::{Run, State, layer};
 use crate::failure::{Cause, Failure, near};
@@ -64,10 +64,12 @@ pub(super) fn part(
     paths: &[PathBuf],
 ) -> Result<(Vec<Change>, Vec<Change>), Failure> {
     let judge = run.judge()?;
+    // A ref or the index may name any of the new objects.
+    let needs_objects = changes.iter().any(|it| it.in_git().is_some() && is_picked(run, it, paths));
     let is_needed = |it: &Change| {
-        is_folder(it.after)
-            && !is_folder(it.before)
-            && paths.iter().any(|path| path.starts_with(it.path(run)))
+        let is_above = || paths.iter().any(|path| path.starts_with(it.path(run)));
+        is_folder(it.after) && !is_folder(it.before) && is_above()
+            || needs_objects && it.is_new_object(run)
     };
     // Children first: a folder that is held back stays with what stays in it.
     let (mut going, mut staying, mut occupied) = (Vec::new(), Vec::new(), HashSet::new());
@@ -99,7 +101,7 @@ pub(crate) fn discard(run: Run, paths: &[PathBuf]) -> Result<bool, Failure> {
     }
     let mut changes = run.changes()?;
     let mut pass =
-        (run.state() == State::Applying).then(|| Pass::open(&run, Way::Apply)).transpose()?;
+        (run.state() == State::Applying).then(|| Pass::open(&run, Direction::Apply)).transpose()?;
     if let Some(pass) = &mut pass {
         pass.recover(&mut changes)?;
         // Any other change may be one half of a move.

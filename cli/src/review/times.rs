@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use ignore::WalkBuilder;
 
 use super::change::{Change, Key};
-use super::pass::Way;
+use super::pass::Direction;
 use super::run::Time;
 use super::{Run, ignored};
 use crate::workspace::place::Kind;
@@ -29,20 +29,23 @@ fn system_time((seconds, nanoseconds): Time) -> SystemTime {
 }
 
 impl<'a> Times<'a> {
-    pub(super) fn new(run: &'a Run, way: Way, changes: &'a [Change]) -> Self {
+    pub(super) fn new(run: &'a Run, direction: Direction, changes: &'a [Change]) -> Self {
         // Files get their times from a clock that lags by some milliseconds.
         let (began, now) =
             (system_time(run.began()) - Duration::from_millis(50), SystemTime::now());
         let ignored = ignored::find(run, changes);
         // What git ignores is mostly built. It must not come to look newer than the user's own edits.
-        let keeps_ignored =
-            !ignored.is_empty() && (way == Way::Undo || has_newer_file(run, changes, began));
+        let keeps_ignored = !ignored.is_empty()
+            && (direction == Direction::Undo || has_newer_file(run, changes, began));
         let raised = |change: &'a Change| {
             let time = system_time(change.after.filter(|it| it.kind == Kind::File)?.modified);
             let is_other_version = change.before.is_some() && !change.is_touch;
             // A time from outside the run was set on purpose, or has come along with a move.
-            let is_new =
-                if way == Way::Undo { is_other_version } else { (began..=now).contains(&time) };
+            let is_new = if direction == Direction::Undo {
+                is_other_version
+            } else {
+                (began..=now).contains(&time)
+            };
             let is_kept =
                 change.in_git().is_some() || keeps_ignored && ignored.contains_key(&change.key());
             (is_new && !is_kept).then_some((change.key(), time))

@@ -1,41 +1,74 @@
 //! Takes an apply back, whole or interrupted. The run then waits again.
 
+use std::collections::HashMap;
 use std::io;
 
-use super::apply::describe;
 use super::change::Change;
+use super::conflict::describe;
 use super::hand_over::take_back;
-use super::layer::remove_tree;
-use super::pass::{Pass, Way};
-use super::run::{APPLIED, APPLYING, CLOSING, UNDOING, UNKEPT};
-use super::{Run, State};
-use crate::failure::{Cause, Failure};
+use super::layer::{self, remove_tree};
+use super::pass::{Direction, Pass};
+use super::run::{APPLIED, APPLYING, CLOSING, NO_COPIES, UNDOING};
+use super::{Run, Runs, State};
+use crate::failure::{Cause, Failure, near};
 use crate::hold::Shelf;
 use crate::workspace::place::{Kind, Place, if_present, is_folder, stamp};
 
-pub(crate) fn undo(run: &Run, shelf: &Shelf) -> Result<(), Failure> {
+/// Returns the id under which the changes wait again.
+pub(crate) fn undo(runs: &Runs, run: Run, shelf: &Shelf) -> Result<String, Failure> {
     if matches!(run.state(), State::Running | State::Waiting) {
         return Err(run.busy());
     }
     if run.has(APPLYING) {
-        if !run.has(Way::Apply.log()) || run.has(UNKEPT) {
+        if !run.has(Direction::Apply.log()) || run.has(NO_COPIES) {
             let message =
                 format!("an older toolcell has begun to apply run {}, and kept no copies", run.id);
             return Err(Failure::new(Cause::Finding, message).hint("finish it with `--apply`"));
         }
-        restore(run, shelf)?;
+        restore(&run, shelf)?;
     }
-    for name in [APPLIED, CLOSING, APPLYING, Way::Apply.log(), Way::Undo.log()] {
+    if run.start.is_record {
+        let store = run.start.guard.store.clone().unwrap_or_default();
+        return run.delete().map(|()| store);
+    }
+    for name in [APPLIED, CLOSING, APPLYING, Direction::Apply.log(), Direction::Undo.log()] {
         run.remove(name)?;
     }
-    for replaced in (0..run.roots.len()).map(|layer| run.replaced(layer)) {
+    for replaced in (0..run.roots.len()).map(|layer| run.replaced(layer)).chain([run.held_copies()])
+    {
         if_present(remove_tree(&replaced)).map_err(Failure::io("remove", replaced))?;
     }
-    run.remove(UNDOING)
+    run.remove(UNDOING)?;
+    rejoin(runs, run)
+}
+
+/// Gives the changes back to the run that they were taken from, unless that has changed their paths since.
+fn rejoin(runs: &Runs, part: Run) -> Result<String, Failure> {
+    let parent = part.start.parent.as_ref().and_then(|id| runs.open(id).ok());
+    let Some(parent) = parent.filter(|it| it.state() == State::Waiting) else {
+        return Ok(part.id.clone());
+    };
+    let (mut own, mut all) = (part.changes()?, parent.changes()?);
+    let others: HashMap<_, _> = all.iter().map(|it| (it.key(), it.after)).collect();
+    own.retain(|it| {
+        !(is_folder(it.after) && others.get(&it.key()).is_some_and(|it| is_folder(*it)))
+    });
+    let clashes = |change: &Change| {
+        let is_no_folder =
+            |above| others.get(&(change.layer, above)).is_some_and(|it| !is_folder(*it));
+        others.contains_key(&change.key())
+            || change.after.is_some() && change.inner().ancestors().any(is_no_folder)
+    };
+    if own.iter().any(clashes) || layer::share(&part, &parent, &own).is_err() {
+        return Ok(part.id.clone());
+    }
+    all.extend(own);
+    all.sort_by(|a, b| a.key().cmp(&b.key()));
+    parent.save_changes(&all).and_then(|()| part.delete()).map(|()| parent.id.clone())
 }
 
 fn restore(run: &Run, shelf: &Shelf) -> Result<(), Failure> {
-    let (mut changes, mut applied) = (run.changes()?, Pass::open(run, Way::Apply)?);
+    let (mut changes, mut applied) = (run.changes()?, Pass::open(run, Direction::Apply)?);
     let state = run.state();
     for change in changes.iter().filter(|it| applied.journal.has(it)) {
         open_folder(run, change).map_err(Failure::io("open", change.path(run)))?;
@@ -46,15 +79,21 @@ fn restore(run: &Run, shelf: &Shelf) -> Result<(), Failure> {
     let invert = |change| {
         inverse(&applied, change).map_err(Failure::io("inspect", change.path(run))).transpose()
     };
-    let mut steps = changes.iter().filter_map(invert).collect::<Result<Vec<_>, _>>()?;
-    let mut pass = Pass::open(run, Way::Undo)?;
+    // The user's own commits and refs may need the new objects by now, unless the whole repository is new.
+    let is_store = |it: &&Change| it.inner().ends_with("objects") && it.is_new_object(run);
+    let new_stores: Vec<_> = changes.iter().filter(is_store).map(|it| it.path(run)).collect();
+    let may_go = |it: &&Change| {
+        !it.is_new_object(run) || new_stores.iter().any(|store| it.path(run).starts_with(store))
+    };
+    let mut steps =
+        changes.iter().filter(may_go).filter_map(invert).collect::<Result<Vec<_>, _>>()?;
+    let mut pass = Pass::open(run, Direction::Undo)?;
     if state == State::Undoing {
         pass.recover(&mut steps)?;
     }
     let mut found = pass.conflicts(&steps, |_| true)?;
     if found.is_empty() {
         run.mark(UNDOING)?;
-        take_back(shelf, run, &changes)?;
         found = pass.carry_out(&steps)?;
     }
     if !found.is_empty() {
@@ -64,6 +103,15 @@ fn restore(run: &Run, shelf: &Shelf) -> Result<(), Failure> {
         )
         .details(describe(&found))
         .hint("move your versions aside and undo again"));
+    }
+    take_back(shelf, run, &changes)?;
+    for step in steps.iter().filter(|it| {
+        it.after.is_none() && !pass.journal.has(it) && it.target_on_host(run).is_some()
+    }) {
+        tracing::warn!(
+            "git has packed {} since the apply, so it still names the run's commit",
+            near(&step.path(run))
+        );
     }
     let mut waiting = Vec::new();
     for mut change in changes {
