@@ -62,7 +62,9 @@ fn a_look_is_no_change_and_no_conflict_but_staging_is() {
         if code == 0 {
             project.host("git log -1 --format=%s; git status -s").prints("agent\n");
             project.toolcell("review --undo").succeeds();
-            project.host("git log -1 --format=%s; git status -s; git fsck").prints("files\n");
+            project
+                .host("git log -1 --format=%s; git status -s; git fsck --no-dangling")
+                .prints("files\n");
         }
         project.toolcell("review --discard").succeeds();
     }

@@ -134,6 +134,7 @@ fn make_keeps_nothing_stale() {
     project.declare("bash make cat sleep touch", "[workspace]\nmode = 'review'");
     project.write("Makefile", "a.o: a.c a.h\n\t@cat a.c a.h > a.o; echo built\n");
     project.write(".gitignore", "*.o");
+    project.toolcell("lock").succeeds();
     for (work, meanwhile, expected) in [
         ("echo 1 > a.c; make -s", "true", "1\n0\n"),
         ("echo 1 > a.c; make -s; sleep .05; echo 2 > a.c", "true", "built\n2\n0\n"),

@@ -338,6 +338,10 @@ impl History {
         files::write(&content.bytes[..], &self.mark_of(path, content), 0o600, SystemTime::now())
     }
 
+    pub(super) fn forget(&self, path: &Path, content: &Content) -> io::Result<()> {
+        files::remove(&self.mark_of(path, content))
+    }
+
     /// The last few contents that the host has had at `path`.
     pub(super) fn replaced(&self, path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> {
         let mut copies: Vec<_> =

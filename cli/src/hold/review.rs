@@ -123,6 +123,11 @@ impl Held {
         self.judge.history.end()
     }
 
+    /// Takes back the user's agreement that `path` may have the contents of `file`.
+    pub(crate) fn revoke(&self, path: &Path, file: &Path) -> io::Result<()> {
+        Content::read(file).ok().flatten().map_or(Ok(()), |it| self.judge.history.forget(path, &it))
+    }
+
     /// Holds each change again of which a folder in `copies` has a copy.
     pub(crate) fn restore(&self, copies: &Path) -> io::Result<()> {
         let folders = fs::read_dir(copies).into_iter().flatten().flatten();

@@ -48,6 +48,12 @@ pub(super) fn take_back(shelf: &Shelf, run: &Run, changes: &[Change]) -> Result<
     let own: Vec<_> = changes.iter().filter(|it| it.held.is_some()).collect();
     let is_own = |entry: &&Entry| own.iter().any(|it| has_result(run, it, entry));
     held.changes().iter().filter(is_own).try_for_each(Held::discard)?;
+    for change in changes.iter().filter(|it| it.is_named) {
+        let revoke = |new: Place| held.revoke(&change.path(run), &new.path);
+        let revoked =
+            if_present(Place::at(&run.upper(change.layer), change.inner()).and_then(revoke));
+        revoked.map_err(Failure::io("take back", change.path(run)))?;
+    }
     held.restore(&run.held_copies()).map_err(Failure::io("restore", run.held_copies()))
 }
 

@@ -17,6 +17,7 @@ pub(crate) fn apply_held(runs: &Runs, held: &Held, entries: &[Entry]) -> Result<
     let run = runs.add(start)?;
     let change = |entry: &Entry| Change {
         inner: entry.path().strip_prefix("/").unwrap_or(entry.path()).into(),
+        is_named: true,
         ..Change::default()
     };
     let changes: Vec<_> = entries.iter().map(change).collect();
