@@ -150,3 +150,13 @@ fn a_lock_of_packages_is_enough_with_no_store_or_network() {
         assert_eq!(component["hashes"][0]["content"], hash["sha256:".len()..]);
     }
 }
+
+#[test]
+fn a_host_file_that_has_changed_since_is_refused_rather_than_left_without_its_package() {
+    let project = Project::with_tools("grep");
+    project.toolcell("export --format cyclonedx").succeeds().shows("/grep@");
+    let upgraded = r#"mount --bind /usr/bin/true /usr/bin/grep && "$0" export --format cyclonedx"#;
+    let mut export = project.program("unshare");
+    export.args(["-rm", "sh", "-c", upgraded]).arg(project.binary());
+    export.outcome().exits(3).prints("").says("/usr/bin/grep").says("lock --update");
+}

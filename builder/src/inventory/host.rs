@@ -13,6 +13,7 @@ use super::{Supplier, dpkg, pacman};
 use crate::error::{IoContext, Result};
 use crate::hash::Hash;
 use crate::layout::merged;
+use crate::lock::{LockError, Tree};
 use crate::machine::OsRelease;
 
 /// The hash that a package manager keeps of a file.
@@ -94,22 +95,66 @@ impl Host {
     }
 
     /// The package of the file at `path`, if that is still the pinned file and the package's own.
-    pub(super) fn owner(&self, path: &Path, pinned: Hash) -> Option<&Supplier> {
+    fn owner(&self, path: &Path, pinned: Hash) -> Option<&Supplier> {
         let candidates = self.files.get(&merged(path))?;
         let hashes = hashes(path).filter(|(sha256, _)| *sha256 == pinned)?;
         let (number, _) = candidates.iter().find(|(_, sum)| sum.is_among(&hashes))?;
         Some(&self.packages[*number])
     }
 
-    /// The same for every file in `pinned`, which was copied from the host's `folder`.
-    pub(super) fn owners_in(&self, folder: &Path, pinned: &Path) -> Result<Vec<Supplier>> {
+    /// Whether `label`, which a lock has for a package, names one that this machine's database would
+    /// list, and does not.
+    fn lacks(&self, label: &str) -> bool {
+        let named = label.strip_prefix("dpkg:").or_else(|| label.strip_prefix("pacman:"));
+        named.and_then(|named| named.rsplit_once('@')).is_some_and(|(name, version)| {
+            // dpkg may add the architecture.
+            let name = name.split(':').next().unwrap_or(name);
+            !self
+                .packages
+                .iter()
+                .any(|it| it.name == name && it.version.as_deref() == Some(version))
+        })
+    }
+
+    /// Like [`Self::owner`], but fails if the file may have had a package when it was pinned, and
+    /// the host has changed since. `label` is what the lock calls that package.
+    pub(super) fn confirmed_owner(
+        &self,
+        path: &Path,
+        pinned: Hash,
+        label: Option<&str>,
+    ) -> Result<Option<&Supplier>> {
+        let owner = self.owner(path, pinned);
+        let has_changed = || {
+            self.files.contains_key(&merged(path))
+                && hashes(path).is_none_or(|(now, _)| now != pinned)
+        };
+        if owner.is_none() && (label.is_some_and(|it| self.lacks(it)) || has_changed()) {
+            return Err(LockError::PackageUnknown { path: path.into() }.into());
+        }
+        Ok(owner)
+    }
+
+    /// The same for every file of `tree` in `pinned`, which was copied from the host's `folder`.
+    pub(super) fn owners_in(
+        &self,
+        folder: &Path,
+        pinned: &Path,
+        tree: &Tree,
+    ) -> Result<Vec<Supplier>> {
+        let lacking = tree.package.as_deref().filter(|label| self.lacks(label));
         let mut owners = BTreeMap::new();
         for entry in WalkDir::new(pinned) {
             let entry = entry.doing("list", pinned)?;
             let (copy, original) = (entry.path(), folder.join(entry.relative_path()));
-            if entry.file_type().is_file() && self.files.contains_key(&merged(&original)) {
+            // Other entries may have put files in the same folder.
+            if entry.file_type().is_file()
+                && (lacking.is_some() || self.files.contains_key(&merged(&original)))
+                && tree.selection.holds(entry.relative_path())
+            {
                 let (hash, _) = File::open(copy).and_then(Hash::of_stream).doing("read", copy)?;
-                owners.extend(self.owner(&original, hash).map(|owner| (&owner.purl, owner)));
+                let owner = self.confirmed_owner(&original, hash, lacking)?;
+                owners.extend(owner.map(|owner| (&owner.purl, owner)));
             }
         }
         Ok(owners.into_values().cloned().collect())
@@ -155,6 +200,12 @@ mod tests {
             assert_eq!(owner("older"), None, "the host has upgraded");
             fs::write(&file, "edited").unwrap();
             assert_eq!(owner("edited"), None, "it is not what the package has");
+
+            let is_told =
+                |pinned, label| host.confirmed_owner(&file, Hash::of(pinned), label).is_ok();
+            assert!(is_told("edited", Some("dpkg:g++@4:1.0+b1")), "it was pinned as edited");
+            assert!(!is_told("edited", Some("dpkg:g++@3")), "another version was installed");
+            assert!(!is_told("old", None), "it has changed since");
         }
     }
 

@@ -74,12 +74,15 @@ impl Inventory {
         for (entry, part) in entries().filter_map(|entry| Some((entry, Part::of(entry)?))) {
             let suppliers = match (entry.origin(), &entry.content, &closure) {
                 (Some(Origin::Host(path)), Content::File(file), _) => {
-                    Vec::from_iter(host.owner(path.as_ref(), file.blob.hash).cloned())
+                    let label = file.package.as_deref();
+                    Vec::from_iter(
+                        host.confirmed_owner(path.as_ref(), file.blob.hash, label)?.cloned(),
+                    )
                 }
-                (Some(Origin::Host(path)), _, Some(closure)) => {
+                (Some(Origin::Host(path)), Content::Tree(tree), Some(closure)) => {
                     let inner = entry.path.as_path().iter().skip(1);
                     let pinned = closure.path().join(inner.collect::<PathBuf>());
-                    host.owners_in(path.as_ref(), &pinned)?
+                    host.owners_in(path.as_ref(), &pinned, tree)?
                 }
                 _ => entry.packages().iter().map(|package| purl::supplier(package, &apt)).collect(),
             };

@@ -21,6 +21,8 @@ pub(crate) enum LockError {
     PinnedOtherwise { path: String, pinned: String, wanted: String, in_parent: Option<PathBuf> },
     #[error("{origin} is not what the lock pins, and the store has no copy of that")]
     SourceChanged { origin: String },
+    #[error("cannot tell the package of {}: this machine no longer has it as it was pinned", path.display())]
+    PackageUnknown { path: PathBuf },
 }
 
 impl LockError {
@@ -44,6 +46,9 @@ impl LockError {
             ),
             Self::PinnedOtherwise { .. } => {
                 "nothing was changed; to move the pins, run `toolcell lock --update`".into()
+            }
+            Self::PackageUnknown { .. } => {
+                "the bill would lack that package: export on the machine that has locked, or pin what is here now with `toolcell lock --update`".into()
             }
             Self::SourceChanged { .. } => {
                 "to pin what is there now, run `toolcell lock --update`; to keep the pin, `toolcell import` or `pull` the closure".into()
