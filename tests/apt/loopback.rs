@@ -207,3 +207,22 @@ fn a_name_that_a_package_shares_with_its_variants_is_its_own() {
     let project = configured(&mirror, "shared = \"*\"");
     toolcell(&project, "run --trust -- shared").succeeds().prints("one 1\n");
 }
+
+#[test]
+fn packages_that_need_other_versions_of_each_other_are_refused() {
+    let mut mirror = Mirror::start();
+    mirror.add("core", "1", "", &[]);
+    mirror.add("plugin", "1", "Depends: core (= 1)\n", &[]);
+    mirror.publish("one", true);
+    let project = configured(&mirror, "core = '*'\nplugin = '*'");
+    toolcell(&project, "lock").succeeds();
+    mirror.add("core", "2", "", &[]);
+    mirror.add("plugin", "2", "Depends: core (>= 2), absent (>= 9)\n", &[]);
+    mirror.publish("one", true);
+
+    let before = project.read("toolcell.lock");
+    toolcell(&project, "lock --update plugin").exits(3).says("needs core (>= 2)");
+    toolcell(&project, "lock --update core").exits(3).says("needs core (= 1)");
+    assert_eq!(project.read("toolcell.lock"), before);
+    toolcell(&project, "lock --update").succeeds();
+}

@@ -76,10 +76,7 @@ fn the_project_has_no_say_no_script_runs_and_a_changed_package_is_refused() {
         "dependencies": { "@own/beta": "1" },
         "scripts": { "preinstall": touch, "install": touch, "postinstall": touch, "prepare": touch },
     }));
-    project.write(
-        ".npmrc",
-        format!("registry=http://{}/elsewhere/\nignore-scripts=false\n", server.host),
-    );
+    project.write(".npmrc", "ignore-scripts=false\n");
     project.write("package.json", json!({ "scripts": { "preinstall": touch } }).to_string());
     project.toolcell("lock").succeeds();
     project.cell(["old", "word"]).prints("true word\n");
@@ -176,4 +173,41 @@ fn only_a_registrys_packages_are_taken() {
         .write(project.outside("user/.npmrc"), format!("registry=http://{}/main/\n", server.host));
     project.toolcell("lock").exits(3).says("E401").says("login");
     assert!(!project.has("toolcell.lock"));
+}
+
+#[test]
+fn a_name_that_the_project_takes_from_another_registry_is_refused() {
+    let scene = Scene::new("[libraries]\nalpha = \"npm:alpha\"");
+    let Scene { project, server } = &scene;
+    scene.publish("@own/beta", 1, json!({}));
+    scene.publish("alpha", 1, json!({ "dependencies": { "@own/beta": "1" } }));
+    let elsewhere = format!("http://me:hunter2@{}/elsewhere/", server.host);
+    for (key, name) in [("registry", "`alpha`"), ("@own:registry", "`@own/beta`")] {
+        project.write(".npmrc", format!("{key}={elsewhere}"));
+        project.toolcell("lock").exits(3).says(name).says(&format!("`{key}=")).omits("hunter2");
+    }
+    assert!(!project.has("toolcell.lock"));
+
+    let agreeing = format!("@own:registry=http://{}/own\n@other:registry={elsewhere}", server.host);
+    project.write(".npmrc", agreeing);
+    project.toolcell("lock").succeeds();
+}
+
+#[test]
+fn releases_are_picked_for_the_declared_node() {
+    let scene = Scene::new("");
+    let project = &scene.project;
+    scene.publish("alpha", 1, json!({ "engines": { "node": ">=14" } }));
+    scene.publish("alpha", 2, json!({ "engines": { "node": ">=16" } }));
+    let prefix = project.outside("node");
+    project.compile(format!("{prefix}/bin/node"), "int main(void) {}", &[]);
+    project
+        .declare("", &format!("node = {{ from = 'path:{prefix}/bin/node', data = false }}\n[libraries]\nalpha = 'npm:alpha'"));
+    for (major, picked) in [(14, "alpha-1.0.0.tgz"), (18, "alpha-2.0.0.tgz")] {
+        let header = [("MAJOR", major), ("MINOR", 0), ("PATCH", 0)]
+            .map(|(part, number)| format!("#define NODE_{part}_VERSION {number}\n"));
+        project.write(format!("{prefix}/include/node/node_version.h"), header.concat());
+        project.toolcell("lock --update").succeeds();
+        assert!(project.read("toolcell.lock").contains(picked), "{major}");
+    }
 }

@@ -104,9 +104,10 @@ fn a_wheel_is_laid_out_whole_and_a_changed_one_refused() {
         ],
     );
     project.declare("python3", "first = \"pypi:alpha\"\nscript = \"pypi:alpha\"");
-    let elsewhere = format!("index-url = \"http://{}/elsewhere\"\n", server.host);
-    project.write("uv.toml", &elsewhere);
-    project.write("pyproject.toml", format!("[tool.uv]\n{elsewhere}"));
+    // If uv read this, it would find no release.
+    let too_early = "exclude-newer = \"2000-01-01\"\n";
+    project.write("uv.toml", too_early);
+    project.write("pyproject.toml", format!("[tool.uv]\n{too_early}"));
     scene.log_in("mistaken");
     scene.toolcell("lock").exits(3).says("login").omits("mistaken");
     scene.log_in("s3cret");
@@ -186,4 +187,29 @@ fn only_an_indexs_wheels_are_taken() {
     scene.declare(&["absent"]);
     scene.toolcell("lock").exits(3).says("pypi has no package `absent`");
     assert!(!scene.project.has("toolcell.lock"));
+}
+
+#[test]
+fn a_name_that_settings_take_from_elsewhere_is_refused() {
+    let scene = Scene::new(&["alpha"]);
+    let Scene { project, server } = &scene;
+    scene.publish("beta", 1, &[], &[]);
+    scene.publish("alpha", 1, &["beta"], &[]);
+    let index = |path: &str| format!("[[tool.uv.index]]\nurl = 'http://{}/{path}'", server.host);
+    project.write("pyproject.toml", index("elsewhere"));
+    scene.toolcell("lock").exits(3).says("pyproject.toml may take `alpha`");
+    project.write("pyproject.toml", index("simple/"));
+
+    let (conf, wheels) = (project.outside("user/.pip/pip.conf"), project.outside("wheels"));
+    project.write(&conf, "[install]\nno-index = yes");
+    scene.toolcell("lock").exits(3).says("`no-index` in");
+    project.write(&conf, format!("[global]\nfind-links = {wheels}"));
+    for name in ["beta", "stranger"] {
+        project.write(format!("{wheels}/{name}-1-py3-none-any.whl"), "");
+    }
+    scene.toolcell("lock").exits(3).says("pip.conf may take `beta`");
+    assert!(!project.has("toolcell.lock"));
+
+    project.remove(format!("{wheels}/beta-1-py3-none-any.whl"));
+    scene.toolcell("lock").succeeds();
 }

@@ -79,19 +79,29 @@ impl Config {
         Ok(Self { path: path.into(), ..config })
     }
 
+    fn listed(&self, registry: Registry) -> &[String] {
+        match registry {
+            Registry::Conda => &self.mirrors.conda,
+            Registry::Apt => &self.mirrors.apt,
+            Registry::Pypi => &self.mirrors.pypi,
+            Registry::Npm => &self.mirrors.npm,
+            Registry::Url => &[],
+        }
+    }
+
+    /// Whether the settings of the registry's own client count.
+    pub(crate) fn uses_machines_own(&self, registry: Registry) -> bool {
+        let listed = self.listed(registry);
+        listed.is_empty() || listed.iter().any(|mirror| mirror == MACHINES_OWN)
+    }
+
     /// A registry's mirrors, in order: the config's, or else the `machines_own`.
     pub(crate) fn mirrors<T: From<Location>>(
         &self,
         registry: Registry,
         machines_own: impl Fn() -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        let listed = match registry {
-            Registry::Conda => &self.mirrors.conda,
-            Registry::Apt => &self.mirrors.apt,
-            Registry::Pypi => &self.mirrors.pypi,
-            Registry::Npm => &self.mirrors.npm,
-            Registry::Url => &Vec::new(),
-        };
+        let listed = self.listed(registry);
         let mut mirrors = if listed.is_empty() { machines_own()? } else { Vec::new() };
         for mirror in listed {
             if mirror == MACHINES_OWN {

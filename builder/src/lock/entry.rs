@@ -3,6 +3,7 @@
 use std::collections::btree_map;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,9 @@ use crate::package::{Package, Registry};
 use crate::selection::Selection;
 use crate::wasm::Launcher;
 use crate::wrapper::Wrapper;
+
+/// How the label of a package starts that is only the folder in which a host's tool was installed.
+pub(crate) const PREFIX_LABEL: &str = "prefix:";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -151,6 +155,27 @@ impl Entry {
 
     pub(crate) fn is_of_project(&self) -> bool {
         matches!(self.origin(), Some(Origin::Project(_)))
+    }
+
+    /// Whether it is data of a host's installation that no database records, and the manifest does
+    /// not name it.
+    pub(crate) fn is_unrecorded_data(&self) -> bool {
+        let Some(Origin::Host(path)) = self.origin() else { return false };
+        let is_unrecorded = match &self.content {
+            Content::Tree(tree) => {
+                tree.package.as_ref().is_some_and(|label| label.starts_with(PREFIX_LABEL))
+            }
+            // A lone file does not name its installation. In the system's own folders, install
+            // scripts make files that no package lists.
+            Content::File(file) => {
+                let is_below = |folder| Path::new(path).starts_with(folder);
+                file.package.is_none()
+                    && (is_below("/usr/local") || !(is_below("/usr") || is_below("/etc")))
+            }
+            _ => false,
+        };
+        is_unrecorded
+            && self.reasons.iter().all(|it| it.role() == Role::Data && it.declaration().is_none())
     }
 
     pub(crate) fn origin(&self) -> Option<&Origin> {

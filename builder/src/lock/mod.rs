@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use entry::Mark;
-pub(crate) use entry::{Content, Entries, Entry, File, Rivals, Role, Traits, Tree};
+pub(crate) use entry::{Content, Entries, Entry, File, PREFIX_LABEL, Rivals, Role, Traits, Tree};
 pub(crate) use error::LockError;
 pub(crate) use file::LockFile;
 pub use file::LockFiles;

@@ -193,8 +193,7 @@ impl Manifest {
             |want: &Want| want.recipe.is_some() || matches!(want.from, Provider::Url { .. });
         let own = self.wants.iter().filter(|(_, want)| is_own(want));
         // A file of the project may be named by its whole path too.
-        let recipes = recipe::folder_for(self.folder());
-        let root = recipes.ancestors().nth(2).unwrap_or(self.folder());
+        let root = self.root();
         let is_inside = |entry: &&lock::Entry| matches!(entry.origin(), Some(Origin::Host(at)) if Path::new(at).starts_with(root));
         let inside = entries.iter().filter(is_inside).flat_map(|it| entries.requests_needing(it));
         own.map(|(request, _)| request.clone())
@@ -212,6 +211,26 @@ impl Manifest {
 
     pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// The folder that holds it, or that holds its `toolsets`.
+    pub(crate) fn root(&self) -> &Path {
+        let folder = self.folder();
+        folder.parent().filter(|_| folder.ends_with("toolsets")).unwrap_or(folder)
+    }
+
+    /// Where a package manager that is started in the project would seek the project's settings:
+    /// from the current folder and from the manifest's, up to the top of their repository.
+    pub(crate) fn project_folders(&self) -> Vec<PathBuf> {
+        let (root, here) = (self.root(), std::env::current_dir().unwrap_or_default());
+        let top = root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(root);
+        // What lies in the home folder, or above it, is the user's own.
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let is_projects = |folder: &&Path| {
+            folder.starts_with(top) && !home.as_ref().is_some_and(|home| home.starts_with(folder))
+        };
+        let folders = here.ancestors().chain(root.ancestors()).filter(is_projects);
+        folders.map(PathBuf::from).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub(crate) fn project_paths(&self) -> impl Iterator<Item = &ProjectPath> {

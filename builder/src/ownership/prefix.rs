@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Files, paths_below};
 use crate::error::Result;
 use crate::layout::file_name;
+use crate::lock::PREFIX_LABEL;
 use crate::package::Package;
 use crate::recipe::split_name;
 use crate::registry::download;
@@ -23,6 +24,8 @@ const OF_INSTALLATIONS: [&str; 6] =
 const INSTALLED: [&str; 5] = ["bin", "lib", "lib64", "libexec", "share"];
 /// The packages in these have records of their own.
 const OF_OTHERS: [&str; 4] = ["__pycache__", "dist-packages", "node_modules", "site-packages"];
+/// What version control keeps in a checkout: every old file, and the logins of remotes.
+const HISTORIES: [&str; 5] = [".bzr", ".git", ".hg", ".jj", ".svn"];
 
 /// The package of the host's program at `path`; `None` if it lies in no installation.
 pub(super) fn of_host(path: &Path) -> Result<Option<Files>> {
@@ -55,11 +58,10 @@ pub(super) fn of_host(path: &Path) -> Result<Option<Files>> {
     for top in &tops {
         paths.extend(paths_below(&source, top)?.into_iter().filter(|path| {
             let mut names = path.strip_prefix(prefix).unwrap_or(path).iter();
-            let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
-            !names.any(|name| is_hidden(name) || OF_OTHERS.iter().any(|other| name == *other))
+            !names.any(|name| OF_OTHERS.iter().chain(&HISTORIES).any(|other| name == *other))
         }));
     }
-    let label = format!("prefix:{}", if is_shared { path } else { prefix }.display());
+    let label = format!("{PREFIX_LABEL}{}", if is_shared { path } else { prefix }.display());
     Ok(Some(Files { label, source, prefix: Some(prefix.into()), paths, ..Files::default() }))
 }
 

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::{Target, conda};
 use crate::depot::unpack::is_executable;
-use crate::depot::{Depot, DepotError};
+use crate::depot::{Depot, DepotError, Location};
 use crate::disk::Draft;
 use crate::error::{Error, IoContext, Result};
 use crate::mutex::lock;
@@ -198,4 +198,21 @@ pub(super) fn default_address(
         }
         .into(),
     })
+}
+
+/// Whether the addresses `in_use` stand for the one that a project names: it is among them, or it is
+/// the client's default, for which the user's own mirror is as good.
+pub(super) fn is_served(
+    target: &Target<'_>,
+    registry: Registry,
+    ask_default: fn(&Bench<'_>) -> Result<String>,
+    in_use: &[Location],
+    address: &str,
+) -> bool {
+    let Ok(named) = Location::anonymous(address) else { return false };
+    let is_named = |other: &Location| other.join("").url == named.join("").url;
+    in_use.iter().any(is_named)
+        || default_address(target.depot, registry, Some(target.host_path), ask_default)
+            .and_then(|default| Location::anonymous(&default))
+            .is_ok_and(|default| is_named(&default))
 }

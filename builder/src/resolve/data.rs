@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::elf::Kind;
-use super::privacy::is_login;
 use super::process::{Object, Process};
 use super::record::closure_path;
 use super::sources::Whereabouts;
@@ -174,11 +173,11 @@ impl<'linker> Resolver<'linker> {
             let is_inside = found.path.starts_with(top);
             let is_kernels =
                 ["/proc", "/sys", "/dev"].iter().any(|folder| found.path.starts_with(folder));
-            let is_private = || {
+            let mut is_private = || {
                 Ok::<_, crate::Error>(
                     matches!(source.origin(&found.path)?, Origin::Host(_))
                         && (!found.file().is_some_and(is_public)
-                            || (is_packages && is_login(&found.path))),
+                            || (is_packages && self.is_withheld_target(&found.path)?)),
                 )
             };
             if !is_inside && (is_kernels || is_private()? || is_program(&found)?) {

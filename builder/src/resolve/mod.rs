@@ -12,10 +12,12 @@ pub(crate) mod ld_cache;
 mod library;
 mod loader;
 mod locate;
+mod logins;
 mod mentions;
 mod miss;
 mod modules;
 mod needs;
+mod node_version;
 mod package_data;
 mod package_files;
 mod php;
@@ -53,7 +55,7 @@ use sources::Sources;
 use crate::build::Supply;
 use crate::error::{Error, Result};
 use crate::layout::is_soname;
-use crate::lock::{Entries, Entry};
+use crate::lock::{Entries, Entry, Origin};
 use crate::manifest::{Name, Offer, Provider, Request, Want};
 use crate::ownership::Ownership;
 use crate::package::Registry;
@@ -68,6 +70,8 @@ struct Resolver<'a> {
     linker: &'a Linker,
     /// The real path of every declared tool, whether it is resolved now or pinned already.
     tools: BTreeMap<Name, PathBuf>,
+    /// Where each of those programs comes from.
+    tool_origins: BTreeMap<Name, Origin>,
     solutions: BTreeMap<Registry, Solution>,
     ownership: Ownership<'a>,
     record: Record<'a>,
@@ -133,17 +137,17 @@ fn with_resolver<T>(
             linker.declared.insert(name.to_string(), (source, path));
         }
     }
-    let tools = setting
-        .pinned
-        .tools()
-        .into_iter()
-        .map(|(name, entry)| (name.clone(), entry.path.as_path().into()))
-        .collect();
+    let pinned = setting.pinned.tools();
+    let pinned = || pinned.iter().map(|(name, entry)| (Name::clone(name), entry));
+    let tools = pinned().map(|(name, entry)| (name, entry.path.as_path().into())).collect();
+    let tool_origins =
+        pinned().filter_map(|(name, entry)| Some((name, entry.origin()?.clone()))).collect();
     let record = Record::new(session, setting.platform == Platform::CURRENT);
     work(Resolver {
         sources: &sources,
         linker: &linker,
         tools,
+        tool_origins,
         solutions: BTreeMap::new(),
         ownership: sources.ownership(),
         record,
@@ -173,6 +177,7 @@ impl<'a> Resolver<'a> {
             match self.locate(name, want) {
                 Ok((source, found)) => {
                     self.tools.insert(name.clone(), found.path.clone());
+                    self.tool_origins.insert(name.clone(), source.origin(&found.path)?);
                     programs.insert(request, (source, found));
                 }
                 Err(error) if want.is_extra && error.as_resolve_error().is_some() => {
@@ -263,6 +268,9 @@ pub(crate) fn resolve(
         resolver.check_needs()?;
         let uncompiled = std::mem::take(&mut resolver.record.uncompiled);
         let mut entries = resolver.record.snapshot(&resolver.ownership)?;
+        if let Some(suite) = &resolver.sources.apt {
+            suite.check_versions(&setting.pinned.packages(), &entries.packages())?;
+        }
         let mut world = if uncompiled.is_empty() { Entries::default() } else { entries.clone() };
         // A pin that differs is for the caller to explain, who will meet it too.
         if !uncompiled.is_empty() && world.extend(setting.pinned).is_ok() {

@@ -58,12 +58,18 @@ impl Resolver<'_> {
         let interpreter = self.interpreter(registry, request)?;
         if !self.solutions.contains_key(&registry) {
             let (setting, specs) = (self.sources.setting, self.sources.setting.specs(registry));
+            let folders = setting.manifest.project_folders();
             let solution = if registry == Registry::Pypi {
                 let (python, glibc) =
                     (self.python_version(&interpreter)?, self.sources.glibc(self.linker)?);
-                setting.pick(registry, |target| pypi::solve(target, &specs, &python, glibc))?
+                setting.pick(registry, |target| {
+                    pypi::solve(target, &specs, &python, glibc, &folders)
+                })?
             } else {
-                setting.pick(registry, |target| npm::solve(target, &specs))?
+                let node = self.node_version(&interpreter)?;
+                setting.pick(registry, |target| {
+                    npm::solve(target, &specs, node.as_deref(), &folders)
+                })?
             };
             self.solutions.insert(registry, solution);
         }

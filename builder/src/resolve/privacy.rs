@@ -1,45 +1,15 @@
 //! Keeps what is the host's owner's alone out of the data that packages bring.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::sync::LazyLock;
-
-use regex::Regex;
-use toolcell_policy::wildcard::matches_any;
+use std::path::{Path, PathBuf};
 
 use super::context::Context;
-use super::{Resolver, purpose};
+use super::{Resolver, logins, purpose};
 use crate::error::Result;
 use crate::layout::file_name;
 use crate::lock::Origin;
 use crate::manifest::Request;
 use crate::ownership::{Files, text};
-
-/// The names of settings, wherever they lie.
-const SETTINGS: [&str; 9] =
-    ["*.cfg", "*.cnf", "*.conf", "*.env", "*.ini", "*.key", "*.pem", "*.properties", "*rc"];
-/// Formats in which packages have much data too. Such a file is a setting if it lies at most
-/// `NEAR_THE_TOP`, or by its name.
-const STRUCTURED: [&str; 5] = ["*.json", "*.toml", "*.xml", "*.yaml", "*.yml"];
-const NEAR_THE_TOP: usize = 2;
-const OF_LOGINS: [&str; 4] = ["credentials*", "id_*", "secret*", "token*"];
-
-/// A key such as `password` with a word for its value, a login in an address, or a private key.
-static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    let key = r"(?i:passw(?:or)?d|passphrase|[-_]pass|[-_]pwd|secret|token|(?:api|access|private|secret)[-_]?key|_auth|bindpw)";
-    let value = r#"["']?\s*[=:>]\s*["']?(?<value>[^\s"'<$%{]+)["']?\s*(?:$|[<,;#])"#;
-    Regex::new(&format!(r"{key}{value}|://[^/\s:@]+:[^/\s@]+@|PRIVATE KEY-"))
-        .expect("a test uses it")
-});
-/// Values that tell nothing: switches, and the samples in Java's and OpenSSL's own settings.
-const HARMLESS: [&str; 7] = ["changeit", "false", "no", "none", "pass:insta", "true", "yes"];
-
-fn holds_a_login(text: &str) -> bool {
-    let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
-    lines.flat_map(|line| LOGIN.captures_iter(line)).any(|found| {
-        found.name("value").is_none_or(|value| !HARMLESS.contains(&&*value.as_str().to_lowercase()))
-    })
-}
 
 /// Who may read a file, from the fewest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -61,24 +31,33 @@ fn readers(path: &Path, prefix: &Path) -> Readers {
     }
 }
 
-fn is_setting(path: &Path) -> bool {
-    let name = file_name(path);
-    let is_structured = matches_any(&STRUCTURED, name);
-    path.iter().any(|name| ["conf", "config", "etc"].iter().any(|folder| name == *folder))
-        || matches_any(&SETTINGS, name)
-        || (is_structured && path.iter().count() <= NEAR_THE_TOP && !name.starts_with("package"))
-        || ((is_structured || !name.contains('.')) && matches_any(&OF_LOGINS, name))
-}
-
-/// Whether the host's file at `path` is a setting that looks as if it held a login. Its prefix is
-/// not known here, so it may lie near the top of one.
-pub(super) fn is_login(path: &Path) -> bool {
-    (is_setting(path) || is_setting(file_name(path).as_ref())) && holds_a_login(&text(path))
-}
-
 impl Resolver<'_> {
-    /// Whether a file of the host stays out: not everyone may read it, or it is a setting that
-    /// someone may have edited and that looks as if it held a login.
+    /// Whether the host's file at `path`, to which a package's link leads, stays out as a login. Its
+    /// prefix is not known here, so it may lie near the top of one.
+    pub(super) fn is_withheld_target(&mut self, path: &Path) -> Result<bool> {
+        let ways = [path, file_name(path).as_ref()];
+        if self.ownership.host_label(path)?.is_some() {
+            return Ok(
+                ways.into_iter().any(logins::is_setting) && logins::holds_a_login(&text(path))
+            );
+        }
+        let is_login = ways.into_iter().any(|rest| logins::is_login(path, rest));
+        if is_login {
+            self.note_withheld(path.into());
+        }
+        Ok(is_login)
+    }
+
+    /// Has the user told that `path` stays out, unless the manifest pins it by name.
+    fn note_withheld(&mut self, path: PathBuf) {
+        let mut requests = self.sources.setting.manifest.wants.keys();
+        if !requests.any(|it| matches!(it, Request::File(at) if path.starts_with(at.as_path()))) {
+            self.withheld.insert(path);
+        }
+    }
+
+    /// Whether a file of the host stays out: not everyone may read it, or someone may have
+    /// written it and it looks as if it held a login.
     pub(super) fn is_withheld(
         &mut self,
         context: &Context<'_>,
@@ -97,48 +76,15 @@ impl Resolver<'_> {
         if readers(path, prefix) < usual {
             return Ok(true);
         }
-        let may_be_edited = match files.settings.get(path) {
-            Some(sum) => !sum.fits(path),
-            None => is_setting(rest) && (files.prefix.is_some() || !files.paths.contains(path)),
+        // Only a database can tell that a file is as its package has published it.
+        let is_unrecorded = files.prefix.is_some() || !files.paths.contains(path);
+        let private = match (files.settings.get(path), logins::private_folder(rest)) {
+            (Some(sum), _) if !sum.fits(path) && logins::holds_a_login(&text(path)) => path.into(),
+            (None, Some(folder)) if is_unrecorded => prefix.join(folder),
+            (None, _) if is_unrecorded && logins::is_login(path, rest) => path.into(),
+            _ => return Ok(false),
         };
-        if !may_be_edited || !holds_a_login(&text(path)) {
-            return Ok(false);
-        }
-        let mut requests = self.sources.setting.manifest.wants.keys();
-        if !requests.any(|it| matches!(it, Request::File(at) if path.starts_with(at.as_path()))) {
-            self.withheld.insert(path.into());
-        }
+        self.note_withheld(private);
         Ok(true)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn logins_are_told_from_other_settings() {
-        for line in [
-            "password = hunter2",
-            "//registry.example.com/:_authToken=abc",
-            "AWS_SECRET_KEY=abc",
-            "DB_PASS=abc",
-            "<password>abc</password>",
-            r#""api_key": "abc","#,
-            "index-url = https://me:abc@example.com/simple",
-            "-----BEGIN RSA PRIVATE KEY-----",
-        ] {
-            assert!(holds_a_login(line), "{line}");
-        }
-        for line in [
-            "# password = secret",
-            "challengePassword = A challenge password",
-            "secret = pass:insta # pre-shared secret",
-            "token = ${TOKEN}",
-            "ask_password = False",
-            "url = https://example.com:8443/a@b",
-        ] {
-            assert!(!holds_a_login(line), "{line}");
-        }
     }
 }

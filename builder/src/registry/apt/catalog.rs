@@ -137,6 +137,13 @@ impl Catalog {
         self.get(name)?.ok_or_else(|| self.unknown(name).into())
     }
 
+    /// What an index says of this very file, if one still lists it.
+    pub(super) fn stanza_of(&self, package: &Package) -> Option<&str> {
+        let places = self.stanzas.get(&package.name)?.iter();
+        let mut stanzas = places.map(|(index, range)| &self.texts[*index].0[range.clone()]);
+        stanzas.find(|stanza| stanza.contains(&package.file))
+    }
+
     fn unknown(&self, name: &str) -> DepotError {
         let alike = self.stanzas.keys().filter(|other| other.len().abs_diff(name.len()) < 3);
         let nearest = nearest(name, alike.cloned().collect::<BTreeSet<_>>());

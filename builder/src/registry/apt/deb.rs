@@ -16,7 +16,7 @@ use crate::package::Package;
 pub(super) const GENERATED: &str = "\netc/ssl/certs/ca-certificates.crt ca-certificates\n";
 
 const BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
-const LARGEST_SCRIPT: u64 = 1 << 20;
+const LARGEST_CONTROL_FILE: u64 = 1 << 20;
 
 pub(super) fn generates_files(package: &Package) -> bool {
     package.name == "ca-certificates"
@@ -78,13 +78,13 @@ fn bundle(root: &Path) -> Result<Vec<u8>> {
     Ok(bundle)
 }
 
-/// The text of the package's `postinst`; empty if it has none.
-pub(super) fn install_script(package: &Package, archive: &Path) -> Result<String> {
-    let (file, mut script) = (File::open(archive).doing("read", archive)?, Vec::new());
+/// The text of the package's `control`, `postinst` or the like; empty if it has none.
+pub(super) fn control_file(package: &Package, archive: &Path, name: &str) -> Result<String> {
+    let (file, mut text) = (File::open(archive).doing("read", archive)?, Vec::new());
     let read = member(file, "control.tar").and_then(|control| {
         each_member(control, |member| {
-            if script.is_empty() && member.path()?.ends_with("postinst") {
-                member.take(LARGEST_SCRIPT).read_to_end(&mut script)?;
+            if text.is_empty() && member.path()?.ends_with(name) {
+                member.take(LARGEST_CONTROL_FILE).read_to_end(&mut text)?;
             }
             Ok(())
         })?
@@ -93,7 +93,7 @@ pub(super) fn install_script(package: &Package, archive: &Path) -> Result<String
         package: package.to_string(),
         why: error.to_string(),
     })?;
-    Ok(String::from_utf8_lossy(&script).into_owned())
+    Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
 #[cfg(test)]

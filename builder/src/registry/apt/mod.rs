@@ -5,6 +5,7 @@
 
 mod alternatives;
 mod catalog;
+mod constraints;
 mod contents;
 mod deb;
 mod kernel;
@@ -112,7 +113,7 @@ impl Suite {
         let depot = &self.archive.depot;
         let package = Arc::clone(&self.archive.catalog.require(&spec.name)?.package);
         let own = source::packages(depot, std::slice::from_ref(&package))?;
-        let script = deb::install_script(&package, &depot.archive(&package)?)?;
+        let script = deb::control_file(&package, &depot.archive(&package)?, "postinst")?;
         let own = own.over(&Source::default().under(Registered::read(package, &script, &own)?));
         // `python3` leaves the program of its own name to `python3-minimal`.
         let namesake = Path::new("/usr/bin").join(&spec.name);

@@ -37,7 +37,8 @@ impl Database for Suite {
         let package = Arc::clone(&self.archive.catalog.require(name)?.package);
         let source = source::packages(&self.archive.depot, std::slice::from_ref(&package))?;
         let files = Files::of_package(&package, source)?;
-        let script = deb::install_script(&package, &self.archive.depot.archive(&package)?)?;
+        let script =
+            deb::control_file(&package, &self.archive.depot.archive(&package)?, "postinst")?;
         let mut installed = [script::alternatives(&script), script::copies(&script)].concat();
         installed.extend(from_templates(&files)?);
         installed

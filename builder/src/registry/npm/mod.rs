@@ -3,6 +3,7 @@
 mod install;
 mod lockfile;
 mod manifest;
+mod project;
 mod settings;
 mod solve;
 

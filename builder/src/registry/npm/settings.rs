@@ -1,6 +1,6 @@
 //! Where this machine's npm would get packages, and with which logins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,17 @@ use crate::registry::client;
 const PASSED: [&str; 5] = ["before", "min-release-age", "proxy", "https-proxy", "noproxy"];
 
 #[derive(Default)]
-pub(super) struct Settings(BTreeMap<String, String>);
+pub(super) struct Settings {
+    values: BTreeMap<String, String>,
+    /// The keys that variables set.
+    from_variables: BTreeSet<String>,
+}
+
+impl FromIterator<(String, String)> for Settings {
+    fn from_iter<T: IntoIterator<Item = (String, String)>>(pairs: T) -> Self {
+        Self { values: pairs.into_iter().collect(), ..Self::default() }
+    }
+}
 
 /// Replaces `${NAME}`, which stays if it is not set, and `${NAME?}`, which does not.
 fn expanded(mut text: &str) -> String {
@@ -62,9 +72,10 @@ impl Settings {
                 } else {
                     key.to_lowercase().replace('_', "-")
                 };
-                settings.0.insert(key, value.into());
+                settings.values.insert(key, value.into());
             }
         }
+        settings.from_variables = settings.values.keys().cloned().collect();
         let named = |settings: &Self, key| settings.get(key).map(PathBuf::from);
         settings.add_file(
             named(&settings, "userconfig").or_else(|| Some(env::home_dir()?.join(".npmrc"))),
@@ -94,12 +105,23 @@ impl Settings {
     fn add(&mut self, text: &str) {
         let lines = text.lines().rev().map(str::trim).filter(|line| !line.starts_with([';', '#']));
         for (key, value) in lines.filter_map(|line| line.split_once('=')) {
-            self.0.entry(unquoted(key)).or_insert_with(|| unquoted(value));
+            self.values.entry(unquoted(key)).or_insert_with(|| unquoted(value));
         }
     }
 
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    /// What one `.npmrc` says.
+    pub(super) fn parse(text: &str) -> Self {
+        let mut settings = Self::default();
+        settings.add(text);
+        settings
+    }
+
+    pub(super) fn is_from_variable(&self, key: &str) -> bool {
+        self.from_variables.contains(key)
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     fn login(&self, owner: &str) -> Option<String> {
@@ -153,7 +175,7 @@ impl Settings {
     pub(super) fn npmrc(&self, mirror: &Location) -> Result<String> {
         let mut registries = vec![("registry", mirror.clone())];
         for (key, address) in
-            self.0.iter().filter(|(key, _)| key.starts_with('@') && key.ends_with(":registry"))
+            self.values.iter().filter(|(key, _)| key.starts_with('@') && key.ends_with(":registry"))
         {
             registries.push((key, self.logged_in(Location::parse(address)?)));
         }
@@ -179,8 +201,7 @@ mod tests {
 
     #[test]
     fn a_login_goes_only_to_its_own_address() {
-        let mut settings = Settings::default();
-        settings.add(
+        let settings = Settings::parse(
             "; a=b\n//example.com/a/:_authToken = \"t${TOOLCELL_UNSET?}\"\n//example.com/:username=u\n//example.com/:_password=cA==\n_authToken=stray\n@s:registry=https://example.com/a/b ; note",
         );
         let login =

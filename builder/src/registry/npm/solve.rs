@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::lockfile::{self, Lockfile, ONLY_REGISTRIES, damaged};
 use super::manifest::cpu;
+use super::project::ProjectSettings;
 use super::settings::Settings;
 use crate::depot::DepotError;
 use crate::error::{Error, IoContext, Result};
@@ -120,13 +121,33 @@ fn explain(bench: &Bench<'_>, specs: &[Spec], said: &str) -> Error {
     .into()
 }
 
-/// Resolves `specs` together.
-pub(crate) fn solve(target: &Target<'_>, specs: &[Spec]) -> Result<Solution> {
+/// Has npm prefer the releases whose `engines` admit this version of Node. It goes by the version
+/// that it runs on, and has no option for another, so a module that is loaded first changes that.
+fn pick_for_node(bench: &Bench<'_>, command: &mut Command, version: &str) -> Result<()> {
+    let value = json!({ "value": format!("v{version}") });
+    let module =
+        bench.write("node.cjs", format!("Object.defineProperty(process, 'version', {value})"))?;
+    command.env("NODE_OPTIONS", format!("--require {}", json!(module.to_string_lossy())));
+    Ok(())
+}
+
+/// Resolves `specs` together, for this version of `node` if that is known. The settings in
+/// `project_folders` must agree with the user's on where each package comes from.
+pub(crate) fn solve(
+    target: &Target<'_>,
+    specs: &[Spec],
+    node: Option<&str>,
+    project_folders: &[PathBuf],
+) -> Result<Solution> {
     let (project, settings) = (project(target, specs)?, Settings::read()?);
     let seed = lockfile::seed(target, &project)?;
     let bench = Bench::new(target.depot, target.host_path)?;
     let (npm, mirrors) =
         (bench.find(&NPM)?, settings.mirrors(target.depot, Some(target.host_path))?);
+    let of_project = ProjectSettings::read(project_folders)?;
+    let check = |name: &str| of_project.check(target, (&settings, &mirrors), name);
+    // Before any request, which would tell the wrong registry a private name.
+    specs.iter().try_for_each(|spec| check(&spec.name))?;
     let _progress = Progress::start("picking npm packages", 1);
     let answer = client::first_answer(&mirrors, |mirror| {
         bench.write("package.json", project.to_string())?;
@@ -142,12 +163,16 @@ pub(crate) fn solve(target: &Target<'_>, specs: &[Spec]) -> Result<Solution> {
             .args(["--fetch-retry-mintimeout=500", "--fetch-retry-factor=3"])
             .arg(if target.depot.is_offline() { "--offline" } else { "--prefer-online" })
             .env("NODE_EXTRA_CA_CERTS", bench.write("system.pem", system_certificates())?);
+        if let Some(version) = node {
+            pick_for_node(&bench, &mut command, version)?;
+        }
         client::run(&mut command).map_err(|said| explain(&bench, specs, &said))?;
         fs::read(&lock).doing("read", &lock)
     })?;
     let lockfile: Lockfile = serde_json::from_slice(&answer).map_err(|error| damaged(&error))?;
     let with_needs = |spec: &Spec| Ok((spec.clone(), lockfile.with_needs(target, &spec.name)?));
     let solution = specs.iter().map(with_needs).collect::<Result<Solution>>()?;
+    solution.values().flatten().try_for_each(|package| check(&package.name))?;
     let is_displaced = |held: &&Arc<Package>| {
         solution.values().flatten().any(|new| new.at == held.at && new != *held)
     };

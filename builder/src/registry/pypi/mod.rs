@@ -2,6 +2,7 @@
 
 mod index;
 mod install;
+mod redirect;
 mod settings;
 mod solve;
 mod uv;

@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::redirect::{self, Redirect};
 use super::{ini, uv};
 use crate::depot::{Depot, DepotError, Location, basic};
 use crate::error::Result;
 use crate::machine::{self, variable};
 use crate::package::Registry;
 use crate::registry::client;
+
+/// The variables that set uv's main index.
+pub(super) const UV_MAIN: [&str; 2] = ["UV_DEFAULT_INDEX", "UV_INDEX_URL"];
 
 /// Indexes that are used together. As in uv, the first that has a project supplies it.
 pub(super) struct Mirror(pub(super) Vec<Location>);
@@ -26,6 +30,8 @@ impl From<Location> for Mirror {
 struct Layer {
     main: Option<String>,
     extra: Vec<String>,
+    /// Its `no-index` and `find-links`, which toolcell cannot follow.
+    redirects: Vec<Redirect>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,10 +74,30 @@ fn words(text: &str) -> Vec<String> {
 
 fn variables(main: &[&str], extra: &[&str]) -> Layer {
     let extra = extra.iter().filter_map(|name| variable(name)).flat_map(|list| words(&list));
-    Layer { main: main.iter().find_map(|name| variable(name)), extra: extra.collect() }
+    Layer {
+        main: main.iter().find_map(|name| variable(name)),
+        extra: extra.collect(),
+        redirects: Vec::new(),
+    }
 }
 
-fn pip_conf(text: &str) -> Layer {
+/// What pip makes of these values of `no-index` and `find-links`.
+fn without_index(origin: &Path, no_index: Option<&str>, links: Option<&str>) -> Vec<Redirect> {
+    let is_on =
+        |value: &&str| ["1", "on", "t", "true", "y", "yes"].contains(&&*value.to_lowercase());
+    let links = links.into_iter().flat_map(str::split_whitespace);
+    let no_index = no_index.filter(is_on).map(|_| Redirect::no_index(origin));
+    no_index.into_iter().chain(links.map(|link| Redirect::find_links(origin, link))).collect()
+}
+
+fn variables_without_index() -> Layer {
+    let links = ["PIP_FIND_LINKS", "UV_FIND_LINKS"].map(|name| variable(name).unwrap_or_default());
+    let (no_index, links) = (variable("PIP_NO_INDEX"), links.join(" ").replace(',', " "));
+    let redirects = without_index("the environment".as_ref(), no_index.as_deref(), Some(&links));
+    Layer { redirects, ..Layer::default() }
+}
+
+fn pip_conf(path: &Path, text: &str) -> Layer {
     let settings = ini(text, &['=', ':']);
     let value = |wanted: &str| {
         ["install", "global"].into_iter().find_map(|place| {
@@ -84,6 +110,7 @@ fn pip_conf(text: &str) -> Layer {
     Layer {
         main: value("index-url").map(Into::into),
         extra: value("extra-index-url").map(words).unwrap_or_default(),
+        redirects: without_index(path, value("no-index"), value("find-links")),
     }
 }
 
@@ -93,7 +120,8 @@ fn uv_toml(path: &Path, text: &str) -> Result<Layer> {
         message: format!("cannot read uv's settings in {}: {}", path.display(), error.message()),
         hint: "mend the file, or set `pypi` under [mirrors] in toolcell's config".into(),
     })?;
-    Ok(file.into())
+    let redirects = redirect::uv_without_index(path, &toml::from_str(text).unwrap_or_default());
+    Ok(Layer { redirects, ..file.into() })
 }
 
 /// The strongest first. A relative path would lead into the project, so it counts for nothing.
@@ -113,15 +141,16 @@ fn layers() -> Result<Vec<Layer>> {
             .collect::<Result<Vec<_>>>()
     };
     let mut layers = vec![
-        variables(&["UV_DEFAULT_INDEX", "UV_INDEX_URL"], &["UV_INDEX", "UV_EXTRA_INDEX_URL"]),
+        variables(&UV_MAIN, &["UV_INDEX", "UV_EXTRA_INDEX_URL"]),
         variables(&["PIP_INDEX_URL"], &["PIP_EXTRA_INDEX_URL"]),
+        variables_without_index(),
     ];
     for (text, path) in files("UV_CONFIG_FILE", "uv/uv.toml", &[], "/etc/uv/uv.toml")? {
         layers.push(uv_toml(&path, &text)?);
     }
     let pips =
         files("PIP_CONFIG_FILE", "pip/pip.conf", &[home.join(".pip/pip.conf")], "/etc/pip.conf")?;
-    layers.extend(pips.iter().map(|(text, _)| pip_conf(text)));
+    layers.extend(pips.iter().map(|(text, path)| pip_conf(path, text)));
     Ok(layers)
 }
 
@@ -155,15 +184,28 @@ pub(super) fn mirrors(depot: &Depot, host_path: Option<&[PathBuf]>) -> Result<Ve
     })
 }
 
+/// The user's own settings that lead past the indexes. They do not count where toolcell's config
+/// takes their place.
+pub(super) fn redirects(depot: &Depot) -> Result<Vec<Redirect>> {
+    if !depot.config()?.uses_machines_own(Registry::Pypi) {
+        return Ok(Vec::new());
+    }
+    Ok(layers()?.into_iter().flat_map(|layer| layer.redirects).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn both_clients_files_are_read() {
-        let layer = |main: &str, extra| Layer { main: Some(main.into()), extra: words(extra) };
+        let layer = |main: &str, extra| Layer {
+            main: Some(main.into()),
+            extra: words(extra),
+            redirects: Vec::new(),
+        };
         let pip = "[global]\nindex-url = /a\nextra_index_url:\n  /b\n  # no\n  /c\n[install]\nindex-url=/d";
-        assert_eq!(pip_conf(pip), layer("/d", "/b /c"));
+        assert_eq!(pip_conf("pip.conf".as_ref(), pip), layer("/d", "/b /c"));
         let uv = r#"
             no-build = false
             index = [{ url = "/a", explicit = true }, { url = "/b", name = "b", default = true }, { url = "/c" }]

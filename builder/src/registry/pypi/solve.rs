@@ -1,12 +1,13 @@
 //! Turns uv's choice of releases into pinned wheels.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::settings::{self, Mirror};
 use super::uv::{Release, Uv};
 use super::wheel::System;
-use super::{index, normalized};
+use super::{index, normalized, redirect};
 use crate::depot::{DepotError, Sought};
 use crate::error::Result;
 use crate::package::{Checksum, Package, Registry, Spec};
@@ -96,12 +97,14 @@ fn solve_at(
     specs.iter().map(with_needs).collect()
 }
 
-/// Resolves `specs` together, for this version of Python and this glibc.
+/// Resolves `specs` together, for this version of Python and this glibc. Neither the user's settings
+/// nor those in `project_folders` may take one of the packages from elsewhere.
 pub(crate) fn solve(
     target: &Target<'_>,
     specs: &[Spec],
     python: &str,
     glibc: (u32, u32),
+    project_folders: &[PathBuf],
 ) -> Result<Solution> {
     let minor = python.strip_prefix("3.").and_then(|rest| rest.split('.').next()?.parse().ok());
     let python = minor.ok_or_else(|| DepotError::Setting {
@@ -111,8 +114,17 @@ pub(crate) fn solve(
     let system = System { python, glibc: glibc.1, platform: target.platform };
     let uv = Uv::new(Bench::new(target.depot, target.host_path)?, system)?;
     let mirrors = settings::mirrors(target.depot, Some(target.host_path))?;
+    let mut redirects = settings::redirects(target.depot)?;
+    for folder in project_folders {
+        redirects.extend(redirect::of_project(folder)?);
+    }
+    let check = |name: &str| redirect::check(target, &redirects, &mirrors, name);
+    // Before any request, which would tell the wrong index a private name.
+    specs.iter().try_for_each(|spec| check(spec.package()))?;
     let _progress = Progress::start("picking wheels", 1);
-    first_answer(&mirrors, |mirror| solve_at(target, &uv, mirror, specs, system))
+    let solution = first_answer(&mirrors, |mirror| solve_at(target, &uv, mirror, specs, system))?;
+    solution.values().flatten().try_for_each(|package| check(&package.name))?;
+    Ok(solution)
 }
 
 #[cfg(test)]

@@ -1,0 +1,280 @@
+//! Settings that send pip, uv or their like to a place that toolcell does not ask.
+//!
+//! toolcell would pin a namesake from its own indexes instead, so it refuses the name. A project's
+//! files are read for this alone: an agent can write them, so they steer no download.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::settings::{self, Mirror};
+use super::{normalized, uv};
+use crate::depot::DepotError;
+use crate::error::Result;
+use crate::package::Registry;
+use crate::registry::{Target, client};
+use crate::{disk, machine};
+
+/// Where a setting leads.
+#[derive(Debug, PartialEq)]
+enum Place {
+    Index(String),
+    /// To folders or pages of files, a repository or a checkout.
+    NoIndex,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Redirect {
+    /// The file or variable that has the setting.
+    origin: String,
+    key: String,
+    place: Place,
+    /// The normalised names that it applies to; `None` for all.
+    names: Option<BTreeSet<String>>,
+}
+
+impl Redirect {
+    fn new(origin: &Path, key: &str, place: Place) -> Self {
+        Self { origin: origin.display().to_string(), key: key.into(), place, names: None }
+    }
+
+    fn index(origin: &Path, key: &str, address: &str) -> Self {
+        Self::new(origin, key, Place::Index(address.into()))
+    }
+
+    pub(super) fn no_index(origin: &Path) -> Self {
+        Self::new(origin, "no-index", Place::NoIndex)
+    }
+
+    /// A folder stands only for the projects whose files it has. A page may stand for any.
+    pub(super) fn find_links(origin: &Path, link: &str) -> Self {
+        let folder = link.strip_prefix("file://").unwrap_or(link);
+        let folder = match (folder.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => origin.with_file_name(folder),
+        };
+        let is_page = folder.is_file() || (link.contains("://") && !link.starts_with("file://"));
+        let files = fs::read_dir(folder).into_iter().flatten().flatten();
+        let names = files.map(|file| project_of(&file.file_name().to_string_lossy()));
+        let names = (!is_page).then(|| names.collect());
+        Self { names, ..Self::new(origin, "find-links", Place::NoIndex) }
+    }
+
+    /// Narrows it to those of its names that are among `names`.
+    fn only(mut self, names: impl IntoIterator<Item = String>) -> Self {
+        let is_kept = |name: &String| self.names.as_ref().is_none_or(|own| own.contains(name));
+        self.names = Some(names.into_iter().filter(is_kept).collect());
+        self
+    }
+}
+
+/// The project that a wheel or a source archive of this name belongs to.
+fn project_of(file: &str) -> String {
+    let is_version = |part: &str| part.starts_with(|c: char| c.is_ascii_digit());
+    let parts = file.split('-').enumerate().take_while(|(at, part)| *at == 0 || !is_version(part));
+    normalized(&parts.map(|(_, part)| part).collect::<Vec<_>>().join("-"))
+}
+
+/// The items of a list, or a single value.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// The names in a table of dependencies whose settings `fit`.
+fn names_in(table: &Value, fit: impl Fn(&Value) -> bool) -> Vec<String> {
+    let pairs = table.as_object().into_iter().flatten();
+    let fitting = pairs.filter(|(_, value)| items(value).iter().any(&fit));
+    fitting.map(|(name, _)| normalized(name)).collect()
+}
+
+fn is_from_no_index(dependency: &Value) -> bool {
+    ["git", "path", "url", "file", "workspace"].iter().any(|key| !dependency[key].is_null())
+}
+
+/// `no-index` and `find-links` among uv's `settings`.
+pub(super) fn uv_without_index(path: &Path, settings: &Value) -> Vec<Redirect> {
+    let mut found = Vec::new();
+    for table in [settings, &settings["pip"]] {
+        found.extend((table["no-index"] == true).then(|| Redirect::no_index(path)));
+        let links = items(&table["find-links"]).iter().filter_map(Value::as_str);
+        found.extend(links.map(|link| Redirect::find_links(path, link)));
+    }
+    found
+}
+
+/// A `uv.toml`, or the table `tool.uv`.
+fn of_uv(path: &Path, settings: &Value) -> Vec<Redirect> {
+    let mut found = uv_without_index(path, settings);
+    // uv's variables outrank a project's main index.
+    let has_main = !settings::UV_MAIN.iter().any(|name| machine::variable(name).is_some());
+    for table in [settings, &settings["pip"]] {
+        for key in has_main.then_some("index-url").into_iter().chain(["extra-index-url"]) {
+            let addresses = items(&table[key]).iter().filter_map(Value::as_str);
+            found.extend(addresses.map(|address| Redirect::index(path, key, address)));
+        }
+    }
+    for index in items(&settings["index"]).iter().filter(|it| has_main || it["default"] != true) {
+        let Some(address) = index["url"].as_str() else { continue };
+        let redirect = Redirect::index(path, "index", address);
+        found.push(if index["explicit"] == true {
+            redirect.only(names_in(&settings["sources"], |it| it["index"] == index["name"]))
+        } else {
+            redirect
+        });
+    }
+    let elsewhere = names_in(&settings["sources"], is_from_no_index);
+    found.push(Redirect::new(path, "sources", Place::NoIndex).only(elsewhere));
+    found
+}
+
+/// The `sources` of Poetry, PDM or Pipenv, and their `tables` of dependencies.
+fn of_sources(path: &Path, sources: &Value, tables: &[&Value]) -> Vec<Redirect> {
+    let named = |fit: &dyn Fn(&Value) -> bool| -> Vec<_> {
+        tables.iter().flat_map(|table| names_in(table, fit)).collect()
+    };
+    let mut found =
+        vec![Redirect::new(path, "dependencies", Place::NoIndex).only(named(&is_from_no_index))];
+    for source in items(sources) {
+        let Some(address) = source["url"].as_str() else { continue };
+        let redirect = Redirect::index(path, "source", address);
+        found.push(if source["priority"] == "explicit" {
+            redirect.only(named(&|it| it["source"] == source["name"]))
+        } else {
+            redirect
+        });
+    }
+    found
+}
+
+fn of_pyproject(path: &Path, file: &Value) -> Vec<Redirect> {
+    let (tool, poetry) = (&file["tool"], &file["tool"]["poetry"]);
+    let groups = poetry["group"].as_object().into_iter().flat_map(|groups| groups.values());
+    let tables: Vec<_> = groups.chain([poetry]).map(|group| &group["dependencies"]).collect();
+    let mut found = of_uv(path, &tool["uv"]);
+    found.extend(of_sources(path, &poetry["source"], &tables));
+    found.extend(of_sources(path, &tool["pdm"]["source"], &[]));
+    found
+}
+
+/// Files of requirements include each other, so the options of any apply to the names in all.
+fn of_requirements(files: &[(PathBuf, String)]) -> Vec<Redirect> {
+    let (mut found, mut names) = (Vec::new(), Vec::new());
+    for (path, text) in files {
+        for line in text.lines().map(str::trim) {
+            let (option, rest) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
+            let value = rest.split_whitespace().next().unwrap_or_default();
+            match option {
+                "-i" | "--index-url" | "--extra-index-url" => {
+                    found.push(Redirect::index(path, option, value));
+                }
+                "-f" | "--find-links" => found.push(Redirect::find_links(path, value)),
+                "--no-index" => found.push(Redirect::no_index(path)),
+                _ => {
+                    let is_of_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+                    let (name, rest) =
+                        line.split_at(line.find(|c| !is_of_name(c)).unwrap_or(line.len()));
+                    if rest.trim_start().starts_with('@') {
+                        let redirect = Redirect::new(path, "@", Place::NoIndex);
+                        found.push(redirect.only([normalized(name)]));
+                    }
+                    names.push(normalized(name));
+                }
+            }
+        }
+    }
+    found.into_iter().map(|redirect| redirect.only(names.iter().cloned())).collect()
+}
+
+/// What the project's files in `folder` say. One that its own client could not parse says nothing.
+pub(super) fn of_project(folder: &Path) -> Result<Vec<Redirect>> {
+    let read = |name: &str| -> Result<(PathBuf, Value)> {
+        let path = folder.join(name);
+        let file = toml::from_str(&machine::text(&path)?).unwrap_or_default();
+        Ok((path, file))
+    };
+    let (uv, pyproject, (pipfile, pipenv)) =
+        (read("uv.toml")?, read("pyproject.toml")?, read("Pipfile")?);
+    let mut found = of_uv(&uv.0, &uv.1);
+    found.extend(of_pyproject(&pyproject.0, &pyproject.1));
+    let tables = [&pipenv["packages"], &pipenv["dev-packages"]];
+    found.extend(of_sources(&pipfile, &pipenv["source"], &tables));
+
+    let mut paths = disk::entries(folder)?;
+    paths.extend(disk::entries(&folder.join("requirements")).unwrap_or_default());
+    paths.retain(|path| {
+        let inner = path.strip_prefix(folder).unwrap_or(path).to_string_lossy();
+        inner.contains("requirements")
+            && path.extension().is_some_and(|it| it == "txt" || it == "in")
+    });
+    let files = paths.into_iter().map(|path| machine::text(&path).map(|text| (path, text)));
+    found.extend(of_requirements(&files.collect::<Result<Vec<_>>>()?));
+    Ok(found)
+}
+
+/// Fails if one of `redirects` takes the project `name` from a place that is not among `mirrors`.
+pub(super) fn check(
+    target: &Target<'_>,
+    redirects: &[Redirect],
+    mirrors: &[Mirror],
+    name: &str,
+) -> Result<()> {
+    let in_use: Vec<_> = mirrors.iter().flat_map(|mirror| mirror.0.clone()).collect();
+    let (name, config) = (normalized(name), target.depot.config()?.path.display());
+    for Redirect { origin, key, place, names } in redirects {
+        let hint = match place {
+            _ if names.as_ref().is_some_and(|names| !names.contains(&name)) => continue,
+            Place::Index(address) => {
+                if client::is_served(target, Registry::Pypi, uv::default_index, &in_use, address) {
+                    continue;
+                }
+                format!(
+                    "toolcell follows no project's settings; if you trust that index, add it to UV_INDEX or your own uv.toml, or list it as `pypi` under [mirrors] in {config}"
+                )
+            }
+            Place::NoIndex => format!(
+                "toolcell takes wheels only from indexes: take that setting out, or, if it is your own and not the project's, set `pypi` under [mirrors] in {config}"
+            ),
+        };
+        // The address is not shown, since it may hold a password.
+        let message =
+            format!("`{key}` in {origin} may take `{name}` from elsewhere than the indexes in use");
+        return Err(DepotError::Setting { message, hint }.into());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_clients_file_redirects_the_names_that_it_applies_to() {
+        let explicit = "[tool.uv]\nindex = [{ name = 'i', url = '/i', explicit = true }]";
+        let poetry = "[tool.poetry]\nsource = [{ name = 'i', url = '/i', priority = 'explicit' }]";
+        for (file, text, applies_to_all) in [
+            ("uv.toml", "pip.index-url = '/i'\nextra-index-url = ['/i']", true),
+            ("uv.toml", "no-index = true", true),
+            ("uv.toml", "find-links = ['wheels']", false),
+            ("uv.toml", "find-links = ['https://example.com/wheels']", true),
+            ("pyproject.toml", &format!("{explicit}\nsources.Own_Lib = {{ index = 'i' }}"), false),
+            ("pyproject.toml", "tool.uv.sources.own-lib = { workspace = true }", false),
+            ("pyproject.toml", &format!("{poetry}\ndependencies.own-lib.source = 'i'"), false),
+            ("pyproject.toml", "tool.pdm.source = [{ url = '/i' }]", true),
+            ("Pipfile", "[[source]]\nurl = '/i'", true),
+            ("requirements-dev.txt", "--index-url=/i\nown.lib>=1 # other", false),
+            ("requirements.txt", "own-lib @ https://example.com/a.whl\nother", false),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            fs::create_dir(folder.path().join("wheels")).unwrap();
+            fs::write(folder.path().join("wheels/own_lib-1-py3-none-any.whl"), "").unwrap();
+            fs::write(folder.path().join(file), text).unwrap();
+            let found = of_project(folder.path()).unwrap();
+            let applies = |name: &str| {
+                found.iter().any(|it| it.names.as_ref().is_none_or(|names| names.contains(name)))
+            };
+            assert_eq!((applies("own-lib"), applies("other")), (true, applies_to_all), "{text}");
+        }
+    }
+}
