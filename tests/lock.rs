@@ -6,25 +6,38 @@ use crate::support::Project;
 const LOCK: &str = "toolcell.lock";
 const SCRIPTS: &str = "one = 'path:one'\ntwo = 'path:two'";
 
-fn write_scripts(project: &Project, version: &str) {
+fn write_scripts(project: &Project, folder: &str, version: &str) {
     for name in ["one", "two"] {
-        project.write_executable(name, &format!("#!/bin/bash\nprintf {version}\n"));
+        project.write_executable(
+            format!("{folder}{name}"),
+            &format!("#!/bin/bash\nprintf {version}\n"),
+        );
     }
 }
 
-/// A project locked when its scripts printed `old`. They now print `new`.
-fn outdated() -> Project {
+/// A project locked when its own scripts printed `old`.
+fn locked() -> Project {
     let project = Project::new();
-    write_scripts(&project, "old");
+    write_scripts(&project, "", "old");
     project.declare("bash", SCRIPTS);
     project.digest();
-    write_scripts(&project, "new");
+    project
+}
+
+/// A project locked when two scripts of the host printed `old`. They now print `new`.
+fn outdated() -> Project {
+    let project = Project::new();
+    let folder = project.outside("host/");
+    write_scripts(&project, &folder, "old");
+    project.declare("bash", &SCRIPTS.replace("path:", &format!("path:{folder}")));
+    project.digest();
+    write_scripts(&project, &folder, "new");
     project
 }
 
 #[test]
 fn it_names_the_closure_and_its_contents_and_not_the_checkout() {
-    let project = outdated();
+    let project = locked();
     let lock = project.read(LOCK);
     for phrase in ["version = ", &project.digest(), "bash", "libc.so.6", "ld-linux", "path:one"] {
         assert!(lock.contains(phrase), "no {phrase:?} in\n{lock}");
@@ -117,10 +130,74 @@ fn one_past_64_mib_is_refused_and_kept() {
 fn pins_survive_a_changed_or_deleted_source() {
     let project = outdated();
     let before = project.read(LOCK);
-    project.remove("two");
+    project.remove(project.outside("host/two"));
     project.toolcell("lock").succeeds();
     project.bash("one; two").succeeds().prints("oldold");
     assert_eq!(project.read(LOCK), before);
+}
+
+#[test]
+fn an_edited_script_of_the_project_is_refused_until_it_is_pinned() {
+    let project = locked();
+    project.toolcell("trust --yes").succeeds();
+    project.toolcell("run -- one").succeeds().prints("old");
+    let before = project.read(LOCK);
+    write_scripts(&project, "", "new");
+    for (command, code) in [
+        ("run -- one", 125),
+        ("run --trust --locked -- one", 125),
+        ("lock --check", 1),
+        ("lock", 3),
+        ("build", 3),
+        ("env", 3),
+        ("export -o closure", 3),
+        ("push ./cache", 3),
+    ] {
+        project.toolcell(command).exits(code).prints("").says("`toolcell lock --update one two`");
+    }
+    assert_eq!(project.read(LOCK), before);
+    project.write("dev.toml", "extends = ['toolcell.toml']");
+    project.toolcell("run -m dev.toml --trust -- one").exits(125).says("two -m toolcell.toml");
+
+    project.toolcell("lock --update one").succeeds().says("lock --update two");
+    // A file that is absent has no other version.
+    project.remove("two");
+    project.toolcell("lock --check").succeeds();
+    project.bash("one; two").succeeds().prints("newold");
+}
+
+#[test]
+fn so_is_an_edited_folder_link_or_file_by_its_whole_path() {
+    let project = Project::new();
+    for name in ["data/note", "first", "second", "whole"] {
+        project.write(name, name);
+    }
+    project.link("current", "first");
+    let whole = project.path("whole");
+    let files =
+        format!("'/a' = 'path:data'\n'/b' = 'path:current'\n'/c' = 'path:{}'", whole.display());
+    project.declare("", &format!("[files]\n{files}"));
+    let relink = || {
+        project.remove("current");
+        project.link("current", "second");
+    };
+    let edits: [(&dyn Fn(), &str); 3] = [
+        (&|| project.write("data/more", ""), "of data"),
+        (&relink, "of current"),
+        (&|| project.write("whole", "edited"), "of whole"),
+    ];
+    for (edit, said) in edits {
+        project.toolcell("lock --update").succeeds();
+        project.toolcell("lock --check").succeeds();
+        edit();
+        project.toolcell("lock --check").exits(1).says(said);
+    }
+
+    // Writing the lock is no edit of the folder that it lies in.
+    project.declare("", "[files]\n'/all' = 'path:.'");
+    project.toolcell("build").succeeds();
+    project.write("first", "edited");
+    project.toolcell("build").exits(3).says("lock --update /all");
 }
 
 #[test]

@@ -107,6 +107,54 @@ fn what_is_private_or_holds_a_login_stays_out() {
 }
 
 #[test]
+fn an_unrecorded_installation_brings_its_dotfiles_and_no_login_of_any_form() {
+    let (project, prefix) = installed("opt/app");
+    let harmless = [
+        (".version", "1"),
+        ("share/report/template/.gitignore", ".env"),
+        ("share/report/template/.env.example", "PASSWORD="),
+        ("share/report/token.py", "token = read()\nACCESS_TOKEN = 'access_token'"),
+    ];
+    let logins = [
+        ("share/report/settings.py", "API_KEY = \"hunter\""),
+        ("share/report/token", "hunter"),
+        ("share/report/.netrc", "machine example.com login me password hunter"),
+        ("share/report/.env.staging", "API_KEY=hunter"),
+        ("share/other.txt", "PASSWORD=hunter"),
+        (".aws/sso", "hunter"),
+    ];
+    for (name, text) in harmless.into_iter().chain(logins).chain([(".git/config", "hunter")]) {
+        project.write(format!("{prefix}/{name}"), text);
+    }
+    let locking = project.toolcell("lock");
+    let pinned = project.closure().join(&prefix[1..]);
+    for (name, _) in harmless {
+        assert!(pinned.join(name).exists(), "{name}");
+    }
+    for (name, _) in logins {
+        locking.says(&format!("toolcell add {prefix}/{}`", name.trim_end_matches("/sso")));
+    }
+    project.program("grep").args(["-r", "hunter"]).arg(pinned).outcome().exits(1);
+}
+
+#[test]
+fn data_that_no_package_lists_leaves_the_machine_only_when_asked() {
+    let (project, prefix) = installed("app");
+    project.write(format!("{prefix}/share/notes"), "of no known form");
+    for command in ["export -o archive", "export --format oci -o image", "push ./cache"] {
+        let refused = project.toolcell(command);
+        refused.exits(3).says(&format!("{prefix}/share/report\n")).says("share/notes");
+        assert!(!["archive", "image", "cache"].iter().any(|name| project.has(name)));
+    }
+    project.toolcell("export -o archive --include-unrecorded").succeeds();
+    project.declare(
+        "bash",
+        &format!("report = {{ from = 'path:{prefix}/bin/report', data = false }}"),
+    );
+    project.toolcell("export -o archive").succeeds();
+}
+
+#[test]
 fn a_file_of_the_manifest_takes_the_place_of_a_packages() {
     let (project, prefix) = installed("app");
     project.toolcell("lock").succeeds();

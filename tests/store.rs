@@ -79,6 +79,7 @@ fn writing_to_a_source_does_not_reach_the_store() {
     let (project, _) = built(Project::new());
     project.write("data/note", "moved on");
     project.toolcell("verify").succeeds();
+    project.remove("data");
     project.cell(["cat", "/data/note"]).prints("original");
 }
 

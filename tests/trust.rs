@@ -229,7 +229,7 @@ fn a_changed_project_file_is_not_trusted_by_deleting_the_lock() {
     project.toolcell("run -- task").succeeds().prints("reviewed\n");
 
     project.write_executable("task", "#!/bin/bash\necho planted\n");
-    project.toolcell("lock").succeeds().says("lock --update task");
+    project.toolcell("run -- task").exits(125).says("lock --update task").omits("planted");
     project.remove("toolcell.lock");
     project.toolcell("run -- task").exits(125).says("project:task").omits("planted");
     project.toolcell("lock --update task").succeeds();

@@ -14,6 +14,7 @@ mod bytecode;
 mod closure;
 mod depot;
 mod disk;
+mod edited;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -65,7 +66,7 @@ pub use manifest::{
 };
 pub use pin::Update;
 pub use platform::ARCHITECTURE;
-pub use project::{Builder, Pinned};
+pub use project::{Builder, EditedFile, Pinned};
 pub use resolve::{Miss, MissingTool};
 pub use sandbox::{Job, JobOutput, Lookup, Sandbox};
 pub use share::{Admit, Extra, Surroundings, Transfer};

@@ -118,6 +118,16 @@ fn inherited(manifest: &Manifest, files: &LockFiles, platform: Platform) -> Resu
     Ok(seeds)
 }
 
+/// The extended manifest from whose lock `request` takes its pins, if it does.
+pub(crate) fn pinning_parent(
+    manifest: &Manifest,
+    files: &LockFiles,
+    request: &Request,
+) -> Result<Option<PathBuf>> {
+    let mut seeds = inherited(manifest, files, Platform::CURRENT)?.into_iter();
+    Ok(seeds.find(|seed| seed.requests.contains(request)).and_then(|seed| seed.parent))
+}
+
 /// Why `lock` does not answer `manifest`, if it does not.
 fn staleness(
     manifest: &Manifest,

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::build::{Supply, Unconfirmed};
 use crate::depot::Location;
 use crate::disk::Draft;
+use crate::edited;
 use crate::error::{Error, Result};
 use crate::grants::{Grant, Grants};
 use crate::hash::{Digest, Hash};
@@ -42,6 +43,18 @@ pub struct Pinned {
     suggested: Vec<MissingTool>,
     withheld: BTreeSet<PathBuf>,
     files: LockFiles,
+}
+
+/// A file or folder of the project that is no longer what the lock pins.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct EditedFile {
+    /// Where the project has it.
+    pub path: PathBuf,
+    /// The manifest's entry that needs it.
+    pub entry: Request,
+    /// The extended manifest whose lock has the pin, if that is where it must be moved.
+    pub pinned_by: Option<PathBuf>,
 }
 
 impl Builder {
@@ -434,8 +447,23 @@ impl Pinned {
         pins(&|entry| entry.is_index() && counted.iter().any(|it| it.path == entry.path))
     }
 
+    /// For each entry that pins another version of a file than the project has, the first such file.
+    pub fn edited_files(&self, manifest: &Manifest, store: &Store) -> Result<Vec<EditedFile>> {
+        let describe = |(entry, path)| {
+            let pinned_by = pin::pinning_parent(manifest, &self.files, &entry)?;
+            Ok(EditedFile { path, entry, pinned_by })
+        };
+        edited::find(manifest, &self.pins().entries, store)?.into_iter().map(describe).collect()
+    }
+
+    /// The host's files and folders that came along only because they lie beside a tool.
+    pub fn unrecorded_data(&self) -> BTreeSet<&ClosurePath> {
+        let unrecorded = self.pins().entries.iter().filter(|entry| entry.is_unrecorded_data());
+        unrecorded.map(|entry| &entry.path).collect()
+    }
+
     /// The entries that need a file of the project.
-    pub fn project_requests(&self) -> BTreeSet<Request> {
+    fn project_requests(&self) -> BTreeSet<Request> {
         self.pins().entries.project_requests()
     }
 

@@ -1,6 +1,8 @@
 //! What a command works on: a manifest, a workspace, and toolcell's own folders.
 
 mod choice;
+mod edited;
+mod publishing;
 
 use std::env;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +14,7 @@ use toolcell_builder::{
 };
 
 pub(crate) use self::choice::{Choice, Locking, Unwritten};
+pub(crate) use self::publishing::Publishing;
 use crate::dirs::Dirs;
 use crate::failure::{Failure, near};
 use crate::kernel::CheckedKernel;
@@ -109,6 +112,16 @@ impl Project {
         Ok(pinned)
     }
 
+    /// The same, for a lock that is about to be used: it must pin the project's files as they are.
+    pub(crate) fn lock_for_use(
+        &self,
+        builder: &Builder,
+        update: &Update,
+    ) -> Result<Pinned, Failure> {
+        let pinned = self.lock(builder, update)?;
+        self.refuse_edited(&pinned).map(|()| pinned)
+    }
+
     /// The lock, for reading. One that is up to date needs neither the store nor a turn.
     pub(crate) fn pinned(&self, locking: Locking) -> Result<Pinned, Failure> {
         Pinned::check(&self.manifest).or_else(|_| self.lock(&self.builder()?, &locking.update()))
@@ -179,7 +192,7 @@ impl Project {
     }
 
     /// Warns of those of `entries` whose sources have changed since they were pinned.
-    pub(crate) fn confirm(&self, builder: &Builder, pinned: &mut Pinned, entries: &[Request]) {
+    fn confirm(&self, builder: &Builder, pinned: &mut Pinned, entries: &[Request]) {
         for entry in entries.iter().filter(|entry| !builder.confirm(&self.manifest, pinned, entry))
         {
             let update = self.command(&format!("lock --update {}", quoted(&entry.key())));

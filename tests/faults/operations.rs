@@ -141,6 +141,8 @@ impl Prepared {
             }
             _ => assert!(changed.is_empty(), "{changed:?}"),
         }
+        // A source that differs from its pin would be refused.
+        project.remove("data");
         project
             .toolcell("run --trust --locked --offline -- cat /data/0/56")
             .succeeds()

@@ -25,10 +25,14 @@ impl Build {
         let project = choice.open()?;
         let key = LockFiles::read(&project.manifest)?.key(&project.manifest);
         let closure = if let Some(closure) = project.site.dirs.store().ready(key) {
+            project.refuse_edited_on_disk()?;
             closure
         } else {
             let builder = project.builder()?;
-            builder.build(&project.manifest, &project.lock(&builder, &self.locking.update())?)?
+            builder.build(
+                &project.manifest,
+                &project.lock_for_use(&builder, &self.locking.update())?,
+            )?
         };
         if project.manifest.policy().wall == Wall::Microvm {
             // So that a later run needs no download.

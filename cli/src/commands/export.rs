@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use self::destination::Destination;
 use crate::failure::Failure;
-use crate::project::{Choice, Locking};
+use crate::project::{Choice, Locking, Publishing};
 
 /// Write the closure in a form that another machine can use
 #[derive(Debug, clap::Args)]
@@ -23,6 +23,8 @@ pub(super) struct Export {
     output: Option<PathBuf>,
     #[command(flatten)]
     locking: Locking,
+    #[command(flatten)]
+    publishing: Publishing,
     #[command(flatten)]
     job: kubernetes::Options,
 }
@@ -48,8 +50,8 @@ impl Export {
         let (project, destination) = (choice.open()?, Destination::new(self.output));
         destination.refuse_among(&project.manifest.inputs())?;
         match self.format {
-            Form::Oci => oci::export(&project, self.locking, &destination),
-            Form::Archive => archive::export(&project, self.locking, &destination),
+            Form::Oci => oci::export(&project, self.locking, self.publishing, &destination),
+            Form::Archive => archive::export(&project, self.locking, self.publishing, &destination),
             Form::Cyclonedx => cyclonedx::export(&project, self.locking, &destination),
             Form::Kubernetes => kubernetes::export(&project, self.locking, &self.job, &destination),
         }

@@ -1,6 +1,6 @@
 use crate::failure::Failure;
 use crate::output::Format;
-use crate::project::{Choice, Locking};
+use crate::project::{Choice, Locking, Publishing};
 
 /// Send the closure to an OCI registry or a shared folder
 ///
@@ -14,6 +14,8 @@ pub(super) struct Push {
     #[command(flatten)]
     locking: Locking,
     #[command(flatten)]
+    publishing: Publishing,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -21,7 +23,8 @@ impl Push {
     pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
         let project = choice.open()?;
         let (builder, manifest) = (project.builder()?, &project.manifest);
-        let pinned = project.lock(&builder, &self.locking.update())?;
+        let pinned =
+            project.lock_for_publishing(&builder, &self.locking.update(), self.publishing)?;
         let around = project.surroundings(&builder, &pinned)?;
         let pushed = builder.push(manifest, &pinned, &around, self.to.as_deref())?;
         super::say_moved("sent", &pushed);

@@ -50,6 +50,7 @@ impl Project {
         if (check != Check::Required || ledger.is_current(self, key))
             && let Some(closure) = self.site.dirs.store().ready(key)
         {
+            self.refuse_edited_on_disk()?;
             self.hold_kernel(&files)?;
             return Ok(closure);
         }
@@ -62,13 +63,14 @@ impl Project {
             let pinned = builder.pin(&self.manifest, update)?;
             builder.save(&pinned, None)?;
             self.advise(&pinned);
+            self.refuse_edited(&pinned)?;
             if check == Check::Skipped {
                 builder.try_own_tools(&self.manifest, &pinned)?;
             }
             self.hold_kernel(pinned.files())?;
             return Ok(builder.build(&self.manifest, &pinned)?);
         }
-        let pinned = self.lock(&builder, update)?;
+        let pinned = self.lock_for_use(&builder, update)?;
         // Nobody else is to wait for the user's answer.
         drop(builder);
         Review::new(self, Some(&pinned))?.ask_if_wider()?;

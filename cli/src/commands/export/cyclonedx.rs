@@ -16,6 +16,7 @@ pub(super) fn export(
     destination: &Destination,
 ) -> Result<(), Failure> {
     let pinned = project.pinned(locking)?;
+    project.refuse_edited(&pinned)?;
     let inventory = pinned
         .inventory(|| Ok::<_, Failure>(project.builder()?.build(&project.manifest, &pinned)?))?;
     let closure = pinned.digest().to_string();

@@ -97,6 +97,7 @@ pub(super) fn export(
     refuse_unaccepted(&losses, &options.accept_loss)?;
 
     let pinned = project.pinned(locking)?;
+    project.refuse_edited(&pinned)?;
     let digest = match image.digest {
         Some(digest) => digest,
         None => image_digest(project, &pinned)?,

@@ -1,0 +1,152 @@
+//! Finds the project's own files that have been edited since they were pinned.
+//!
+//! A closure holds a copy of each, so it would go on with the old version unnoticed. A file that is
+//! absent has no other version, and keeps its pin: an imported closure needs no sources.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::closure::{Item, Listing};
+use crate::error::Result;
+use crate::layout::PROJECT;
+use crate::lock::{Content, Entries, Entry, Origin, Tree};
+use crate::manifest::{Manifest, Provider, Request};
+use crate::resolve::tree;
+use crate::source::{self, Node, Source};
+use crate::store::{Intake, Opened, Store};
+
+/// The part of the project that one of the manifest's entries comes from.
+struct OwnFiles<'a> {
+    source: Source,
+    /// The folder of `source` that stands for the project.
+    top: &'a Path,
+    /// The real folder that it stands for.
+    on_disk: &'a Path,
+    /// What the entry names, in `source`.
+    declared: PathBuf,
+}
+
+impl<'a> OwnFiles<'a> {
+    fn of(manifest: &'a Manifest, from: &'a Provider) -> Option<Self> {
+        match from {
+            Provider::Project(path) => Some(Self {
+                source: Source::default().under(source::project(&path.anchor)),
+                top: PROJECT.as_ref(),
+                on_disk: &path.anchor,
+                declared: path.in_closure(),
+            }),
+            // A file of the project may be named by its whole path too.
+            Provider::Host { path, .. } if path.starts_with(manifest.root()) => Some(Self {
+                source: source::folder("/".as_ref()),
+                top: manifest.root(),
+                on_disk: manifest.root(),
+                declared: path.clone(),
+            }),
+            _ => None,
+        }
+    }
+
+    /// Where `source` has what `entry` pins, if that is the project's.
+    fn path_of(&self, entry: &Entry) -> Option<PathBuf> {
+        let path = match (&entry.content, entry.origin()) {
+            (Content::Link(_), _) => entry.path.as_path().into(),
+            (_, Some(origin @ (Origin::Project(_) | Origin::Host(_)))) => origin.path(&entry.path),
+            _ => return None,
+        };
+        path.starts_with(self.top).then_some(path)
+    }
+
+    fn real(&self, path: &Path) -> PathBuf {
+        self.on_disk.join(path.strip_prefix(self.top).unwrap_or(path))
+    }
+
+    /// Whether the project has something else at `path` than `entry` pins.
+    fn differs(&self, entry: &Entry, path: &Path, lock: &Path, store: &Store) -> Result<bool> {
+        if let Content::Link(pinned) = &entry.content {
+            return Ok(self.source.node(path)?.is_some_and(|now| now != Node::Link(pinned.into())));
+        }
+        let Some(found) = self.source.find(path)? else { return Ok(false) };
+        Ok(match (&entry.content, &found.node) {
+            (Content::File(file), Node::File(on_disk)) => {
+                Intake::HashOnly.take(Opened::open(on_disk)?, None)?.hash != file.blob.hash
+            }
+            (Content::Tree(pinned), Node::Folder) => {
+                let scan =
+                    tree::scan(&self.source, &found.path, &pinned.selection, Intake::HashOnly)?;
+                let lock = lock.strip_prefix(self.real(&found.path)).ok();
+                !is_same_tree(&scan.listing, pinned, lock, store)?
+            }
+            _ => true,
+        })
+    }
+
+    /// The first of the files that `request` needs that has been edited.
+    fn first_edited(
+        &self,
+        request: &Request,
+        needed: &Entries,
+        lock: &Path,
+        store: &Store,
+    ) -> Result<Option<PathBuf>> {
+        let mut pinned_as_declared = Vec::new();
+        for (entry, path) in needed.iter().filter_map(|it| Some((it, self.path_of(it)?))) {
+            if self.differs(entry, &path, lock, store)? {
+                return Ok(Some(self.real(&path)));
+            }
+            if entry.origin().is_some()
+                && entry.reasons.iter().any(|reason| reason.declaration() == Some(request))
+            {
+                pinned_as_declared.push(path);
+            }
+        }
+        // The lock has no entry for a link that `[files]` names, only for where that led.
+        let leads_elsewhere = matches!(request, Request::File(_))
+            && !pinned_as_declared.is_empty()
+            && (self.source.find(&self.declared)?)
+                .is_some_and(|now| !pinned_as_declared.contains(&now.path));
+        Ok(leads_elsewhere.then(|| self.real(&self.declared)))
+    }
+}
+
+/// A folder that holds the `lock` itself changes by being pinned, and again when that is committed.
+/// So there the lock and git's folder do not count.
+fn is_same_tree(now: &Listing, pinned: &Tree, lock: Option<&Path>, store: &Store) -> Result<bool> {
+    fn counted<'a>(listing: &'a Listing, lock: &Path) -> Vec<(PathBuf, &'a Item)> {
+        let mut items = listing.items();
+        items.retain(|(path, item)| {
+            path != lock && !path.starts_with(".git") && !matches!(item, Item::Folder(_))
+        });
+        items
+    }
+    Ok(match lock {
+        _ if now.hash() == pinned.hash => true,
+        Some(lock) => {
+            store.tree(pinned.hash)?.is_some_and(|it| counted(&it, lock) == counted(now, lock))
+        }
+        None => false,
+    })
+}
+
+impl Manifest {
+    /// Whether an entry comes from a file of the project.
+    pub fn has_project_files(&self) -> bool {
+        self.wants.values().any(|want| OwnFiles::of(self, &want.from).is_some())
+    }
+}
+
+/// The entries of `manifest` that pin another version of a file than the project has, each with
+/// the first such file.
+pub(crate) fn find(
+    manifest: &Manifest,
+    entries: &Entries,
+    store: &Store,
+) -> Result<BTreeMap<Request, PathBuf>> {
+    let (mut edited, lock) = (BTreeMap::new(), manifest.lock_path());
+    for (request, want) in &manifest.wants {
+        let Some(own) = OwnFiles::of(manifest, &want.from) else { continue };
+        let needed = entries.needed_by(|other| other == request);
+        let file = own.first_edited(request, &needed, &lock, store)?;
+        edited.extend(file.map(|file| (request.clone(), file)));
+    }
+    Ok(edited)
+}
