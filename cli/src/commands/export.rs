@@ -50,8 +50,13 @@ impl Export {
         let (project, destination) = (choice.open()?, Destination::new(self.output));
         destination.refuse_among(&project.manifest.inputs())?;
         match self.format {
-            Form::Oci => oci::export(&project, self.locking, self.publishing, &destination),
-            Form::Archive => archive::export(&project, self.locking, self.publishing, &destination),
+            Form::Archive | Form::Oci => {
+                destination.refuse_terminal()?;
+                let (builder, update) = (project.builder()?, self.locking.update());
+                let pinned = project.lock_for_publishing(&builder, &update, self.publishing)?;
+                let export = if self.format == Form::Oci { oci::export } else { archive::export };
+                export(&project, &builder, &pinned, &destination)
+            }
             Form::Cyclonedx => cyclonedx::export(&project, self.locking, &destination),
             Form::Kubernetes => kubernetes::export(&project, self.locking, &self.job, &destination),
         }

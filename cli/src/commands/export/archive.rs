@@ -1,18 +1,17 @@
+use toolcell_builder::{Builder, Pinned};
+
 use super::Destination;
 use crate::failure::Failure;
 use crate::output;
-use crate::project::{Locking, Project, Publishing};
+use crate::project::Project;
 
 pub(super) fn export(
     project: &Project,
-    locking: Locking,
-    publishing: Publishing,
+    builder: &Builder,
+    pinned: &Pinned,
     to: &Destination,
 ) -> Result<(), Failure> {
-    to.refuse_terminal()?;
-    let builder = project.builder()?;
-    let pinned = project.lock_for_publishing(&builder, &locking.update(), publishing)?;
-    to.stream(|file| Ok(builder.export(&project.manifest, &pinned, file)?))?;
+    to.stream(|file| Ok(builder.export(&project.manifest, pinned, file)?))?;
     output::say([format!("wrote the closure {} to {}", pinned.digest(), to.name().display())]);
     Ok(())
 }
