@@ -11,6 +11,9 @@ inputs:
   push:
     description: A registry reference or a folder to push to. `{name}` stands for the manifest's name.
     default: ""
+  include-unrecorded:
+    description: "`true` to push the data of host tools that no package manager has installed."
+    default: "false"
   working-directory:
     description: The folder to work in.
     default: .
@@ -39,6 +42,7 @@ runs:
         TOOLCELL_CI_MANIFESTS: ${{ inputs.manifests }}
         TOOLCELL_CI_SINCE: ${{ inputs.since }}
         TOOLCELL_CI_PUSH: ${{ inputs.push }}
+        TOOLCELL_CI_UNRECORDED: ${{ inputs.include-unrecorded }}
       run: |
         export TOOLCELL_CI_SUMMARY="$GITHUB_STEP_SUMMARY" TOOLCELL_CI_OUTPUT="$GITHUB_OUTPUT"
         "$GITHUB_ACTION_PATH/packaging/toolcell-ci"
