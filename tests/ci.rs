@@ -230,3 +230,19 @@ fn actionlint_passes_the_workflows_against_the_action() {
     lint(&publish.replace("manifests:", "manifest:")).exits(1).shows("not defined");
     lint(&publish.replace("outputs.digest", "outputs.image")).exits(1).shows("not defined");
 }
+
+#[test]
+fn the_action_pushes_unrecorded_data_only_when_asked() {
+    let project = Project::new();
+    let tool = project.outside("app/bin/report");
+    project.write_executable(&tool, "#!/bin/sh\n");
+    project.write(project.outside("app/share/report/notes"), "of no known form");
+    project.declare("sh", &format!("report = 'path:{tool}'"));
+    project.git_init();
+    project.toolcell("lock").succeeds();
+    commit(&project);
+    for (asks, code) in [("false", 3), ("true", 0)] {
+        action(&project, &[("push", "./shelf"), ("include-unrecorded", asks)]).outcome.exits(code);
+        assert_eq!(project.has("shelf"), code == 0);
+    }
+}
