@@ -5,6 +5,7 @@
 
 mod access;
 mod bounds;
+mod learn;
 mod machine;
 mod policy;
 mod ports;

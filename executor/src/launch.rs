@@ -62,6 +62,15 @@ impl<'a> Running<'a> {
         kill(self.init(), signal).map_err(Error::supervise("forward a signal"))
     }
 
+    /// Has PID 1 end the cell soon after the peer of the socket `caller` has closed it.
+    pub(crate) fn end_with(&self, caller: BorrowedFd) -> Result<(), Error> {
+        match sys::send(self.report(), &[0], &[caller]) {
+            // The cell has ended already.
+            Err(Errno::EPIPE | Errno::ECONNRESET) => Ok(()),
+            sent => sent.map_err(Error::supervise("tell the cell of its caller")),
+        }
+    }
+
     /// The descriptors that a step hands over. If the cell failed before, its report is left unread.
     pub(crate) fn receive(&self) -> Result<Received, Error> {
         let consume = |fds: Received| match fds {
@@ -76,7 +85,15 @@ impl<'a> Running<'a> {
         let mut wire = Wire::default();
         self.last = match self.report.read_exact(wire.as_flattened_mut()) {
             Ok(()) => Report::decode(wire),
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
+            // A PID 1 that is killed before it has read its caller's socket resets the connection.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset
+                ) =>
+            {
+                None
+            }
             Err(error) => return Err(Error::supervise("learn how the cell ended")(error)),
         };
         Ok(self.last.take_if(|report| *report == Report::Stopped).is_some())

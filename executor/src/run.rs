@@ -37,6 +37,9 @@ pub struct Launch<'a> {
     pub console: Option<Arc<Console>>,
     /// Gives the cell's signals, a byte each, in place of the caller's own. Its end ends the cell.
     pub remote: Option<BorrowedFd<'a>>,
+    /// Has the cell watch for the end of `remote` too, so that it ends even while this process is
+    /// stopped. It then counts as timed out.
+    pub ends_with_remote: bool,
     /// Ends the cell by becoming readable.
     pub leash: Option<BorrowedFd<'a>>,
     /// Hears what the proxy decides.
@@ -124,6 +127,9 @@ impl Plan {
             proxy = Some(started.map_err(Error::supervise("set up the cell's network"))?);
         }
         let calls = Calls::attach(self, &cell, &mut launch)?;
+        if let Some(remote) = launch.remote.filter(|_| launch.ends_with_remote) {
+            cell.end_with(remote)?;
+        }
         let mut watch = Watch {
             calls,
             watchdog: Watchdog::new(&self.limits, cgroup.as_ref(), &self.approximate),

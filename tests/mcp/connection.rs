@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{SERVE, logged};
+use crate::rules::rule;
 use crate::support::{Launch, Project, Running, eventually};
 
 pub(crate) fn request(id: u32, method: &str, params: &Value) -> String {
@@ -104,17 +105,24 @@ fn whatever_has_an_id_is_answered() {
 
 #[test]
 fn a_stopped_server_does_not_let_a_call_outlast_its_time() {
-    let project = Project::with_tools("bash sleep");
+    let project = Project::new();
+    project.declare("bash env sleep", &rule("allow", "env **"));
     let mut server = greeted(&project);
     Command::new("mkfifo").arg(project.path("alive")).outcome().succeeds();
-    let mut call = bash("exec 3>alive; echo >&3; exec sleep 1000");
-    call["arguments"]["timeout"] = 2.into();
-    server.send(request(1, "tools/call", &call));
-    let mut reader = project.program("cat").arg("alive").start();
-    reader.wait_for("\n");
-    server.signal(Signal::SIGSTOP);
-    reader.finish().succeeds();
-    server.signal(Signal::SIGCONT).wait_for(r#""exit_code":124"#);
+    // The answer to the greeting.
+    server.line();
+    // What `env` starts runs in a cell of its own.
+    for (id, prefix) in [(1, ""), (2, "env ")] {
+        let mut call = bash(&format!("{prefix}bash -c 'exec 3>alive; echo >&3; exec sleep 1000'"));
+        call["arguments"]["timeout"] = 2.into();
+        server.send(request(id, "tools/call", &call));
+        let mut reader = project.program("cat").arg("alive").start();
+        reader.wait_for("\n");
+        server.signal(Signal::SIGSTOP);
+        reader.finish().succeeds();
+        let answer = String::from_utf8(server.signal(Signal::SIGCONT).line()).unwrap();
+        assert!(answer.contains(r#""exit_code":124"#), "{answer}");
+    }
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod work;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use serde_json::json;
 use toolcell_builder::{Edit, Grant, Update};
@@ -25,8 +26,8 @@ use toolcell_executor::Outcome;
 
 use self::candidate::{Proposal, Workshop};
 use self::work::Work;
-use crate::failure::{Cause, Failure, near};
-use crate::output::{self, Format, count, quoted};
+use crate::failure::{Cause, Exit, Failure, near};
+use crate::output::{self, Format, background, count, quoted};
 use crate::project::{Choice, Project, Unwritten};
 use crate::status::Status;
 use crate::trust::Check;
@@ -63,7 +64,14 @@ struct Findings {
 }
 
 impl Learn {
-    pub(super) fn execute(self, choice: &Choice) -> Result<(), Failure> {
+    pub(super) fn execute(self, choice: &Choice) -> Exit {
+        let exit = self.learn(choice).map_or_else(|it| super::failed(&it), |()| Exit::SUCCESS);
+        // Messages still wait only if the work has run out of time, or was asked to end.
+        background::finish(Some(Instant::now()));
+        exit
+    }
+
+    fn learn(self, choice: &Choice) -> Result<(), Failure> {
         let (mut project, unwritten) = open(choice)?;
         project.refuse_wide_workspace()?;
         let (is_new, check) = (unwritten.is_some(), Check::unless(self.trust));

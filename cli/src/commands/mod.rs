@@ -120,7 +120,7 @@ impl Cli {
             Command::Log(log) => log.execute(choice),
             Command::Ls(ls) => ls.execute(choice),
             Command::Why(why) => why.execute(choice),
-            Command::Learn(learn) => learn.execute(choice),
+            Command::Learn(learn) => return learn.execute(choice),
             Command::Integrate(integrate) => integrate.execute(choice),
             Command::Export(export) => export.execute(choice),
             Command::Import(import) => import.execute(choice),

@@ -98,6 +98,19 @@ impl Filter for Redactor {
     }
 }
 
+/// Redacts a stream, and passes the result through another filter.
+struct Chain(Redactor, Box<dyn Filter>);
+
+impl Filter for Chain {
+    fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+        self.1.pass(&self.0.pass(chunk))
+    }
+
+    fn flush(&mut self) -> Vec<u8> {
+        [self.1.pass(&self.0.finish()), self.1.flush()].concat()
+    }
+}
+
 /// Arguments, as the log holds them.
 fn words(argv: &[OsString]) -> Vec<String> {
     argv.iter().map(|word| word.to_string_lossy().into()).collect()
@@ -305,12 +318,18 @@ impl Warden {
         };
         let on_request = |caller| self.take_on(caller);
         let redaction = self.redaction.as_ref().filter(|_| is_shown);
-        let filter = redaction.map(|it| move || Box::new(it.stream()) as Box<dyn Filter>);
+        let filter = redaction.map(|it| {
+            move || match given.filter {
+                Some(then) => Box::new(Chain(it.stream(), then())) as Box<dyn Filter>,
+                None => Box::new(it.stream()),
+            }
+        });
         let warden = Arc::clone(self);
         launch.on_network = Some(Arc::new(move |decision| warden.hear(decision)));
         launch.on_call = Some(&mut on_call);
         launch.on_request = Some(&on_request);
-        launch.filter = filter.as_ref().map(|filter| filter as _);
+        launch.filter = filter.as_ref().map(|filter| filter as _).or(given.filter);
+        launch.ends_with_remote = role == Role::Sibling;
         launch.leash = Some(self.leash.0.as_fd());
         launch.console = self.rules.as_ref().map(Rules::console);
         launch.guard = guard.as_ref().map(|guard| guard as _);

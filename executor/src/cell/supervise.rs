@@ -43,6 +43,9 @@ const EVERYONE: Pid = Pid::from_raw(-1);
 /// the host has renamed or made anew.
 const ROUND: Duration = Duration::from_millis(200);
 
+/// How long a launcher has to end a cell whose caller has gone, before the cell ends by itself.
+const LAUNCHERS_TURN: Duration = Duration::from_secs(1);
+
 pub(super) struct Supervisor<'a> {
     pub(super) steps: &'a [Step],
     pub(super) command: Pid,
@@ -69,11 +72,13 @@ impl Supervisor<'_> {
         let root = open(inner.unwrap_or(c"/"), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         defer_unmounting();
         let (mut is_stopped, mut last_round) = (false, Instant::now());
-        let deadline = self.steps.iter().find_map(|step| match step {
+        let mut deadline = self.steps.iter().find_map(|step| match step {
             Step::LimitTime(time) => last_round.checked_add(*time),
             _ => None,
         });
         let is_spawner = self.steps.contains(&Step::BecomeSpawner);
+        // The launcher may send one descriptor: the connection to the cell's caller.
+        let (mut caller, mut from_launcher) = (None::<OwnedFd>, PollFlags::POLLIN);
         loop {
             let left = deadline.map_or(ROUND, |it| it.saturating_duration_since(Instant::now()));
             if left.is_zero() {
@@ -82,6 +87,8 @@ impl Supervisor<'_> {
             let mut fds = [
                 PollFd::new(signals.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.launcher, PollFlags::empty()),
+                PollFd::new(self.launcher, from_launcher),
+                PollFd::new(caller.as_ref().map_or(self.launcher, AsFd::as_fd), PollFlags::empty()),
                 PollFd::new(self.mounts.as_fd(), PollFlags::POLLPRI),
                 PollFd::new(
                     self.line.as_ref().map_or(signals.as_fd(), AsFd::as_fd),
@@ -92,11 +99,21 @@ impl Supervisor<'_> {
                 Err(Errno::EINTR) => continue,
                 result => result?,
             };
-            let [signaled, orphaned, remounted, asked] = fds.map(|fd| fd.any() != Some(false));
+            let [signaled, orphaned, has_message, has_caller_gone, remounted, asked] =
+                fds.map(|fd| fd.any() != Some(false));
             self.line.take_if(|line| asked && sockets::serve(line.as_fd()).is_err());
             // A sibling cell's copy of the pipe can hide a dead launcher from the check at the start.
             if orphaned {
                 return Err(Errno::EPIPE);
+            }
+            if has_message {
+                from_launcher = PollFlags::empty();
+                caller = sys::receive(self.launcher, &mut [0]).ok().and_then(|(_, [fd, ..])| fd);
+            }
+            if has_caller_gone {
+                caller = None;
+                let soon = Instant::now().checked_add(LAUNCHERS_TURN);
+                deadline = deadline.into_iter().chain(soon).min();
             }
             if remounted || last_round.elapsed() >= ROUND {
                 last_round = Instant::now();

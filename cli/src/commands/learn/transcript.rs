@@ -4,11 +4,12 @@
 //! its complaint tells the two apart.
 
 use std::collections::VecDeque;
-use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::mem;
+use std::sync::{Arc, Mutex};
 
-use super::relay;
-use crate::failure::Failure;
+use toolcell_executor::Filter;
+
+use crate::mutex::lock;
 
 const LONGEST_LINE: usize = 4096;
 const MOST_COMPLAINTS: usize = 1000;
@@ -38,31 +39,45 @@ fn around<'a>(line: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, &'
     })
 }
 
-impl Transcript {
-    /// Calls `run` with a stream that leads to standard error by way of this transcript.
-    pub(super) fn record<T>(
-        &mut self,
-        run: impl FnOnce(BorrowedFd) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let (reader, writer) = io::pipe().map_err(Failure::io("make", "a pipe"))?;
-        relay::alongside(|| self.read(reader), move || run(writer.as_fd()))
-    }
+/// Passes a stream on unchanged, and gives a transcript its lines.
+struct Recorder {
+    transcript: Arc<Mutex<Transcript>>,
+    line: Vec<u8>,
+}
 
-    fn read(&mut self, mut output: PipeReader) {
-        let (mut chunk, mut line) = ([0; 8192], Vec::new());
-        while let Ok(length @ 1..) = output.read(&mut chunk) {
-            // Standard error has nowhere to report its own failure.
-            let _ = io::stderr().write_all(&chunk[..length]);
-            for &byte in &chunk[..length] {
-                if byte == b'\n' {
-                    self.keep(&line);
-                    line.clear();
-                } else if line.len() < LONGEST_LINE {
-                    line.push(byte);
-                }
+impl Filter for Recorder {
+    fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let mut transcript = lock(&self.transcript);
+        for &byte in chunk {
+            if byte == b'\n' {
+                transcript.keep(&mem::take(&mut self.line));
+            } else if self.line.len() < LONGEST_LINE {
+                self.line.push(byte);
             }
         }
-        self.keep(&line);
+        chunk.into()
+    }
+
+    fn flush(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+impl Drop for Recorder {
+    /// The last line may lack its newline.
+    fn drop(&mut self) {
+        lock(&self.transcript).keep(&self.line);
+    }
+}
+
+impl Transcript {
+    /// Calls `run` with a maker of filters, and keeps what passes through them.
+    pub(super) fn record<T>(&mut self, run: impl FnOnce(&dyn Fn() -> Box<dyn Filter>) -> T) -> T {
+        let shared = Arc::new(Mutex::new(mem::take(self)));
+        let result =
+            run(&|| Box::new(Recorder { transcript: Arc::clone(&shared), line: Vec::new() }));
+        *self = mem::take(&mut *lock(&shared));
+        result
     }
 
     fn keep(&mut self, line: &[u8]) {

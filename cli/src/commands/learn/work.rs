@@ -5,15 +5,19 @@ use std::io;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
+use std::time::Instant;
 
 use toolcell_builder::{Closure, Contents, Request};
-use toolcell_executor::{Error, Event, Launch, Outcome, Plan, Spec, Usage, View};
+use toolcell_executor::{
+    Error, Event, Filter, Launch, Outcome, Plan, Spec, Usage, View, was_asked_to_end,
+};
 
 use super::candidate::Proposal;
 use super::input::Input;
 use super::transcript::Transcript;
 use crate::cell::Protection;
 use crate::failure::{Cause, Failure, near};
+use crate::output::background;
 use crate::project::{Choice, Project};
 use crate::review::{Layers, Recording};
 use crate::status::Status;
@@ -131,7 +135,12 @@ impl<'a> Work<'a> {
             Some(Observers { on_call, transcript }) => (Some(on_call), transcript),
             None => (None, None),
         };
-        let mut launch = |input: BorrowedFd, output: BorrowedFd| -> Result<(_, Usage), Failure> {
+        let stderr = io::stderr();
+        let deadline = spec.limits.time.and_then(|time| Instant::now().checked_add(time));
+        background::begin();
+        let mut launch = |input: BorrowedFd,
+                          filter: Option<&dyn Fn() -> Box<dyn Filter>>|
+         -> Result<(_, Usage), Failure> {
             let plan = Plan::new(&spec).map_err(|error| project.explain(error, &spec))?;
             project.warn_of_gaps(&plan);
             let mut observe = |event: &Event, view: &View| {
@@ -141,7 +150,8 @@ impl<'a> Work<'a> {
                 ControlFlow::Continue(())
             };
             let mut launch = Launch::default();
-            launch.streams = Some([input, output, output]);
+            launch.streams = Some([input, stderr.as_fd(), stderr.as_fd()]);
+            launch.filter = filter.map(|filter| filter as _);
             launch.on_call = Some(&mut observe);
             warden.launch(&plan, Role::Command, launch).map_err(|error| match error {
                 // `explain` would advise `add`, but what is missing is for `learn` to find.
@@ -153,8 +163,8 @@ impl<'a> Work<'a> {
         };
         let launched = warden.screen_command(self.argv).and_then(|()| {
             self.input.replay(|input| match transcript {
-                Some(transcript) => transcript.record(|output| launch(input, output)),
-                None => launch(input, io::stderr().as_fd()),
+                Some(transcript) => transcript.record(|filter| launch(input, Some(filter))),
+                None => launch(input, None),
             })
         });
         drop(visit);
@@ -162,6 +172,10 @@ impl<'a> Work<'a> {
         let usage = launched.as_ref().ok().map(|(_, usage)| *usage);
         let result = warden.objection().map_or(launched.map(|(outcome, _)| outcome), Err);
         warden.close(&Status::new(&result, None), usage);
+        // Once the work is overdue, no later message may wait for a reader either.
+        if !was_asked_to_end() && deadline.is_none_or(|it| Instant::now() < it) {
+            background::finish(deadline);
+        }
         result
     }
 
