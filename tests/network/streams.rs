@@ -135,6 +135,26 @@ fn an_abandoned_request_does_not_delay_the_end() {
 }
 
 #[test]
+fn a_pipelined_request_that_is_left_behind_is_no_success() {
+    on_the_web(|web| {
+        web.allow(&WEB, "");
+        let send = |paths: &str, then: &str| {
+            let requests =
+                format!(r"printf 'GET /%s HTTP/1.1\r\nHost: a.example.com\r\n\r\n' {paths}");
+            web.bash(&format!("exec 3<>/dev/tcp/a.example.com/80; {requests} >&3; {then}"))
+        };
+        send("never", "").succeeds().omits("lost");
+        // The server closes after its second answer.
+        send("first measured", "cat <&3").succeeds().shows("hello").shows("part");
+        // The second has the first line of an endless answer, and resets its connection.
+        for (paths, then) in [("never second", ""), ("stream second", "read <&3; exec 3<&-")] {
+            send(paths, then).exits(125).says("has reached a.example.com:80: the client has left");
+        }
+        assert_eq!(web.saw("GET /second"), 0);
+    });
+}
+
+#[test]
 fn a_connection_ends_in_the_cell_as_the_server_has_ended_it() {
     on_the_web(|web| {
         web.project.write("ending.py", include_str!("ending.py"));

@@ -28,6 +28,10 @@ pub enum Loss {
     Stalled,
     #[error("the connection was broken off")]
     Broken,
+    #[error("no server has taken the connection")]
+    Unreachable,
+    #[error("the client has left while a request still waited for the answer to an earlier one")]
+    Pipelined,
     #[error("the time limit was reached")]
     TimeLimit,
     #[error("the run was ended")]
@@ -86,6 +90,11 @@ impl Deliveries {
                 *phase = hurry.map_or(Phase::Ended, Phase::Hurried);
             }
         });
+    }
+
+    /// Notes that bytes for `peer` are lost, and that their sender is no longer there to see it.
+    pub(super) fn lose(&self, peer: Peer, loss: Loss) {
+        lock(&self.lost).insert(peer, loss);
     }
 
     pub(super) async fn cell_has_ended(&self) {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::time::{sleep, timeout};
 
-use super::delivery::GRACE;
+use super::delivery::{GRACE, Loss};
 use super::dial::{PATIENCE, keep_alive};
 use super::end::End;
 use super::gate::Gate;
@@ -145,7 +145,7 @@ impl Session {
         let (own, other) = (session.client_closing.clone(), session.server_closing.clone());
         let client = Mirror { stream: client, end: Arc::clone(&socket), own, other, outbox: None };
         let carried = tokio::select! {
-            carried = session.carry(client) => carried,
+            carried = session.carry(&socket, client) => carried,
             () = is_gone => Ok(()),
         };
         let is_reset = *session.server_closing.borrow() == Some(Close::Reset);
@@ -162,21 +162,44 @@ impl Session {
     /// Answers requests until either side closes. It fails if a WebSocket is cut.
     async fn carry(
         self: &Arc<Self>,
+        socket: &End,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> io::Result<()> {
         let service = service_fn(|request| Arc::clone(self).answer(request));
-        let mut requests =
-            pin!(server().serve_connection(TokioIo::new(client), service).with_upgrades());
+        let mut requests = server().serve_connection(TokioIo::new(client), service).with_upgrades();
+        // The proxy must not end before it has looked for pipelined requests.
+        let hold = self.gate.deliveries.hold();
         let mut closing = self.server_closing.subscribe();
         let server_closes = async { drop(closing.wait_for(Option::is_some).await) };
-        let served = tokio::select! {
-            biased;
-            served = requests.as_mut() => served,
-            () = server_closes => {
-                requests.as_mut().graceful_shutdown();
-                requests.await
+        let serving = async {
+            tokio::select! {
+                biased;
+                served = &mut requests => return served,
+                () = server_closes => {}
             }
+            Pin::new(&mut requests).graceful_shutdown();
+            (&mut requests).await
         };
+        let is_abandoned = async {
+            tokio::select! {
+                () = self.gate.deliveries.cell_has_ended() => {}
+                _ = socket.stream.ready(Interest::ERROR) => {}
+            }
+            self.outbox.awaits_answer().await;
+        };
+        let (served, has_left) = tokio::select! {
+            biased;
+            served = serving => {
+                let has_left = served.as_ref().is_err_and(is_client_gone);
+                (served, has_left && !self.outbox.is_sending())
+            }
+            () = is_abandoned => (Ok(()), true),
+        };
+        if let Some(parts) = requests.into_parts().filter(|_| has_left) {
+            self.note_pipelined((&parts.read_buf[..]).chain(parts.io.into_inner())).await;
+            return Ok(());
+        }
+        drop(hold);
         // hyper has answered with a bare 431.
         if served.as_ref().is_err_and(hyper::Error::is_parse_too_large) {
             let Target { host, port, .. } = &self.target;
@@ -191,6 +214,24 @@ impl Session {
             socket.abort().await;
         }
         relayed
+    }
+
+    /// Looks at the `rest` of what a client that has gone has sent. hyper takes up a request only
+    /// after it has written the answer to the one before, so any that is there now is lost.
+    async fn note_pipelined(&self, mut rest: impl AsyncRead + Unpin) {
+        // Some clients follow a body with an empty line.
+        let has_more = async {
+            while let Ok(byte) = rest.read_u8().await {
+                if !byte.is_ascii_whitespace() {
+                    return true;
+                }
+            }
+            false
+        };
+        if timeout(GRACE, has_more).await == Ok(true) {
+            let Target { host, port, .. } = &self.target;
+            self.gate.deliveries.lose((host.to_string(), *port), Loss::Pipelined);
+        }
     }
 
     /// An error closes the client's connection.
@@ -309,6 +350,13 @@ impl Session {
         tokio::spawn(link.with_upgrades());
         Ok(sender)
     }
+}
+
+/// Whether serving has failed because the client's socket is closed.
+fn is_client_gone(error: &hyper::Error) -> bool {
+    let kind = error.source().and_then(|it| it.downcast_ref()).map(io::Error::kind);
+    !error.is_user()
+        && matches!(kind, Some(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset))
 }
 
 fn ends_with_its_connection(response: &Response<Incoming>) -> bool {

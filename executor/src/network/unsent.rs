@@ -1,8 +1,8 @@
 //! Follows the bodies of an HTTP connection: whether the cell has anything left to send, and whether
 //! an answer was cut.
 //!
-//! Nothing is left from when a request has gone out whole until its answer ends. Between requests,
-//! the next may already lie in the socket.
+//! From when a request has gone out whole until its answer ends, only a client that pipelines has
+//! anything left. Between requests, the next may already lie in the socket.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
 use hyper::body::{Frame, SizeHint};
+use tokio::sync::Notify;
 
 use super::delivery::{Deliveries, Peer, Unsent};
 use super::end::{End, reset};
@@ -28,6 +29,8 @@ struct State {
     between_requests: Option<Unsent>,
     sending: Option<Sending>,
     is_answer_cut: bool,
+    /// Is notified when a request has gone out whole.
+    sent: Arc<Notify>,
 }
 
 struct Sending {
@@ -51,6 +54,7 @@ impl Outbox {
             peer,
             sending: None,
             is_answer_cut: false,
+            sent: Arc::default(),
         })))
     }
 
@@ -77,8 +81,19 @@ impl Outbox {
 
     /// Hears that all which was written to the server has reached its socket.
     pub(super) fn flushed(&self) {
-        if let Some(sent) = lock(&self.0).sending.take_if(|sending| sending.is_taken) {
+        let mut state = lock(&self.0);
+        if let Some(sent) = state.sending.take_if(|sending| sending.is_taken) {
             sent.server.complete();
+            state.sent.notify_one();
+        }
+    }
+
+    /// Completes when a request is out whole, and its answer has not ended.
+    pub(super) async fn awaits_answer(&self) {
+        let sent = Arc::clone(&lock(&self.0).sent);
+        let is_busy = |state: &State| state.sending.is_some() || state.between_requests.is_some();
+        while is_busy(&lock(&self.0)) {
+            sent.notified().await;
         }
     }
 
