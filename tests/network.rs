@@ -5,6 +5,7 @@
 
 mod access;
 mod bounds;
+mod handshake;
 mod learn;
 mod machine;
 mod policy;

@@ -123,7 +123,8 @@ impl Plan {
         if let Some((gateway, published)) = self.gateway.clone().zip(published)
             && let [Some(lender), ..] = cell.receive()?
         {
-            let started = Proxy::start(gateway, published, lender, launch.on_network.take());
+            let (observer, is_walled) = (launch.on_network.take(), self.behind.is_some());
+            let started = Proxy::start(gateway, published, lender, observer, is_walled);
             proxy = Some(started.map_err(Error::supervise("set up the cell's network"))?);
         }
         let calls = Calls::attach(self, &cell, &mut launch)?;

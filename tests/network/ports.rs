@@ -1,10 +1,10 @@
 //! `connect`, `publish` and `open`.
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::net::{TcpListener, TcpStream};
 
-use super::on_the_web_as_each_user;
-use crate::support::{Launch, eventually};
+use super::{on_the_web, on_the_web_as_each_user};
+use crate::support::{Launch, eventually, wall};
 
 #[test]
 fn connect_gives_the_cell_one_port_of_the_hosts_loopback() {
@@ -16,6 +16,57 @@ fn connect_gives_the_cell_one_port_of_the_hosts_loopback() {
         web.declare("", "[network]\nconnect = [8080]");
         web.bash(script).prints("200\n200\n000\n000\n");
         assert_eq!(web.saw("GET"), 2);
+    });
+}
+
+/// The ways to the port 7100 of the host's loopback.
+const HOSTS: [&str; 3] = ["127.0.0.1", "::1", "api.example.com"];
+
+#[test]
+fn a_granted_port_is_open_only_while_a_server_listens() {
+    on_the_web_as_each_user(|web| {
+        web.allow_with("perl", &["api.example.com:7100"], "connect = [7100]");
+        // With a time-out, it connects without blocking.
+        let probe = r#"use IO::Socket::IP;
+            for $timeout (undef, 30) {
+                $link = IO::Socket::IP->new(
+                    PeerHost => $ARGV[0], PeerPort => 7100, Timeout => $timeout, GetAddrInfoFlags => 0);
+                print $link ? "open\n" : "$@\n";
+                print $link "word" if $link;
+            }"#;
+        web.project.write("probe.pl", probe);
+        let script = format!("for host in {}; do perl probe.pl $host; done", HOSTS.join(" "));
+        let probes = 2 * HOSTS.len();
+        // Behind a wall, the client is connected before the proxy hears of it.
+        let closed = if wall().is_some() { "open\n" } else { "Connection refused\n" };
+        web.bash(&script)
+            .prints(&closed.repeat(probes))
+            .says("cannot reach localhost:7100")
+            .says("cannot reach api.example.com:7100");
+
+        let listener = TcpListener::bind("127.0.0.1:7100").unwrap();
+        web.bash(&script).succeeds().prints(&"open\n".repeat(probes)).omits("warning: cannot");
+        listener.set_nonblocking(true).unwrap();
+        for _ in 0..probes {
+            assert_eq!(io::read_to_string(listener.accept().unwrap().0).unwrap(), "word");
+        }
+        assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+        drop(listener);
+        // A process that another test has just forked may hold a copy for a moment.
+        eventually("the port is free", || TcpStream::connect("127.0.0.1:7100").is_err());
+    });
+}
+
+#[test]
+fn bytes_for_a_port_without_a_server_are_no_success() {
+    on_the_web(|web| {
+        web.allow(&["api.example.com:7000", "api.example.com:7100"], "connect = [7000, 7100]");
+        for host in ["localhost", "api.example.com"] {
+            web.bash(&format!("echo word >/dev/tcp/{host}/7000")).succeeds();
+            web.bash(&format!("echo word >/dev/tcp/{host}/7100"))
+                .exits(if wall().is_some() { 125 } else { 1 })
+                .says(&format!("cannot reach {host}:7100"));
+        }
     });
 }
 

@@ -16,13 +16,15 @@ pub(crate) enum SocketKind {
     Tcp6,
     Udp,
     RawTcp,
+    RawTcp6,
     Routes,
 }
 
 impl SocketKind {
     /// In place of a request: the command may start.
     pub(crate) const NO_MORE: u8 = 0;
-    const ALL: [Self; 5] = [Self::Tcp, Self::Tcp6, Self::Udp, Self::RawTcp, Self::Routes];
+    const ALL: [Self; 6] =
+        [Self::Tcp, Self::Tcp6, Self::Udp, Self::RawTcp, Self::RawTcp6, Self::Routes];
 
     pub(crate) fn make(self) -> Result<OwnedFd> {
         let (family, kind, protocol) = match self {
@@ -30,6 +32,7 @@ impl SocketKind {
             Self::Tcp6 => (AddressFamily::Inet6, SockType::Stream, None),
             Self::Udp => (AddressFamily::Inet, SockType::Datagram, None),
             Self::RawTcp => (AddressFamily::Inet, SockType::Raw, Some(SockProtocol::Tcp)),
+            Self::RawTcp6 => (AddressFamily::Inet6, SockType::Raw, Some(SockProtocol::Tcp)),
             Self::Routes => (AddressFamily::Netlink, SockType::Raw, None),
         };
         socket(family, kind, SockFlag::SOCK_CLOEXEC, protocol)

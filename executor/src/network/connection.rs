@@ -1,7 +1,7 @@
 //! Decides what becomes of one connection from the cell.
 
 use std::io::{self, Cursor, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +10,11 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use toolcell_policy::HostName;
 
-use super::delivery::{GRACE, Unsent};
-use super::dial::{Machine, Outside, PATIENCE};
+use super::delivery::{GRACE, Loss, Unsent};
+use super::dial::PATIENCE;
 use super::end::{End, reset};
 use super::gate::Gate;
+use super::handshake::Dialed;
 use super::http::{self, Session};
 use super::inside::WEB_PORTS;
 use super::opening::{Opening, may_be_tls};
@@ -25,6 +26,8 @@ use super::{Decision, Denial, Verdict};
 
 /// How long a client may pause within its first line, before that goes out as it is.
 const PAUSE: Duration = Duration::from_millis(200);
+/// How much is kept of what can go to no server: enough to answer a request with the reason.
+const MOST_KEPT: usize = 64 << 10;
 /// A fatal TLS alert: `access_denied`.
 const ALERT: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
@@ -36,13 +39,19 @@ struct Client {
     failure: Option<io::Error>,
 }
 
-pub(super) async fn serve(gate: &Arc<Gate>, stream: TcpStream, unsent: Unsent) -> io::Result<()> {
+/// `dialed` is there if the server was dialled before the client was let in.
+pub(super) async fn serve(
+    gate: &Arc<Gate>,
+    stream: TcpStream,
+    dialed: Option<Dialed>,
+    unsent: Unsent,
+) -> io::Result<()> {
     let target = stream.local_addr()?;
     let (address, port) = (target.ip().to_canonical(), target.port());
     let client = Client { stream, seen: Vec::new(), failure: None };
     let name = match address {
         IpAddr::V4(address) if !address.is_loopback() => gate.names().name_at(address),
-        _ => return to_hosts_loopback(gate, client.stream, port, unsent).await,
+        _ => return to_hosts_loopback(gate, client, port, dialed, unsent).await,
     };
     let Some(host) = name else {
         return client.refuse(gate, &Decision::new(&address, port, Denial::NoName)).await;
@@ -51,7 +60,7 @@ pub(super) async fn serve(gate: &Arc<Gate>, stream: TcpStream, unsent: Unsent) -
         Ok(access) => {
             let named = gate.deliveries.begin(Some((host.to_string(), port)), None);
             drop(unsent);
-            Attempt { gate, host, port, access, unsent: named }.carry_out(client).await
+            Attempt { gate, host, port, access, unsent: named }.carry_out(client, dialed).await
         }
         Err(denial) => client.refuse(gate, &Decision::new(&host, port, denial)).await,
     }
@@ -59,28 +68,36 @@ pub(super) async fn serve(gate: &Arc<Gate>, stream: TcpStream, unsent: Unsent) -
 
 async fn to_hosts_loopback(
     gate: &Gate,
-    client: TcpStream,
+    mut client: Client,
     port: u16,
+    dialed: Option<Dialed>,
     hold: Unsent,
 ) -> io::Result<()> {
-    let client = End::new(client);
+    reset(&client.stream);
     // On any other port, the cell has looked for a server of its own.
-    if gate.list().connect.contains(&port) {
-        let unsent = gate.deliveries.begin(Some(("localhost".into(), port)), None);
-        drop(hold);
-        let mut server = Machine.dial((Ipv4Addr::LOCALHOST, port).into(), PATIENCE).await;
-        if let Err(first) = server {
-            server =
-                Machine.dial((Ipv6Addr::LOCALHOST, port).into(), PATIENCE).await.or(Err(first));
-        }
-        let failure = server.as_ref().err().map(|error| Verdict::Failed(error.to_string()));
-        let decision = Decision::new(&"localhost", port, failure.unwrap_or(Verdict::Allowed));
-        if let (true, Ok(server)) = (gate.announce(&decision), server) {
-            let server = End::new(server);
-            return tunnel::join(&gate.pipes, &client, &server, unsent, async { Ok(()) }).await;
-        }
+    if !gate.list().connect.contains(&port) {
+        return Ok(());
     }
-    Ok(())
+    let unsent = gate.deliveries.begin(Some(("localhost".into(), port)), None);
+    drop(hold);
+    let server = dialed_or(dialed, Upstream::on_loopback(port)).await;
+    let verdict = server.as_ref().err().cloned().unwrap_or(Verdict::Allowed);
+    if !gate.announce(&Decision::new(&"localhost", port, verdict)) {
+        return Ok(());
+    }
+    let Ok(server) = server else {
+        client.note_loss(gate, "localhost", port).await;
+        return Ok(());
+    };
+    let (client, server) = (End::new(client.stream), End::new(server.stream));
+    tunnel::join(&gate.pipes, &client, &server, unsent, async { Ok(()) }).await
+}
+
+async fn dialed_or(dialed: Option<Dialed>, dial: impl Future<Output = Dialed>) -> Dialed {
+    match dialed {
+        Some(dialed) => dialed,
+        None => dial.await,
+    }
 }
 
 /// A connection to a port that is open to the cell, wholly or in part.
@@ -102,19 +119,25 @@ impl Attempt<'_> {
             || self.gate.list().secrets_for(&self.host).next().is_some()
     }
 
-    async fn carry_out(self, mut client: Client) -> io::Result<()> {
+    async fn carry_out(self, mut client: Client, dialed: Option<Dialed>) -> io::Result<()> {
         let (gate, is_inspected) = (self.gate, self.is_inspected());
         // The web's ports are shared by many hosts, which only TLS and HTTP tell apart.
         let takes_anything = self.access == Access::Whole && !WEB_PORTS.contains(&self.port);
         let mut server = None;
         if takes_anything || !is_inspected {
             let connected = tokio::select! {
-                connected = gate.connect(&self.host, self.port) => connected,
+                biased;
+                connected = dialed_or(dialed, gate.connect(&self.host, self.port)) => connected,
                 () = client.has_left_nothing(gate) => return Ok(()),
             };
             match connected {
                 Ok(upstream) => server = Some(upstream),
-                Err(verdict) => return client.refuse(gate, &self.decision(verdict)).await,
+                Err(verdict) => {
+                    if takes_anything && matches!(verdict, Verdict::Failed(_)) {
+                        client.note_loss(gate, self.host.as_str(), self.port).await;
+                    }
+                    return client.refuse(gate, &self.decision(verdict)).await;
+                }
             }
         }
         let opening = match server.as_mut().filter(|_| takes_anything) {
@@ -268,6 +291,19 @@ impl Client {
             && !may_be_tls(&start[..length])
         {
             std::future::pending::<()>().await;
+        }
+    }
+
+    /// For a client that was let in though its server cannot be reached. If it sends and closes
+    /// without waiting for an answer, no reset would tell it of the loss, so the run's end must.
+    async fn note_loss(&mut self, gate: &Gate, host: &str, port: u16) {
+        let until_closed = async {
+            while let Ok(true) = read_more(&self.stream, &mut self.seen).await {
+                self.seen.truncate(MOST_KEPT);
+            }
+        };
+        if timeout(PAUSE * 5, until_closed).await.is_ok() && !self.seen.is_empty() {
+            gate.deliveries.lose((host.into(), port), Loss::Unreachable);
         }
     }
 

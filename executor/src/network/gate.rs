@@ -6,6 +6,7 @@ use toolcell_policy::HostName;
 
 use super::delivery::Deliveries;
 use super::dns::Names;
+use super::handshake::Handshakes;
 use super::tunnel::Pipes;
 use super::upstream::{Routes, Upstream};
 use super::{AllowList, Decision, Gateway, NetworkObserver, Verdict};
@@ -16,6 +17,7 @@ pub(super) struct Gate {
     pub(super) gateway: Arc<Gateway>,
     pub(super) pipes: Pipes,
     pub(super) deliveries: Arc<Deliveries>,
+    pub(super) handshakes: Handshakes,
     names: Mutex<Names>,
     routes: Routes,
     observer: Option<Arc<NetworkObserver>>,
@@ -29,8 +31,17 @@ impl Gate {
         observer: Option<Arc<NetworkObserver>>,
         halt: Alarm,
     ) -> Self {
-        let (pipes, deliveries, names) = Default::default();
-        Self { gateway, pipes, deliveries, names, routes: Routes::of_machine(), observer, halt }
+        let (pipes, deliveries, handshakes, names) = Default::default();
+        Self {
+            gateway,
+            pipes,
+            deliveries,
+            handshakes,
+            names,
+            routes: Routes::of_machine(),
+            observer,
+            halt,
+        }
     }
 
     pub(super) fn list(&self) -> &AllowList {

@@ -22,12 +22,14 @@ mod end;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod gate;
+mod handshake;
 mod http;
 mod inside;
 mod mask;
 mod mirror;
 mod opening;
 mod pace;
+mod packet;
 mod policy;
 mod proxy;
 mod request;

@@ -22,7 +22,9 @@ use super::delivery::{Loss, Unsent};
 use super::end::End;
 use super::gate::Gate;
 use super::inside::{self, Lender, Ports, Refusal, Sockets};
-use super::{Decision, Denial, Gateway, NetworkObserver, Verdict, connection, dns, tunnel};
+use super::{
+    Decision, Denial, Gateway, NetworkObserver, Verdict, connection, dns, handshake, tunnel,
+};
 use crate::alarm::Alarm;
 use crate::cell::SocketKind;
 use crate::{Error, sys};
@@ -70,11 +72,13 @@ struct Shift {
 
 impl Proxy {
     /// Sets up the network of the cell whose PID 1 is behind `lender`, and lets its command start.
+    /// If it `is_walled`, its clients are connected before the proxy hears of them.
     pub(crate) fn start(
         gateway: Arc<Gateway>,
         published: Published,
         lender: OwnedFd,
         observer: Option<Arc<NetworkObserver>>,
+        is_walled: bool,
     ) -> io::Result<Self> {
         let lender = Arc::new(Lender::Init(lender));
         let sockets = lender.set_up(&Ports::of(&gateway.list))?;
@@ -89,7 +93,7 @@ impl Proxy {
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
             unsent: gate.deliveries.hold(),
         };
-        let loops = runtime.block_on(async { shift.start(sockets, published) })?;
+        let loops = runtime.block_on(async { shift.start(sockets, published, is_walled) })?;
         let done = Arc::new(Alarm::new()?);
         let (own_gate, own_done) = (Arc::clone(&gate), Arc::clone(&done));
         let thread = thread::Builder::new().spawn(move || {
@@ -97,6 +101,7 @@ impl Proxy {
             drop(loops);
             // A lookup cannot be interrupted.
             runtime.shutdown_background();
+            own_gate.handshakes.clear();
             for ((host, port), loss) in &lost {
                 let reason = format!("the rest of what the cell has sent is lost: {loss}");
                 own_gate.announce(&Decision::new(host, *port, Verdict::Failed(reason)));
@@ -141,12 +146,23 @@ impl Drop for Proxy {
 }
 
 impl Shift {
-    fn start(self, sockets: Sockets, published: Published) -> io::Result<JoinSet<()>> {
+    fn start(
+        self,
+        sockets: Sockets,
+        published: Published,
+        is_walled: bool,
+    ) -> io::Result<JoinSet<()>> {
         let mut loops = JoinSet::new();
         sockets.dns.set_nonblocking(true)?;
         let dns = UdpSocket::from_std(sockets.dns.into())?;
         loops.spawn(answer_lookups(Arc::clone(&self.gate), dns));
         loops.spawn(self.clone().report_refusals(sys::watch(sockets.refusals)?));
+        if !is_walled {
+            for socket in handshake::hold_syns(&self.lender, self.gate.list(), &sockets.listeners)?
+            {
+                loops.spawn(socket.serve(Arc::clone(&self.gate)));
+            }
+        }
         let outbound = sockets.listeners.into_iter().map(|listener| (None, listener));
         let inbound = published.0.into_iter().map(|(port, listener)| (Some(port), listener));
         for (published, listener) in outbound.chain(inbound) {
@@ -178,7 +194,10 @@ impl Shift {
 
     /// The listener is on the host if it is for a `published` port.
     async fn accept(self, listener: AsyncFd<Socket>, published: Option<u16>) {
-        while let Some((client, _)) = self.next(&listener, Socket::accept).await {
+        while let Some((client, from)) = self.next(&listener, Socket::accept).await {
+            let flow = from.as_socket().zip(client.local_addr().ok().and_then(|it| it.as_socket()));
+            let flow = flow.filter(|_| published.is_none());
+            let dialed = flow.and_then(|flow| self.gate.handshakes.take(flow));
             let Ok(slot) = Arc::clone(&self.slots).acquire_owned().await else { return };
             let (gate, lender) = (Arc::clone(&self.gate), Arc::clone(&self.lender));
             let hold = Arc::clone(&self.unsent);
@@ -193,7 +212,7 @@ impl Shift {
                     let server = End::new(dial_inside(&lender, port).await?);
                     tunnel::join(&gate.pipes, &server, &client, unsent, async { Ok(()) }).await
                 } else {
-                    connection::serve(&gate, client, hold).await
+                    connection::serve(&gate, client, dialed, hold).await
                 }
             }));
         }

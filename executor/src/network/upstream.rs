@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::error::Error;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -38,6 +38,16 @@ pub(super) struct Upstream {
 impl Upstream {
     fn new(stream: TcpStream) -> Self {
         Self { stream, greeting: Bytes::new(), failure: None, forwarder: None }
+    }
+
+    /// Dials `port` of the host's loopback, where a server may have either address.
+    pub(super) async fn on_loopback(port: u16) -> Result<Self, Verdict> {
+        let mut server = Machine.dial((Ipv4Addr::LOCALHOST, port).into(), PATIENCE).await;
+        if let Err(first) = server {
+            server =
+                Machine.dial((Ipv6Addr::LOCALHOST, port).into(), PATIENCE).await.or(Err(first));
+        }
+        server.map(Self::new).map_err(|error| Verdict::Failed(error.to_string()))
     }
 }
 
