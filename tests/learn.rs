@@ -112,7 +112,7 @@ fn only_the_run_under_the_proposal_changes_the_workspace() {
 fn under_review_only_the_last_run_waits() {
     let project = Project::new();
     project.declare("", "[workspace]\nmode = 'review'");
-    learn(&project, "--trust", &["sh", "-c", "echo ran >>log"]).succeeds().says("made 1 change");
+    learn(&project, "--trust", &["sh", "-c", "echo ran >>log"]).succeeds().says("has 1 change");
     project.toolcell("review --apply").succeeds();
     assert_eq!(project.read("log"), "ran\n");
 }
