@@ -153,7 +153,13 @@ fn an_edited_script_of_the_project_is_refused_until_it_is_pinned() {
         ("export -o closure", 3),
         ("push ./cache", 3),
     ] {
-        project.toolcell(command).exits(code).prints("").says("`toolcell lock --update one two`");
+        // What `env` prints is for `eval`, which must fail too.
+        let printed = if command == "env" { "false\n" } else { "" };
+        project
+            .toolcell(command)
+            .exits(code)
+            .prints(printed)
+            .says("`toolcell lock --update one two`");
     }
     assert_eq!(project.read(LOCK), before);
     project.write("dev.toml", "extends = ['toolcell.toml']");

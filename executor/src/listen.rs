@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::poll::PollTimeout;
 
@@ -79,7 +79,14 @@ impl<'a> Calls<'a> {
     }
 
     /// Lets the guard use a pause that has been long enough, or shortens `timeout` to its end.
+    /// The cell's layers are refreshed meanwhile.
     pub(crate) fn use_pause(&mut self, timeout: PollTimeout) -> PollTimeout {
+        let within = |timeout: PollTimeout, rest: Duration| {
+            let rest = PollTimeout::try_from(rest.as_millis() + 1).unwrap_or(PollTimeout::MAX);
+            if timeout.is_none() { rest } else { timeout.min(rest) }
+        };
+        let refresh = self.broker.as_ref().and_then(Broker::refresh);
+        let timeout = refresh.map_or(timeout, |rest| within(timeout, rest));
         let Some((guard, last)) = self.broker.as_ref().map(Broker::guard).zip(self.last) else {
             return timeout;
         };
@@ -89,8 +96,7 @@ impl<'a> Calls<'a> {
             guard.idle();
             return timeout;
         };
-        let rest = PollTimeout::try_from(rest.as_millis() + 1).unwrap_or(PollTimeout::MAX);
-        if timeout.is_none() { rest } else { timeout.min(rest) }
+        within(timeout, rest)
     }
 }
 

@@ -103,6 +103,23 @@ fn a_connections_changes_wait_for_one_review() {
 }
 
 #[test]
+fn each_call_in_a_review_workspace_sees_the_users_saves_and_commits() {
+    let project = Project::repository(User::Current, "bash git", "[workspace]\nmode = 'review'");
+    project.host("echo old > note; git add note; git commit -qm old");
+    let mut client = Kind::ANY.connect(&project, SERVE);
+    let look = "git log -1 --format=%s; git diff --cached --name-only; git diff --name-only; echo $(<note)";
+    assert_eq!(client.bash(look).exits(0).stdout(), "old\nold\n");
+    project.host("sed -i s/old/saved/ note; git commit -qam mine; sleep .05");
+    assert_eq!(client.bash(look).exits(0).stdout(), "mine\nsaved\n");
+    client.bash("echo agent >> note; git commit -qam agent").exits(0);
+    client.close();
+    project.toolcell("review --apply").succeeds();
+    project
+        .host("git status -s; git log -2 --format=%s; cat note")
+        .prints("agent\nmine\nsaved\nagent\n");
+}
+
+#[test]
 fn a_cell_that_ends_between_calls_is_logged() {
     let project = Project::new();
     project.declare("bash sleep tail", "[limits]\nmemory = '64MiB'");

@@ -134,3 +134,25 @@ fn a_hidden_file_in_a_folder_that_the_run_has_deleted_stops_no_command() {
     project.toolcell("review --discard d").succeeds();
     project.work("cat d/*").prints("");
 }
+
+#[test]
+fn a_moved_file_that_is_discarded_gets_its_old_name_back() {
+    let project = reviewed(User::Current);
+    project.write("d/a", "kept\n");
+    project.work("mv d e; echo > other");
+    project.toolcell("review --discard e").succeeds();
+    assert_eq!(project.held(), ["other"]);
+}
+
+#[test]
+fn a_running_cell_comes_to_see_what_the_user_saves_deletes_and_adds() {
+    as_each_user(|user| {
+        let project = reviewed(user);
+        project.host("echo old | tee saved > gone");
+        let script = "cat saved gone new; echo ready; read; until [[ $(<saved) == mine && ! -e gone && -e new ]]; do read -t .1; done";
+        let mut running = project.bash_command(&format!("{script}; echo seen")).start();
+        running.wait_for("ready");
+        project.host("sed -i s/old/mine/ saved; mv gone new");
+        running.send("\n").wait_for("seen").finish().succeeds();
+    });
+}

@@ -180,3 +180,44 @@ fn two_runs_cannot_each_bring_half_of_a_repository() {
         .shows("held back x/HEAD");
     assert!(project.has("x/config") && !project.has("x/HEAD"));
 }
+
+#[test]
+fn a_ref_that_the_user_has_moved_and_packed_conflicts() {
+    let project = repository(User::Current, "");
+    project.work("git tag v1; git tag free");
+    project.host("git commit -q --allow-empty -m release; git tag v1; git pack-refs --all");
+    project.toolcell("review --apply").exits(1).says("refs/tags/v1").omits("free");
+    project.toolcell("review --discard .git/refs/tags/v1").succeeds();
+    project.toolcell("review --apply").succeeds();
+    project
+        .host("git log -1 --format=%s v1; git log -1 --format=%s free")
+        .prints("release\nfiles\n");
+}
+
+#[test]
+fn commits_on_two_branches_meet_no_conflict_and_are_listed() {
+    let project = repository(User::Current, "");
+    project.work(
+        "git switch -qc feat; echo 2 > a; git rm -q b; git commit -qam agent; git switch -q main",
+    );
+    project.host("echo 2 > src/c; git commit -qam mine");
+    project.toolcell("review").succeeds().shows(" agent (a, b)").omits("conflict");
+    project.toolcell("review --apply").succeeds();
+    project.host("git status -s; git log -1 --format=%s; git show feat:a").prints("mine\n2\n");
+    project.host("git reflog").shows("commit: mine").shows("commit: agent");
+}
+
+#[test]
+fn a_discarded_file_that_a_commit_still_has_is_named() {
+    let project = repository(User::Current, "");
+    project.work("echo 2 | cat > a; echo BAD > b; git commit -qam agent; echo 2 > src/c");
+    project.toolcell("review --discard src/c").succeeds().omits("commits");
+    project
+        .toolcell("review --discard b")
+        .succeeds()
+        .says("commits still change b")
+        .says("--discard .git");
+    project.toolcell("review --discard .git").succeeds();
+    project.toolcell("review --apply").succeeds();
+    project.host("git status -s; git log -1 --format=%s").prints(" M a\nfiles\n");
+}

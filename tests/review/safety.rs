@@ -153,6 +153,23 @@ fn make_keeps_nothing_stale() {
 }
 
 #[test]
+fn what_was_built_from_a_discarded_edit_is_built_again() {
+    for is_in_cell in [true, false] {
+        let project = Project::new();
+        project.declare("bash make cat", "[workspace]\nmode = 'review'");
+        project.host("printf 'a.o: a.c\\n\\t@cat a.c > a.o\\n' > Makefile; echo good > a.c");
+        project.work("echo bad > a.c; make");
+        project.host("sleep .05");
+        project.toolcell("review --discard a.c").succeeds();
+        if is_in_cell {
+            project.work("make; cat a.o").prints("good\n");
+        }
+        project.toolcell("review --apply").succeeds();
+        project.host("make -s; cat a.o").prints("good\n");
+    }
+}
+
+#[test]
 fn a_run_that_fills_the_states_disk_can_be_read_and_trimmed() {
     with_root(|| {
         let apart = || {

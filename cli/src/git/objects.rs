@@ -49,7 +49,7 @@ pub(crate) struct Commit {
 
 /// An agent can write any object's file, so each is checked against its hash.
 pub(crate) struct Objects {
-    store: gix_odb::Handle,
+    stores: Vec<gix_odb::Handle>,
     hash: gix_hash::Kind,
 }
 
@@ -89,6 +89,15 @@ impl Repository {
         None
     }
 
+    /// What the ref `name` names, whether it is packed or not.
+    pub(crate) fn target(&self, name: &Path) -> Option<ObjectId> {
+        let found = self
+            .refs()
+            .try_find(gix_object::bstr::BStr::new(name.as_os_str().as_bytes()))
+            .ok()??;
+        found.target.try_id().map(ToOwned::to_owned)
+    }
+
     /// What its refs and `HEAD` name, by their names. A folder without `HEAD` is no repository, and has none.
     pub(crate) fn tips(&self) -> Vec<(PathBuf, ObjectId)> {
         let refs = self.refs();
@@ -102,15 +111,26 @@ impl Repository {
     }
 
     pub(crate) fn objects(&self) -> io::Result<Objects> {
-        let options = gix_odb::store::init::Options {
-            alloc_limit_bytes: Some(LARGEST_OBJECT),
-            ..Default::default()
-        };
+        self.objects_in([self.common.join("objects")])
+    }
+
+    /// The objects of this repository that lie in `folders`.
+    pub(crate) fn objects_in(
+        &self,
+        folders: impl IntoIterator<Item = PathBuf>,
+    ) -> io::Result<Objects> {
         let hash = self.hash();
-        let mut store = gix_odb::at_opts(self.common.join("objects"), hash, None, options)?;
-        // A missing object would have it search the folder again.
-        store.refresh_never();
-        Ok(Objects { store, hash })
+        let open = |folder| {
+            let options = gix_odb::store::init::Options {
+                alloc_limit_bytes: Some(LARGEST_OBJECT),
+                ..Default::default()
+            };
+            let mut store = gix_odb::at_opts(folder, hash, None, options)?;
+            // A missing object would have it search the folder again.
+            store.refresh_never();
+            Ok(store)
+        };
+        Ok(Objects { stores: folders.into_iter().map(open).collect::<io::Result<_>>()?, hash })
     }
 
     /// The files and links of the index at `file` whose paths `is_wanted` picks. Those in a conflict
@@ -172,15 +192,23 @@ fn index_options() -> gix_index::decode::Options {
 
 impl Objects {
     pub(super) fn read(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
-        let mut buffer = Vec::new();
-        let found =
-            (id.kind() == self.hash).then(|| self.store.try_find(&id, &mut buffer))?.ok()??;
-        found.verify_checksum(&id).ok()?;
-        Some((found.kind, found.data.to_vec()))
+        let read = |store: &gix_odb::Handle| {
+            let mut buffer = Vec::new();
+            let found = store.try_find(&id, &mut buffer).ok()??;
+            found.verify_checksum(&id).ok()?;
+            Some((found.kind, found.data.to_vec()))
+        };
+        self.stores.iter().filter(|_| id.kind() == self.hash).find_map(read)
     }
 
     pub(crate) fn has(&self, id: ObjectId) -> bool {
-        self.store.exists(&id)
+        self.stores.iter().any(|it| it.exists(&id))
+    }
+
+    /// The first line of a commit's message.
+    pub(crate) fn subject(&self, commit: &Commit) -> Option<String> {
+        let (_, bytes) = self.read(commit.id)?;
+        Some(CommitRef::from_bytes(&bytes, self.hash).ok()?.message_summary().to_string())
     }
 
     /// The id that git gives a file with these bytes.

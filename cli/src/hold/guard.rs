@@ -166,7 +166,13 @@ impl Call<'_> {
 
     pub(super) fn uncover(&mut self, path: &Path) -> io::Result<()> {
         let party = self.party;
-        self.state.in_cells(|it| it == party, |mounter| mounter.uncover(path))
+        let was_covered = self.state.is_layered(path) && self.state.is_covered(path);
+        self.state.in_cells(|it| it == party, |mounter| mounter.uncover(path))?;
+        if was_covered {
+            // The cover has kept the layer from noticing the host's changes to the file.
+            self.state.refresh_layers();
+        }
+        Ok(())
     }
 
     /// The cover of the cell's own file at `path`, if it has one and `may_see` it.

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use toolcell_executor::{Change, Layer};
@@ -20,6 +22,8 @@ use crate::workspace::place::{Stamp, if_present, through};
 pub(crate) struct Origin {
     inner: OsString,
     pub(crate) stamp: Stamp,
+    /// Whether the file is older than the command or call that changed it, which so cannot have read another.
+    pub(crate) is_older: bool,
     /// Of git's index, a hash of what it had staged.
     pub(crate) staged: Option<String>,
 }
@@ -53,6 +57,11 @@ impl State {
         paths.into_iter().flatten().try_for_each(|path| self.note_origin(path))
     }
 
+    pub(super) fn is_covered(&self, path: &Path) -> bool {
+        let mut mounters = self.cells.iter().filter_map(|(mounter, _)| mounter.upgrade());
+        mounters.any(|it| it.find(path).is_some_and(|(_, is_cover)| is_cover))
+    }
+
     /// A cell is about to change the file at `path`.
     pub(super) fn note_origin(&self, path: &Path) -> io::Result<()> {
         let mut mounters = self.cells.iter().filter_map(|(mounter, _)| mounter.upgrade());
@@ -78,9 +87,15 @@ impl State {
         let staged =
             || Repository::in_folder(path.parent()?).staged(File::open(through(&seen)).ok()?);
         let staged = (found.is_file() && path.ends_with("index")).then(staged).flatten();
+        // Files get their times from a clock that lags by some milliseconds.
+        let changed = Duration::new(found.ctime().unsigned_abs(), 0)
+            + Duration::from_nanos(found.ctime_nsec().unsigned_abs());
+        let is_older =
+            SystemTime::UNIX_EPOCH + changed + Duration::from_millis(20) < self.visited_since;
         let origin = Origin {
             inner: inner.into(),
             stamp: Stamp::of(&found),
+            is_older,
             staged: staged.map(|it| it.to_string()),
         };
         lock_file(&Origin::file(&upper))?

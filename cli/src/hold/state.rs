@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Weak;
+use std::time::SystemTime;
 
 use toolcell_executor::{Brokered, Cover, Layer, Mounter};
 
@@ -35,6 +36,8 @@ pub(super) struct State {
     pub(super) named: Named,
     pub(super) cells: Vec<(Weak<Mounter>, Party)>,
     pub(super) visits: usize,
+    /// When the oldest of the commands or calls that are under way began.
+    pub(super) visited_since: SystemTime,
     /// Set while this process shows the entries.
     presence: Option<Locked>,
     has_shown: bool,
@@ -77,6 +80,7 @@ impl State {
             named: Named::default(),
             cells: Vec::new(),
             visits: 0,
+            visited_since: SystemTime::now(),
             presence: None,
             has_shown: false,
             watcher: None,
@@ -113,6 +117,10 @@ impl State {
         self.visits += 1;
         self.judge.history.resume();
         self.named.forget_folders();
+        if self.visits == 1 {
+            self.visited_since = SystemTime::now();
+        }
+        self.refresh_layers();
         if let (None, Some(repository)) = (self.brokered, &self.policy.shelf.workspace.repository) {
             // Nothing will tell of the cell's first change. At worst a look at the index is a conflict.
             let index = repository.own.join("index");
@@ -120,6 +128,11 @@ impl State {
         }
         !self.direct.is_empty()
             && (self.brokered.is_none() || !self.judge.store.current().is_empty())
+    }
+
+    pub(super) fn refresh_layers(&self) {
+        // A cell may have just ended, and that of a tool with rules has no layer to write.
+        self.cells.iter().filter_map(|(it, _)| it.upgrade()).for_each(|it| drop(it.refresh()));
     }
 
     pub(super) fn begin_visit(&mut self, party: Party) -> io::Result<Vec<Cover>> {

@@ -90,6 +90,9 @@ enum Encoding {
 impl WriteFile {
     /// The path, and the bytes to put there.
     pub(super) fn decoded(self) -> Result<(String, Vec<u8>), Failure> {
+        if self.path.ends_with('/') || self.path.starts_with("~/") {
+            return Err(wrong("`path` must name a file, and no shell reads a `~` in it"));
+        }
         let bytes = match self.encoding {
             None | Some(Encoding::Utf8) => self.content.into_bytes(),
             Some(Encoding::Base64) => BASE64_STANDARD

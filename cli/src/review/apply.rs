@@ -8,9 +8,10 @@ use super::conflict::{Conflict, Conflicts, conflicts, describe};
 use super::hand_over::HandOver;
 use super::pass::{Direction, Pass};
 use super::run::{APPLIED, APPLYING, Start};
-use super::{Run, Runs, State, ignored, layer, select};
-use crate::failure::{Cause, Failure};
+use super::{Run, Runs, State, ignored, layer, logs, select};
+use crate::failure::{Cause, Failure, near};
 use crate::hold::Shelf;
+use crate::output::quoted;
 
 #[derive(Default)]
 pub(crate) struct Applied {
@@ -84,7 +85,8 @@ fn begin(runs: &Runs, run: Run, paths: &[PathBuf]) -> Result<(Option<Run>, bool)
     if let Some((id, _)) = runs.list().into_iter().find(is_interrupted) {
         return Err(runs.open(&id)?.busy());
     }
-    let all = run.changes()?;
+    let mut all = run.changes()?;
+    logs::join(&run, &mut all);
     select::check(&run, &all, paths)?;
     let mut changes = all.clone();
     changes.retain(|it| !it.is_settled(&run));
@@ -117,7 +119,13 @@ fn begin(runs: &Runs, run: Run, paths: &[PathBuf]) -> Result<(Option<Run>, bool)
 /// Tells of the conflicts. From now on it is none if the user moves their version aside.
 fn refuse(run: &Run, mut changes: Vec<Change>, found: &Conflicts) -> Failure {
     let conflict = |it: &Change| found.get(&it.path(run)).copied();
-    let is_in_git = changes.iter().any(|it| it.in_git().is_some() && conflict(it).is_some());
+    let git = changes.iter().filter(|it| conflict(it).is_some()).find_map(|it| it.git_folder(run));
+    let for_git = git.map(|folder| {
+        format!(
+            "to get the run's edits on top of your history, drop its commits with `--discard {}`; before you take its side there, keep your commits with `git branch mine`",
+            quoted(&near(&folder))
+        )
+    });
     for change in &mut changes {
         change.may_be_gone |= conflict(change) == Some(Conflict::Changed);
     }
@@ -125,11 +133,8 @@ fn refuse(run: &Run, mut changes: Vec<Change>, found: &Conflicts) -> Failure {
     let _ = run.save_changes(&changes);
     let has = |kind| found.values().any(|it| *it == kind);
     let ways = [
-        (
-            is_in_git,
-            "keep your commits with `git branch mine`; git's index holds only what you have staged",
-        ),
-        (true, "to keep your side, drop the run's with `--discard PATH`"),
+        (for_git.is_some(), for_git.as_deref().unwrap_or_default()),
+        (true, "to keep your version of a file, drop the run's with `--discard PATH`"),
         (has(Conflict::Changed), "to take the run's, move your version aside and apply again"),
         (has(Conflict::Gone), "to bring a file back in the run's version, use `--apply PATH`"),
         (has(Conflict::InUse), "to replace a file that is open, end that program and apply again"),

@@ -176,21 +176,28 @@ impl Change {
             }
             (false, _) if self.is_new_object(run) && now.kind == Kind::File => Standing::Done,
             (false, false) if self.starts_from(run, &place.path, now) => Standing::Ready,
+            _ if self.is_tidying(run) => Standing::Done,
             _ => Standing::Changed,
         };
         Ok((standing, Some(now)))
     }
 
     fn standing_to_nothing(&self, run: &Run) -> Standing {
-        match (self.before.map(|it| it.kind == Kind::Folder), is_folder(self.after)) {
-            _ if self.after.is_none() || self.is_touch => Standing::Done,
-            (Some(true), true) => Standing::Done,
-            (Some(false), false)
-                if !self.may_be_gone && !self.is_scratch(run) && !self.is_packed_ref(run) =>
-            {
-                Standing::Gone
-            }
-            _ => Standing::Ready,
+        if self.after.is_none() || self.is_touch || is_folder(self.before) && is_folder(self.after)
+        {
+            return Standing::Done;
+        }
+        // git may have packed a ref's file, with the target that it had or with another.
+        let packed =
+            self.has_packed_since(run, run.began()).then(|| self.digest_of_target(run)).flatten();
+        let is_gone = match &packed {
+            Some(_) => packed != self.digest,
+            None => self.before.is_some() && !is_folder(self.before) && !is_folder(self.after),
+        };
+        if is_gone && !self.may_be_gone && !self.is_scratch(run) {
+            Standing::Gone
+        } else {
+            Standing::Ready
         }
     }
 

@@ -64,6 +64,7 @@ fn obstacles(
                 .map(|(path, _)| (path, Conflict::Changed))
                 .collect()
         }
+        (Standing::Ready, now) if is_folder(now) && change.is_tidying(run) => Vec::new(),
         // An undo leaves a folder in which the user has put something.
         (Standing::Ready, now)
             if is_folder(now)

@@ -77,12 +77,8 @@ pub(super) fn keep_file(run: &Run, change: &Change) -> io::Result<()> {
 impl HandOver {
     pub(super) fn begin(shelf: &Shelf, run: &Run, changes: &[Change]) -> Result<Self, Failure> {
         let mut held = open(shelf, run)?;
-        let git_folder = |change: &Change| {
-            let depth = change.in_git()?.iter().count();
-            change.path(run).ancestors().nth(depth).map(PathBuf::from)
-        };
         // The layer's commits are a cell's, and must not pass for the user's.
-        for folder in changes.iter().filter_map(git_folder).collect::<BTreeSet<_>>() {
+        for folder in changes.iter().filter_map(|it| it.git_folder(run)).collect::<BTreeSet<_>>() {
             held.begin_history(&folder).map_err(Failure::io("note the refs of", &folder))?;
         }
         Ok(Self(held))

@@ -23,6 +23,8 @@ struct Lists<'a> {
     /// The repository's `info/exclude`, on top of the user's list.
     outer: Gitignore,
     in_folders: HashMap<&'a Path, Gitignore>,
+    /// For each folder that has been judged, the outermost ignored one that it is or lies in.
+    verdicts: HashMap<&'a Path, Option<&'a Path>>,
 }
 
 fn parse(text: &[u8]) -> Gitignore {
@@ -45,10 +47,18 @@ pub(super) fn find<'a>(run: &'a Run, changes: &'a [Change]) -> HashMap<Key<'a>, 
     let users = named.or_else(|| Some(xdg("XDG_CONFIG_HOME", ".config")?.join("git/ignore")));
     let outer = users.into_iter().chain(repository.iter().map(|it| it.common.join("info/exclude")));
     let texts: Vec<_> = outer.filter_map(|it| bounded::read(&it, LARGEST_LIST).ok()).collect();
-    let mut lists = Lists { run, outer: parse(&texts.join(&b'\n')), in_folders: HashMap::new() };
+    let mut lists = Lists {
+        run,
+        outer: parse(&texts.join(&b'\n')),
+        in_folders: HashMap::new(),
+        verdicts: HashMap::new(),
+    };
     let candidates = changes.iter().filter(|it| it.held.is_none() && it.in_git().is_none());
-    let mut found: HashMap<_, _> =
-        candidates.filter_map(|it| Some((it.key(), lists.outermost(it)?))).collect();
+    let mut found: HashMap<_, _> = candidates
+        .filter_map(|it| {
+            Some((it.key(), lists.outermost(it.inner(), is_folder(it.after.or(it.before)))?))
+        })
+        .collect();
     if let Some(repository) = repository.filter(|_| !found.is_empty()) {
         let index = repository.own.join("index");
         let own = changes
@@ -66,11 +76,12 @@ pub(super) fn find<'a>(run: &'a Run, changes: &'a [Change]) -> HashMap<Key<'a>, 
 }
 
 impl<'a> Lists<'a> {
-    fn outermost(&mut self, change: &'a Change) -> Option<&'a Path> {
-        let paths: Vec<_> = change.inner().ancestors().collect();
-        let is_folder =
-            |path: &Path| path != change.inner() || is_folder(change.after.or(change.before));
-        paths.into_iter().rev().skip(1).find(|path| self.ignores(path, is_folder(path)))
+    fn outermost(&mut self, path: &'a Path, is_folder: bool) -> Option<&'a Path> {
+        let parent = path.parent()?;
+        let above =
+            self.verdicts.get(parent).copied().unwrap_or_else(|| self.outermost(parent, true));
+        self.verdicts.insert(parent, above);
+        above.or_else(|| self.ignores(path, is_folder).then_some(path))
     }
 
     /// The nearest list that names the path decides.

@@ -1,15 +1,15 @@
 //! What a change inside one of git's folders means.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use gix_hash::ObjectId;
 use toolcell_builder::Hash;
 
 use super::Run;
 use super::change::Change;
+use super::run::Time;
 use crate::git::Repository;
 use crate::hold::has_head;
-use crate::workspace::place::is_folder;
+use crate::workspace::place::{Kind, is_folder, stamp_at};
 
 /// Files that git writes anew for each command that uses them.
 const SCRATCH: [&str; 5] = ["AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "gc.pid"];
@@ -20,6 +20,11 @@ impl Change {
         let folder = self.inner().ancestors().find(|it| it.ends_with(".git"));
         // Every layer but the first is that of git's own folder.
         self.inner().strip_prefix(folder.or((self.layer > 0).then_some("".as_ref()))?).ok()
+    }
+
+    /// The innermost `.git` that it lies in, on the host.
+    pub(super) fn git_folder(&self, run: &Run) -> Option<PathBuf> {
+        self.path(run).ancestors().nth(self.in_git()?.iter().count()).map(PathBuf::from)
     }
 
     /// Its path inside the folder of the repository, worktree or submodule that it belongs to.
@@ -51,18 +56,49 @@ impl Change {
             && self.in_repository(run).is_some_and(is_object)
     }
 
-    /// The commit or tag that the host's git has for it, if it is a ref. That may be in `packed-refs`.
-    pub(super) fn target_on_host(&self, run: &Run) -> Option<ObjectId> {
-        let name = self.in_repository(run).filter(|it| it.starts_with("refs"))?;
-        let repository =
-            Repository::in_folder(self.path(run).ancestors().nth(name.iter().count())?);
-        repository.tips().into_iter().find_map(|(found, id)| (found == name).then_some(id))
+    /// If it is a ref: its repository on the host, and its name.
+    fn ref_on_host(&self, run: &Run) -> Option<(Repository, &Path)> {
+        let name = self
+            .in_repository(run)
+            .filter(|it| it.starts_with("refs") && !is_folder(self.after))?;
+        Some((Repository::in_folder(self.path(run).ancestors().nth(name.iter().count())?), name))
     }
 
-    /// Whether it is a ref whose file the host lacks only because git has packed it.
-    pub(super) fn is_packed_ref(&self, run: &Run) -> bool {
-        let digest = self.target_on_host(run).map(|id| Hash::of(format!("{id}\n")).to_string());
-        digest.is_some() && digest == self.digest
+    /// If the host has it as a ref, the hash that its file has, or would have were it not packed.
+    pub(super) fn digest_of_target(&self, run: &Run) -> Option<String> {
+        let (repository, name) = self.ref_on_host(run)?;
+        Some(Hash::of(format!("{}\n", repository.target(name)?)).to_string())
+    }
+
+    /// Whether it is a ref of a repository in which the host has packed refs at `time` or later.
+    pub(super) fn has_packed_since(&self, run: &Run, time: Time) -> bool {
+        let list = self
+            .ref_on_host(run)
+            .and_then(|(it, _)| stamp_at(&it.common.join("packed-refs")).ok()?);
+        list.is_some_and(|it| it.changed >= time)
+    }
+
+    /// Whether it is a commit's or a tag's name that the run sets.
+    pub(super) fn sets_ref(&self, run: &Run) -> bool {
+        let is_ref = |it: &Path| it.starts_with("refs") || it == "HEAD";
+        self.after.is_some_and(|it| it.kind == Kind::File)
+            && self.in_repository(run).is_some_and(is_ref)
+    }
+
+    /// Whether the run adds lines to one of git's logs. That of the stash is no mere log.
+    pub(super) fn extends_log(&self, run: &Run) -> bool {
+        let is_log = self
+            .in_repository(run)
+            .is_some_and(|it| it.starts_with("logs") && it != "logs/refs/stash");
+        is_log && self.after.is_some_and(|it| it.kind == Kind::File)
+    }
+
+    /// Whether it deletes an object or a folder of git's, which does no harm if it stays.
+    pub(super) fn is_tidying(&self, run: &Run) -> bool {
+        let is_object = |it: &Path| {
+            it.starts_with("objects") || it.starts_with("refs") && is_folder(self.before)
+        };
+        self.after.is_none() && self.in_repository(run).is_some_and(is_object)
     }
 
     /// Whether it does not matter whose version of the file stays.

@@ -10,8 +10,10 @@
 
 mod apply;
 mod change;
+mod commits;
 mod conflict;
 mod diff;
+mod discard;
 mod guard;
 mod hand_over;
 mod held_record;
@@ -19,6 +21,8 @@ mod ignored;
 mod in_git;
 mod journal;
 mod layer;
+mod logs;
+mod moves;
 mod pass;
 mod recording;
 mod report;
@@ -31,10 +35,10 @@ mod times;
 mod undo;
 
 pub(crate) use self::apply::apply;
+pub(crate) use self::discard::discard;
 pub(crate) use self::held_record::apply_held;
 pub(crate) use self::recording::{Layers, Recording};
 pub(crate) use self::report::Report;
 pub(crate) use self::run::{Run, State};
 pub(crate) use self::runs::Runs;
-pub(crate) use self::select::discard;
 pub(crate) use self::undo::undo;

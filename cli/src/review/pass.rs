@@ -239,7 +239,8 @@ impl<'a> Pass<'a> {
             Some(_) if is_folder(now) && is_folder(change.after) => return Ok(true),
             Some(_) if is_folder(now) => match fs::remove_dir(path) {
                 Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
-                    return Ok(self.direction == Direction::Undo && change.after.is_none());
+                    let is_undone = self.direction == Direction::Undo && change.after.is_none();
+                    return Ok(is_undone || change.is_tidying(self.run));
                 }
                 removed => removed?,
             },

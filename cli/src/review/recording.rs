@@ -12,7 +12,7 @@ use super::conflict::{Conflict, conflicts};
 use super::guard::Guard;
 use super::pass::Direction;
 use super::run::{Start, now};
-use super::{Run, Runs, State, ignored, layer};
+use super::{Run, Runs, State, ignored, layer, logs};
 use crate::failure::{Failure, near};
 use crate::hold::Policy;
 use crate::output::{self, count, some_of};
@@ -181,6 +181,7 @@ fn find_waiting(project: &Project, runs: &Runs, start: &Start) -> Result<Option<
 /// Saves and returns the changes of `run` that the workspace still lacks.
 fn catch_up(project: &Project, run: &Run) -> Result<Vec<Change>, Failure> {
     let mut changes = run.changes()?;
+    logs::join(run, &mut changes);
     changes.retain(|it| !it.is_settled(run));
     run.save_changes(&changes)?;
     let mut found = conflicts(run, Direction::Apply, &changes, |it| it.held.is_none())?;

@@ -9,11 +9,11 @@ use super::change::Change;
 use super::conflict::{Conflict, conflicts};
 use super::diff::{lines_between, text};
 use super::pass::Direction;
-use super::{Run, State, ignored, select};
+use super::{Run, State, commits, ignored, moves, select};
 use crate::failure::Failure;
 use crate::hold::{self, Held};
-use crate::output::{count, size};
-use crate::workspace::place::{Kind, Place, Stamp, hold_the_same, is_folder, stamp};
+use crate::output::{count, size, some_of};
+use crate::workspace::place::{Kind, Stamp, is_folder, stamp};
 
 /// Once a report's diffs have this many lines or bytes, the other files are only listed.
 const MOST_LINES: usize = 1_000_000;
@@ -25,6 +25,7 @@ const MOST_FOLDS: usize = 20;
 pub(crate) struct Report {
     run: String,
     changes: Vec<Entry>,
+    commits: Vec<Commit>,
     conflicts: Vec<String>,
     /// Those of the conflicts in which the user has not simply changed the file.
     #[serde(skip)]
@@ -32,6 +33,13 @@ pub(crate) struct Report {
     /// How many diffs found no room.
     #[serde(skip)]
     left_out: usize,
+}
+
+#[derive(Serialize)]
+struct Commit {
+    id: String,
+    subject: String,
+    files: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -99,16 +107,35 @@ impl Report {
         };
         let mut entries: Vec<_> = changes.iter().map(entry).collect();
         let is_open = matches!(state, State::Waiting | State::Running);
-        let is_checked =
-            |it: &Change| is_open && it.held.is_none() && select::is_picked(run, it, paths);
+        let is_checked = |it: &Change| {
+            is_open
+                && it.held.is_none()
+                && !it.extends_log(run)
+                && select::is_picked(run, it, paths)
+        };
+        let new_commits = (with_diffs && paths.is_empty()).then(|| commits::find(run, &all));
+        let commit = |it: commits::NewCommit| Commit {
+            id: it.id.to_string(),
+            subject: it.subject,
+            files: it.files.iter().map(|it| name(it)).collect(),
+        };
         let found = conflicts(run, Direction::Apply, &all, is_checked)?;
         if with_diffs && is_open {
-            pair_moves(run, &changes, &mut entries);
+            for (old, new) in moves::find(run, &changes) {
+                if [old, new]
+                    .iter()
+                    .all(|at| entries[*at].is_listed() && changes[*at].held.is_none())
+                {
+                    (entries[old].is_implied, entries[new].moved_from) =
+                        (true, Some(entries[old].path.clone()));
+                }
+            }
         }
         Ok(Self {
             left_out: if with_diffs { add_diffs(run, &changes, &mut entries) } else { 0 },
             run: run.id.clone(),
             changes: entries,
+            commits: new_commits.into_iter().flatten().map(commit).collect(),
             conflicts: found.keys().map(|path| name(path)).collect(),
             causes: found.iter().map(|(path, it)| (name(path), *it)).collect(),
         })
@@ -166,6 +193,12 @@ impl Report {
             });
             lines.extend(entry.diff.iter().map(|line| format!("  {}", line.replace('\t', "    "))));
         }
+        for Commit { id, subject, files } in &self.commits {
+            lines.push(format!("commit {id:.10} {subject} ({})", some_of(files.iter().cloned())));
+        }
+        if self.commits.len() == commits::MOST_COMMITS {
+            lines.push("further commits are not listed".into());
+        }
         let internal = self.changes.iter().filter(|it| it.git_internal).count();
         if internal > 0 {
             lines.push(format!("{} to git's own files", count(internal, "change")));
@@ -216,45 +249,6 @@ impl Report {
 impl Entry {
     fn is_listed(&self) -> bool {
         !self.git_internal && self.ignored.is_none()
-    }
-}
-
-/// Joins each deleted file with the new one that has its time, mode and contents.
-fn pair_moves(run: &Run, changes: &[&Change], entries: &mut [Entry]) {
-    let likeness = |it: Stamp| (it.kind == Kind::File).then_some((it.modified, it.size, it.mode));
-    let plain: Vec<_> = (0..changes.len())
-        .filter(|at| {
-            entries[*at].is_listed()
-                && changes[*at].held.is_none()
-                && changes[*at].in_git().is_none()
-        })
-        .collect();
-    let mut deleted: HashMap<_, BTreeSet<_>> = HashMap::new();
-    for &at in plain.iter().filter(|at| changes[**at].after.is_none()) {
-        let key = (changes[at].before.and_then(likeness), changes[at].inner().file_name());
-        deleted.entry((key.0, None)).or_default().insert(at);
-        deleted.entry(key).or_default().insert(at);
-    }
-    for &at in plain.iter().filter(|at| changes[**at].before.is_none()) {
-        let (new, like) = (changes[at], changes[at].after.and_then(likeness));
-        let is_same = |old: &&usize| {
-            let old = Place::at(&run.roots[0], changes[**old].inner())
-                .ok()
-                .filter(|_| !entries[**old].is_implied);
-            old.zip(Place::at(&run.upper(0), new.inner()).ok())
-                .is_some_and(|(old, new)| hold_the_same(&old.path, &new.path))
-        };
-        // Many files of a checkout have the same time and size, so those of its name come first.
-        let candidates = [new.inner().file_name(), None]
-            .map(|name| deleted.get(&(like, name)).filter(|_| like.is_some()));
-        let found = candidates.into_iter().flatten().flatten().take(16).find(is_same).copied();
-        if let Some(old) = found {
-            (entries[old].is_implied, entries[at].moved_from) =
-                (true, Some(entries[old].path.clone()));
-            for name in [changes[old].inner().file_name(), None] {
-                deleted.entry((like, name)).or_default().remove(&old);
-            }
-        }
     }
 }
 

@@ -149,7 +149,9 @@ impl Run {
     /// Why its state allows nothing else just now.
     pub(crate) fn busy(&self) -> Failure {
         let (what, hint) = match self.state() {
-            State::Running => ("is still running", "wait until it ends"),
+            State::Running => {
+                ("is still running", "wait until its command ends, or disconnect its MCP client")
+            }
             State::Waiting => ("has not been applied", "to drop it, use `--discard`"),
             State::Applying => {
                 ("is partly applied", "finish it with `--apply`, or take it back with `--undo`")

@@ -177,6 +177,7 @@ impl Scan<'_> {
         let origin = self.origins.get(inner);
         change.before = now.or(origin.map(|it| it.stamp));
         change.is_contested = match (now, origin) {
+            (Some(now), Some(origin)) if origin.is_older && origin.stamp.is_view_of(now) => false,
             (Some(now), _) if now.changed >= started => true,
             (now, Some(origin)) => !now.is_some_and(|it| origin.stamp.is_view_of(it)),
             (Some(_), None) => visit.is_moved || visit.is_disturbed,
@@ -185,6 +186,11 @@ impl Scan<'_> {
         if let Some(origin) = origin.filter(|it| it.staged.is_some() && change.is_index(self.run)) {
             (change.before, change.digest, change.is_contested) =
                 (Some(origin.stamp), origin.staged.clone(), false);
+        } else if change.before.is_none() {
+            // A ref that was packed during the run may have had another target when the cell read it.
+            change.digest = change
+                .digest_of_target(self.run)
+                .filter(|_| !change.has_packed_since(self.run, started));
         } else if !change.is_contested && after.is_some() {
             change.digest = change.digest_in(self.run, &self.run.roots[self.layer]);
         }

@@ -1,17 +1,16 @@
-//! Picks the changes that the user's paths mean, and discards them.
+//! Picks the changes that the user's paths mean.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::Run;
 use super::change::Change;
 use super::hand_over::is_handed_over;
-use super::pass::{Direction, Pass};
 use super::scan::TOO_DEEP;
-use super::{Run, State, layer};
 use crate::failure::{Cause, Failure, near};
 use crate::workspace::place::{Kind, is_folder};
 
-fn unchanged(run: &Run, path: &Path) -> Failure {
+pub(super) fn unchanged(run: &Run, path: &Path) -> Failure {
     Failure::new(Cause::Usage, format!("run {} does not change {}", run.id, near(path)))
         .hint("`toolcell review` shows what it does")
 }
@@ -89,57 +88,4 @@ pub(super) fn part(
     going.reverse();
     staying.reverse();
     Ok((going, staying))
-}
-
-/// Drops the changes at or below `paths`, or with none the whole run. Of an applied run, that lets
-/// go of what it has replaced. Tells whether the run is still there.
-pub(crate) fn discard(run: Run, paths: &[PathBuf]) -> Result<bool, Failure> {
-    match run.state() {
-        State::Waiting | State::Applied if paths.is_empty() => return run.delete().map(|()| false),
-        State::Waiting | State::Applying if !paths.is_empty() => {}
-        _ => return Err(run.busy()),
-    }
-    let mut changes = run.changes()?;
-    let mut pass =
-        (run.state() == State::Applying).then(|| Pass::open(&run, Direction::Apply)).transpose()?;
-    if let Some(pass) = &mut pass {
-        pass.recover(&mut changes)?;
-        // Any other change may be one half of a move.
-        let conflicts = pass.conflicts(&changes, |it| it.held.is_none())?;
-        if paths.iter().any(|it| !conflicts.contains_key(it)) {
-            return Err(run.busy());
-        }
-    }
-    let is_above = |it: &Change| {
-        !is_folder(it.after) && paths.iter().any(|path| path.starts_with(it.path(&run)))
-    };
-    let is_dropped = |it: &Change| is_picked(&run, it, paths) || is_above(it);
-    let is_meant = |path: &&PathBuf| {
-        changes.iter().any(|it| {
-            it.path(&run).starts_with(path)
-                || !is_folder(it.after) && path.starts_with(it.path(&run))
-        })
-    };
-    if let Some(path) = paths.iter().find(|path| !is_meant(path)) {
-        return Err(unchanged(&run, path));
-    }
-    if let Some(file) =
-        changes.iter().find(|it| is_above(it) && it.after.is_some() && !is_picked(&run, it, paths))
-    {
-        let message =
-            format!("run {} has put a file in the place of {}", run.id, near(&file.path(&run)));
-        return Err(
-            Failure::new(Cause::Usage, message).hint("name that path, which discards the file too")
-        );
-    }
-    let is_done = |it: &Change| pass.as_ref().is_some_and(|pass| pass.journal.has(it));
-    let (dropped, rest): (Vec<_>, Vec<_>) =
-        changes.into_iter().partition(|it| is_dropped(it) && !is_done(it));
-    if pass.is_none() && !rest.iter().any(Change::has_substance) {
-        return run.delete().map(|()| false);
-    }
-    // On a full disk, the list finds room only once the files have gone.
-    let saved = run.save_changes(&rest);
-    layer::free(&run, &dropped);
-    saved.or_else(|_| run.save_changes(&rest)).map(|()| true)
 }

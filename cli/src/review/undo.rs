@@ -102,11 +102,11 @@ fn restore(run: &Run, shelf: &Shelf) -> Result<(), Failure> {
             format!("you have changed files since run {} was applied", run.id),
         )
         .details(describe(&found))
-        .hint("move your versions aside and undo again"));
+        .hint("keep any commits of yours with `git branch mine`, then move your versions aside and undo again"));
     }
     take_back(shelf, run, &changes)?;
     for step in steps.iter().filter(|it| {
-        it.after.is_none() && !pass.journal.has(it) && it.target_on_host(run).is_some()
+        it.after.is_none() && !pass.journal.has(it) && it.digest_of_target(run).is_some()
     }) {
         tracing::warn!(
             "git has packed {} since the apply, so it still names the run's commit",

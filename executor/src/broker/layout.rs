@@ -14,7 +14,9 @@ pub(crate) struct Layout {
     /// Each comes after those that it lies in.
     pub(super) mounts: Vec<Mount>,
     /// The targets of those that have a copy-on-write layer.
-    layered: Vec<PathBuf>,
+    pub(super) layered: Vec<PathBuf>,
+    /// Whether the cell has a layer and runs one command, so that nothing else tells when to refresh it.
+    pub(super) is_refreshed: bool,
     /// What Landlock lets the cell do without the broker.
     pub(crate) grants: Vec<Grant>,
     /// The mounts that make a path read-only or hidden, by their paths in the cell.
@@ -77,7 +79,8 @@ impl Layout {
         }
         pinned.extend(spec.mounts.iter().map(|mount| mount.target.clone()));
         let layered = spec.layers.iter().map(|layer| layer.target.clone()).collect();
-        Self { reads, mounts: spec.mounts.clone(), layered, grants, shielded, pinned }
+        let is_refreshed = !spec.layers.is_empty() && !spec.is_spawner;
+        Self { reads, mounts: spec.mounts.clone(), layered, is_refreshed, grants, shielded, pinned }
     }
 
     /// The rights that the cell has only where they are granted.

@@ -50,6 +50,8 @@ use crate::sys::{self, Listener, Notification};
 /// How long a call waits for another cell's broker, which may have been stopped in its turn.
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 
+const BETWEEN_REFRESHES: Duration = Duration::from_secs(1);
+
 /// Whether this machine lets a launcher broker a cell's calls.
 pub fn can_broker() -> bool {
     // At Yama's highest level, no process may read another's memory.
@@ -94,6 +96,7 @@ pub(crate) struct Broker<'a> {
     /// Whether this thread has a mask apart from the launcher's other threads.
     has_own_umask: Cell<bool>,
     announced: RefCell<HashMap<Pid, Vec<u8>>>,
+    refreshed: Cell<Instant>,
 }
 
 impl<'a> Broker<'a> {
@@ -107,11 +110,34 @@ impl<'a> Broker<'a> {
         guard.attach(Arc::downgrade(&mounter));
         let (layout, is_root) = (Arc::clone(layout), geteuid().is_root());
         let (umask, has_own_umask, announced) = Default::default();
-        Self { listener, guard, layout, mounter, is_root, umask, has_own_umask, announced }
+        let refreshed = Cell::new(Instant::now());
+        Self {
+            listener,
+            guard,
+            layout,
+            mounter,
+            is_root,
+            umask,
+            has_own_umask,
+            announced,
+            refreshed,
+        }
     }
 
     pub(crate) fn guard(&self) -> &dyn Guard {
         self.guard
+    }
+
+    /// Refreshes the cell's layers if that is due, and tells how long it is until the next time.
+    pub(crate) fn refresh(&self) -> Option<Duration> {
+        let last = self.layout.is_refreshed.then(|| self.refreshed.get())?;
+        if let Some(rest) = BETWEEN_REFRESHES.checked_sub(last.elapsed()) {
+            return Some(rest);
+        }
+        // The cell may have just ended.
+        let _ = self.mounter.refresh();
+        self.refreshed.set(Instant::now());
+        Some(BETWEEN_REFRESHES)
     }
 
     pub(crate) fn answer(&self, call: &Notification) -> nix::Result<()> {

@@ -55,6 +55,20 @@ impl Mounter {
         Ok(())
     }
 
+    /// Lets the cell see what the host has changed under its copy-on-write layers. overlayfs goes on
+    /// showing each file that it has once looked up, or found missing.
+    pub fn refresh(&self) -> io::Result<()> {
+        for target in &self.layout.layered {
+            let (mount, owner) = (self.locate(target)?, sys::owner_of(self.namespace.as_fd())?);
+            sys::in_copy(|| {
+                setns(&owner, CloneFlags::CLONE_NEWUSER)?;
+                setns(&self.namespace, CloneFlags::CLONE_NEWNS)?;
+                sys::forget_names(mount.as_fd())
+            })?;
+        }
+        Ok(())
+    }
+
     /// An `O_PATH` handle of the file that the cell sees at the host's `path`, and whether that is a cover.
     pub fn find(&self, path: &Path) -> Option<(File, bool)> {
         let place = self.locate(&self.places(path).next()?.1).ok()?;

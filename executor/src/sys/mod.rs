@@ -40,8 +40,8 @@ pub(crate) use self::files::{Buffer, attribute, attribute_names, read_link};
 pub use self::lease::has_writer;
 pub(crate) use self::libraries::loaded_libraries;
 pub(crate) use self::mount::{
-    Depth, attach, clone_tree, has_attribute, is_mount_point, new_filesystem, owner_of,
-    set_attribute, set_attributes,
+    Depth, attach, clone_tree, forget_names, has_attribute, is_mount_point, new_filesystem,
+    owner_of, set_attribute, set_attributes,
 };
 pub(crate) use self::network::{
     SendQueue, enter_new_network, join_network, send_queue, wake_from, watch,

@@ -64,6 +64,22 @@ pub(crate) fn new_filesystem(
     unsafe { new_fd(syscall(libc::SYS_fsmount, context.as_raw_fd(), FSMOUNT_CLOEXEC, attributes)) }
 }
 
+/// Has the file system that is mounted at `mount` forget the names that it has looked up. The kernel
+/// does that whenever one is configured anew, even with no change.
+pub(crate) fn forget_names(mount: BorrowedFd) -> Result<()> {
+    const FSPICK_CLOEXEC_EMPTY_PATH: c_uint = 0x1 | 0x8;
+    const FSCONFIG_CMD_RECONFIGURE: c_uint = 7;
+    let (fd, none) = (mount.as_raw_fd(), ptr::null::<c_char>());
+    // SAFETY: the kernel reads the empty string, and returns a new descriptor.
+    let context =
+        unsafe { new_fd(syscall(libc::SYS_fspick, fd, c"".as_ptr(), FSPICK_CLOEXEC_EMPTY_PATH)) }?;
+    // SAFETY: this command takes null pointers.
+    let result = unsafe {
+        syscall(libc::SYS_fsconfig, context.as_raw_fd(), FSCONFIG_CMD_RECONFIGURE, none, none, 0)
+    };
+    Errno::result(result).map(drop)
+}
+
 /// Sets and clears `MOUNT_ATTR_*` flags, and leaves the others as they are.
 /// An empty `path` means the mount of `from` itself.
 pub(crate) fn set_attributes(
