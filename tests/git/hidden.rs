@@ -79,3 +79,14 @@ fn every_run_warns_of_one_that_gits_history_has() {
     project.host("git add .env; git reset -q");
     project.work(":").says("git has stored it: .env\n");
 }
+
+#[test]
+fn a_copy_of_a_tracked_template_gets_no_warning() {
+    let project = Project::repository(User::Current, "bash git", HIDE);
+    project.host(
+        "echo KEY= > .env.example; git add -A; git commit -qm template; cp .env.example .env",
+    );
+    project.work(":").omits("history");
+    project.host("echo SECRET > a.pem; git add a.pem; git commit -qm key; cp a.pem .env");
+    project.work(":").says("git has stored it: .env\n");
+}

@@ -1,5 +1,6 @@
 //! Finds the hidden files that a cell could read from git's objects.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ fn parse_id(hex: Option<&String>) -> Option<ObjectId> {
 
 impl Shelf {
     /// The hidden files whose present bytes are an object of `repository`, or that a commit has.
+    /// Bytes that a tracked file shows openly, as `.env.example` may, do not count.
     pub(crate) fn exposed(&self, repository: &Repository, hidden: &Hidden) -> Vec<PathBuf> {
         let (root, record) = (&self.workspace.root, self.folder.join("exposed"));
         // git cannot read them either.
@@ -51,14 +53,18 @@ impl Shelf {
             // Where it cannot be saved, the next start searches again.
             let _ = files::write(&text[..], &record, 0o600, SystemTime::now());
         }
+        let tracked = LazyCell::new(|| {
+            repository.tracked(&repository.own.join("index"), |_| true).unwrap_or_default()
+        });
+        let is_shown = |id: ObjectId| {
+            tracked.iter().any(|it| it.blob.id == id && !hidden.covers(&root.join(&it.path), false))
+        };
         files.retain(|file| {
             let bytes = bounded::read(file, LARGEST_FILE).ok().filter(|it| !it.is_empty());
             let version = file.strip_prefix(root).ok().and_then(|it| searched.versions.get(it));
-            let ids = [
-                bytes.and_then(|it| objects.id_of(&it)),
-                version.and_then(|it| parse_id(it.as_ref())),
-            ];
-            ids.into_iter().flatten().any(|id| objects.has(id))
+            let present = bytes.and_then(|it| objects.id_of(&it));
+            version.and_then(|it| parse_id(it.as_ref())).is_some_and(|id| objects.has(id))
+                || present.is_some_and(|id| objects.has(id) && !is_shown(id))
         });
         files
     }
