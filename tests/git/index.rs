@@ -67,3 +67,17 @@ fn a_sensitive_file_that_reaches_the_host_stays_unchanged_to_git() {
     project.work(script).prints("");
     project.assert_clean();
 }
+
+#[test]
+fn the_copy_of_an_index_goes_when_the_index_has_gone() {
+    let project = Project::repository(User::Current, "bash git rm", "");
+    let list =
+        format!("shopt -s nullglob; set -- {}/state/held/*/indexes/*; echo $#", project.home());
+    project.work(
+        "git status; for r in a b c; do git clone -q . $r; git -C $r status; done; rm -rf a b",
+    );
+    project.host(&list).prints("2\n");
+    project.host("rm -rf c");
+    project.work(":");
+    project.host(&list).prints("1\n");
+}

@@ -8,7 +8,7 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
@@ -26,6 +26,10 @@ use crate::workspace::place::{Place, Stamp};
 const LARGEST_INDEX: u64 = 256 << 20;
 /// The number that every other user and group has in a cell.
 const NOBODY: u32 = 65534;
+/// The shelf's folder of copies. It has a folder for each index, with the latest copy.
+const COPIES: &str = "indexes";
+/// The link beside a copy that leads to the host's index.
+const ORIGINAL: &str = "original";
 
 fn user() -> Owner {
     [geteuid().as_raw(), getegid().as_raw()]
@@ -44,7 +48,7 @@ impl Shelf {
     /// A copy of `index` with the cell's owners. `file` is open on it, and has the metadata `found`.
     fn index_for_cell(&self, index: &Path, file: File, found: &Metadata) -> io::Result<PathBuf> {
         let folder =
-            self.folder.join(format!("indexes/{}", Hash::of(index.as_os_str().as_bytes())));
+            self.folder.join(format!("{COPIES}/{}", Hash::of(index.as_os_str().as_bytes())));
         let name =
             format!("{}-{}-{}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec());
         let copy = folder.join(name);
@@ -60,8 +64,17 @@ impl Shelf {
         // A cell that has an earlier copy mounted keeps it.
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder)?;
+        symlink(index, folder.join(ORIGINAL))?;
         // git reads each file again that is not older than its index.
         files::write(&bytes[..], &copy, found.mode(), found.modified()?).map(|()| copy)
+    }
+
+    /// Removes the copies of indexes that are gone. What cannot be removed waits for the next run.
+    pub(super) fn prune_index_copies(&self) {
+        let folders = fs::read_dir(self.folder.join(COPIES)).into_iter().flatten().flatten();
+        for folder in folders.map(|it| it.path()).filter(|it| !it.join(ORIGINAL).exists()) {
+            let _ = fs::remove_dir_all(folder);
+        }
     }
 }
 

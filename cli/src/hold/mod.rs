@@ -118,6 +118,7 @@ impl Hold {
     /// Ends the run, once its cells have gone.
     pub(crate) fn finish(&self) {
         self.conclude(State::finish);
+        self.shelf.prune_index_copies();
     }
 
     /// What the user and the agent have yet to hear.
