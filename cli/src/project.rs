@@ -39,6 +39,8 @@ pub(crate) struct Project {
     pub(crate) site: Site,
     pub(crate) manifest: Manifest,
     pub(crate) checked_kernel: CheckedKernel,
+    /// Set when cells are only described, so that preparing one must not change the workspace.
+    pub(crate) is_dry_run: bool,
     /// Two steps of a start hash it, and it is long where there are many tools.
     grants_json: OnceLock<String>,
     /// The flags that a suggested command needs to mean this project.

@@ -1,30 +1,31 @@
 //! Keeps the credentials of the workspace's repositories from a cell.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use toolcell_executor::{Access, Mount, Spec};
 
 use crate::failure::Failure;
 use crate::git::GitConfig;
-use crate::hold::Policy;
+use crate::hold::{Policy, covering_notice};
 use crate::output;
 
 /// Covers each config that has credentials with a copy that lacks them, and masks those in git's
-/// logs. Returns the logs in which that cannot be done, which must be hidden.
+/// logs. A log that must stay as it is gets a masked copy too, as all do in a dry run.
 pub(super) fn withhold(
     root: &Path,
     policy: &mut Policy,
     spec: &mut Spec,
-) -> Result<Vec<PathBuf>, Failure> {
+    is_dry_run: bool,
+) -> Result<(), Failure> {
     for config in policy.configs.iter().filter(|it| !policy.hidden.covers(it, false)) {
         let cover = policy.shelf.without_credentials(config);
         spec.covers.extend(cover.map_err(Failure::io("read git's config", config))?);
     }
     // A cell that only reads needs no log that it can append to, so the user's files stay as they are.
     let overlaps = |it: &Mount| it.source.starts_with(root) || root.starts_with(&it.source);
-    let inventory = policy
-        .shelf
-        .inventory(spec.mounts.iter().any(|it| it.access == Access::Write && overlaps(it)));
+    let may_write =
+        !is_dry_run && spec.mounts.iter().any(|it| it.access == Access::Write && overlaps(it));
+    let inventory = policy.shelf.inventory(may_write);
     output::say(inventory.notice().into_iter().flatten());
     for folder in &inventory.git_folders {
         let own = ["config", "config.worktree"].map(|name| folder.join(name));
@@ -43,5 +44,15 @@ pub(super) fn withhold(
             }
         }
     }
-    Ok(inventory.unmasked.into_iter().collect())
+    let mut logs = Vec::from_iter(inventory.unmasked);
+    logs.retain(|it| !policy.hidden.covers(it, false));
+    for log in &logs {
+        match policy.shelf.without_logins(log) {
+            Ok(cover) => spec.covers.extend(cover),
+            // It may be too large to copy.
+            Err(_) => spec.hidden.push(log.clone()),
+        }
+    }
+    output::say(covering_notice(&logs).filter(|_| may_write).into_iter().flatten());
+    Ok(())
 }

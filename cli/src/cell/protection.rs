@@ -82,8 +82,7 @@ impl Project {
             review: self.command("review"),
         };
         if has_workspace || repository.is_some() {
-            let unmasked = credentials::withhold(&workspace.root, &mut policy, spec)?;
-            spec.hidden.extend(unmasked);
+            credentials::withhold(&workspace.root, &mut policy, spec, self.is_dry_run)?;
         }
         let can_write = spec.mounts.iter().any(|mount| mount.access == Access::Write);
         let guards_reads = !spec.covers.is_empty()

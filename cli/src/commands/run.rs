@@ -107,7 +107,8 @@ impl Run {
     ) -> Result<Outcome, Failure> {
         // First of all: it works meanwhile, and must precede every thread.
         let standby = (!self.dry).then(Standby::start).flatten();
-        let project = choice.open()?;
+        let mut project = choice.open()?;
+        project.is_dry_run = self.dry;
         project.refuse_wide_workspace()?;
         // A dry run runs nothing, and is a way to see what one would be trusting.
         let check = if self.dry { Check::Needless } else { Check::unless(self.flags.trust) };

@@ -13,8 +13,9 @@ use nix::errno::Errno;
 use toolcell_executor::{Access, Change, Cover, Guard, Intent, Mounter, Proceed, Process, Target};
 
 use super::files::{self, Content};
+use super::hidden::mask_logins;
 use super::index::renumber_for_host;
-use super::inventory::{is_changed_since, masking_notice};
+use super::inventory::{covering_notice, is_changed_since, masking_notice};
 use super::names::{Kind, has_head};
 use super::screen::{Call, Refusal};
 use super::store::lock_file;
@@ -73,14 +74,7 @@ impl CellGuard<'_> {
                 self.party == Party::Agent && own.is_some_and(|it| it.common == common);
             let since =
                 checked.unwrap_or(if is_searched { self.started } else { SystemTime::UNIX_EPOCH });
-            let mut logs = reflog::changed_in(&folder, &|it| is_changed_since(it, since));
-            logs.retain(|it| {
-                let may_write = call.state.is_direct(it) || call.state.is_layered(it);
-                reflog::mask_logins(it, may_write).unwrap_or(false)
-            });
-            if let Some(notice) = masking_notice(&logs) {
-                call.state.tell(notice);
-            }
+            call.withhold_logins(reflog::changed_in(&folder, &|it| is_changed_since(it, since)));
         }
     }
 }
@@ -173,6 +167,26 @@ impl Call<'_> {
             self.state.refresh_layers();
         }
         Ok(())
+    }
+
+    /// Masks the logins in git's `logs`, on the host or else in a copy that the cell is shown.
+    fn withhold_logins(&mut self, logs: Vec<PathBuf>) {
+        let (mut masked, mut covered) = (Vec::new(), Vec::new());
+        for log in logs {
+            let may_write = self.state.is_direct(&log) || self.state.is_layered(&log);
+            let policy = &self.state.policy;
+            if let Ok(had_login) = mask_logins(&log, may_write) {
+                masked.extend(had_login.then_some(log));
+            } else if !policy.hidden.covers(&log, false)
+                && let Ok(Some(cover)) = policy.shelf.without_logins(&log)
+                && self.mount(&cover).is_ok()
+            {
+                covered.extend(may_write.then_some(log));
+            }
+        }
+        for notice in masking_notice(&masked).into_iter().chain(covering_notice(&covered)) {
+            self.state.tell(notice);
+        }
     }
 
     /// The cover of the cell's own file at `path`, if it has one and `may_see` it.

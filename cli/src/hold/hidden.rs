@@ -13,7 +13,7 @@ use toolcell_executor::{Access, Cover};
 
 use super::store::Shelf;
 use crate::failure::Failure;
-use crate::git::{Repository, Tracked, config, harmless};
+use crate::git::{Repository, Tracked, config, harmless, reflog};
 use crate::workspace::{Patterns, bounded};
 
 #[derive(Clone)]
@@ -97,26 +97,46 @@ impl Shelf {
     pub(crate) fn without_credentials(&self, path: &Path) -> io::Result<Option<Cover>> {
         let Ok(text) = bounded::read(path, config::MOST_BYTES) else { return Ok(None) };
         let Some(text) = harmless::without_credentials(&text)? else { return Ok(None) };
-        if is_tracked(path, &self.workspace.root) {
+        // git would commit the copy, and has the credentials in its history anyway.
+        if index_entry(path, &self.workspace.root).is_ok_and(|it| it.is_some()) {
             return Ok(None);
         }
         let (path, source) = (fs::canonicalize(path)?, self.view(&text, false)?);
         Ok(Some(Cover { path, source, access: Access::Read, exec: false }))
     }
+
+    /// The cover that shows git's `log` with its logins masked, if it has any.
+    pub(crate) fn without_logins(&self, log: &Path) -> io::Result<Option<Cover>> {
+        let Some(text) = reflog::read_if_has_login(log)? else { return Ok(None) };
+        let source = self.view(&reflog::masked(text), false)?;
+        Ok(Some(Cover { path: log.into(), source, access: Access::Read, exec: false }))
+    }
 }
 
-/// Whether a work tree tracks `config`, as it may a bare repository for tests. git would commit the
-/// copy, and has the credentials in its history anyway.
-fn is_tracked(config: &Path, root: &Path) -> bool {
-    let mut trees = config.ancestors().skip(1).take_while(|it| it.starts_with(root));
-    let found =
-        trees.find_map(|tree| Some((Repository::at(tree)?, config.strip_prefix(tree).ok()?)));
-    found.is_some_and(|(repository, inner)| {
-        !config.starts_with(&repository.own)
-            && repository
-                .tracked(&repository.own.join("index"), |it| it == inner)
-                .is_ok_and(|it| !it.is_empty())
-    })
+/// Masks the logins in the host's `log`, and tells whether it did. It fails if one stays that a cell
+/// must not read, as it does unless it `may_write`.
+pub(super) fn mask_logins(log: &Path, may_write: bool) -> io::Result<bool> {
+    let Some(text) = reflog::read_if_has_login(log)? else { return Ok(false) };
+    match index_entry(log, "/".as_ref())? {
+        // A cell can read as much from git's objects, and its git would commit a masked copy.
+        Some((repository, entry)) if repository.objects()?.id_of(&text) == Some(entry.blob.id) => {
+            Ok(false)
+        }
+        None if may_write => reflog::mask_in_place(log).map(|()| true),
+        _ => Err(io::ErrorKind::ReadOnlyFilesystem.into()),
+    }
+}
+
+/// The repository within `root` that tracks `file` of a git folder, and its entry for it. A project
+/// may track a bare repository for its tests.
+fn index_entry(file: &Path, root: &Path) -> io::Result<Option<(Repository, Tracked)>> {
+    let mut trees = file.ancestors().skip(1).take_while(|it| it.starts_with(root));
+    let found = trees.find_map(|tree| Some((Repository::at(tree)?, file.strip_prefix(tree).ok()?)));
+    let Some((repository, inner)) = found.filter(|(it, _)| !file.starts_with(&it.own)) else {
+        return Ok(None);
+    };
+    let entry = repository.tracked(&repository.own.join("index"), |it| it == inner)?.pop();
+    Ok(entry.map(|it| (repository, it)))
 }
 
 /// All in the file or folder `path` but `kept` and the folders that lead to those.

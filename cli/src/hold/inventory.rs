@@ -5,6 +5,7 @@
 //! crowded ones are, and a walk of the whole makes up for the rest from time to time.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use gix_object::tree::EntryKind;
 use serde::{Deserialize, Serialize};
 
 use super::files;
+use super::hidden::mask_logins;
 use super::names::is_sensitive_name;
 use super::scan::Scan;
 use super::store::Shelf;
@@ -23,7 +25,6 @@ use crate::git::reflog;
 const MOST_WATCHED: usize = 200;
 const BETWEEN_WALKS: Duration = Duration::from_mins(10);
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Inventory {
     /// When the whole workspace was last walked.
     walked: SystemTime,
@@ -38,8 +39,75 @@ pub(crate) struct Inventory {
     /// git's logs that have a login which cannot be masked.
     pub(crate) unmasked: BTreeSet<PathBuf>,
     /// Those in which one has just been masked.
-    #[serde(skip)]
     masked: Vec<PathBuf>,
+}
+
+/// An [`Inventory`] as its file has it.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    walked: SystemTime,
+    checked: SystemTime,
+    watched: Vec<(usize, SavedPath)>,
+    git_folders: Vec<SavedPath>,
+    referrers: Vec<(SavedPath, SavedPath)>,
+    unmasked: Vec<SavedPath>,
+}
+
+/// JSON's strings are UTF-8, which a path need not be. The others are saved as lists of numbers,
+/// which take longer to read.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum SavedPath {
+    Text(String),
+    Bytes(OsString),
+}
+
+impl SavedPath {
+    fn of(path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        path.to_str().map_or_else(|| Self::Bytes(path.into()), |it| Self::Text(it.into()))
+    }
+
+    fn into_path(self) -> PathBuf {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Bytes(bytes) => bytes.into(),
+        }
+    }
+}
+
+impl Saved {
+    fn of(inventory: &Inventory) -> Self {
+        let Inventory { walked, checked, watched, git_folders, referrers, unmasked, masked: _ } =
+            inventory;
+        Self {
+            walked: *walked,
+            checked: *checked,
+            watched: watched.iter().map(|(crowd, it)| (*crowd, SavedPath::of(it))).collect(),
+            git_folders: git_folders.iter().map(SavedPath::of).collect(),
+            referrers: referrers
+                .iter()
+                .map(|(path, holder)| (SavedPath::of(path), SavedPath::of(holder)))
+                .collect(),
+            unmasked: unmasked.iter().map(SavedPath::of).collect(),
+        }
+    }
+
+    fn into_inventory(self) -> Inventory {
+        let Self { walked, checked, watched, git_folders, referrers, unmasked } = self;
+        Inventory {
+            walked,
+            checked,
+            watched: watched.into_iter().map(|(crowd, it)| (crowd, it.into_path())).collect(),
+            git_folders: git_folders.into_iter().map(SavedPath::into_path).collect(),
+            referrers: referrers
+                .into_iter()
+                .map(|(path, holder)| (path.into_path(), holder.into_path()))
+                .collect(),
+            unmasked: unmasked.into_iter().map(SavedPath::into_path).collect(),
+            masked: Vec::new(),
+        }
+    }
 }
 
 /// Whether the file or folder at `path` may have changed at `time` or later.
@@ -61,24 +129,39 @@ pub(super) fn masking_notice(logs: &[PathBuf]) -> Option<[String; 2]> {
     })
 }
 
+/// What the user hears when a cell that can write is shown read-only copies of git's `logs`.
+pub(crate) fn covering_notice(logs: &[PathBuf]) -> Option<[String; 2]> {
+    let names = crate::output::some_of(logs.iter().map(|it| crate::failure::near(it)));
+    let hint = "hint: take the login out of the file; if the file has other hard links, replace it with a copy";
+    (!logs.is_empty()).then(|| {
+        [
+            format!(
+                "warning: cannot mask a login in {names}, so git in the cell cannot write there"
+            ),
+            hint.into(),
+        ]
+    })
+}
+
 impl Shelf {
     /// Brings the inventory up to date, and if it `may_write`, masks the logins in the logs of its repositories.
     pub(crate) fn inventory(&self, may_write: bool) -> Inventory {
         let (file, now) = (self.folder.join("inventory"), SystemTime::now());
         let saved = fs::read(&file).ok().and_then(|it| serde_json::from_slice(&it).ok());
-        let (mut inventory, scan) = match saved.filter(|it: &Inventory| it.is_usable(now)) {
-            Some(inventory) => {
-                let scan = inventory.scan_changes(self);
-                (inventory, scan)
-            }
-            None => (Inventory::empty(now), self.scan()),
-        };
+        let (mut inventory, scan) =
+            match saved.map(Saved::into_inventory).filter(|it| it.is_usable(now)) {
+                Some(inventory) => {
+                    let scan = inventory.scan_changes(self);
+                    (inventory, scan)
+                }
+                None => (Inventory::empty(now), self.scan()),
+            };
         let has_new_logs = inventory.mask_logins(&scan.git_folders, may_write);
         if has_new_logs || !scan.folders.is_empty() || !scan.sensitive.is_empty() {
             inventory.add(scan);
             inventory.checked = now;
             // Where it cannot be saved, the next start looks again.
-            if let Ok(text) = serde_json::to_vec(&inventory) {
+            if let Ok(text) = serde_json::to_vec(&Saved::of(&inventory)) {
                 let _ = fs::create_dir_all(&self.folder)
                     .and_then(|()| files::write(&text[..], &file, 0o600, now));
             }
@@ -136,7 +219,7 @@ impl Inventory {
             new.flat_map(|it| reflog::changed_in(it, &files::exists)).chain(changed).collect();
         logs.append(&mut self.unmasked);
         for log in &logs {
-            match reflog::mask_logins(log, may_write) {
+            match mask_logins(log, may_write) {
                 Ok(had_login) => self.masked.extend(had_login.then(|| log.clone())),
                 Err(_) => drop(self.unmasked.insert(log.clone())),
             }

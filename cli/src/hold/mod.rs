@@ -39,6 +39,7 @@ pub(crate) use self::entry::{About, Entry};
 pub(crate) use self::files::{are_equal, copy};
 pub(crate) use self::hidden::{Hidden, all_but};
 pub(crate) use self::index::is_owner_renumbered;
+pub(crate) use self::inventory::covering_notice;
 pub(crate) use self::names::{Kind, Sensitive, Top, has_head, has_settings};
 pub(crate) use self::origins::Origin;
 pub(crate) use self::review::Held;

@@ -116,6 +116,7 @@ impl Choice {
 
     pub(crate) fn project(&self, site: Site, manifest: Manifest) -> Project {
         Project {
+            is_dry_run: false,
             site,
             manifest,
             checked_kernel: CheckedKernel::default(),
