@@ -111,17 +111,21 @@ fn an_unrecorded_installation_brings_its_dotfiles_and_no_login_of_any_form() {
     let (project, prefix) = installed("opt/app");
     let harmless = [
         (".version", "1"),
+        ("share/report/config/names.py", "SECRET_KEY = 'AWS_SECRET_ACCESS_KEY'"),
+        ("share/report/specifications/a-1.gemspec", ""),
+        ("share/report/gems/a-1/config/sample.yml", "password: sample1"),
         ("share/report/template/.gitignore", ".env"),
         ("share/report/template/.env.example", "PASSWORD="),
         ("share/report/token.py", "token = read()\nACCESS_TOKEN = 'access_token'"),
     ];
     let logins = [
-        ("share/report/settings.py", "API_KEY = \"hunter\""),
+        ("share/report/settings.py", "API_KEY = \"hunter7Zp2mXv9Lk4Tb8Rw3\""),
         ("share/report/token", "hunter"),
         ("share/report/.netrc", "machine example.com login me password hunter"),
         ("share/report/.env.staging", "API_KEY=hunter"),
         ("share/other.txt", "PASSWORD=hunter"),
         (".aws/sso", "hunter"),
+        ("share/report/gems/a-1/.env", "A=hunter"),
     ];
     for (name, text) in harmless.into_iter().chain(logins).chain([(".git/config", "hunter")]) {
         project.write(format!("{prefix}/{name}"), text);
@@ -215,7 +219,10 @@ fn a_global_npm_command_brings_the_packages_that_it_requires() {
     write("greet/cli.js", "#!/usr/bin/env node\nconsole.log(require('words'))");
     for name in ["words", "stranger"] {
         write(&format!("{name}/package.json"), "{}");
-        write(&format!("{name}/index.js"), "module.exports = 'hello'");
+        write(
+            &format!("{name}/index.js"),
+            "module.exports = 'hello'\nconst token = 'q7Zp2mXv9Lk4Tb8Rw3Nc'",
+        );
     }
     project.link(project.outside("npm/bin/greet"), "../lib/node_modules/greet/cli.js");
     project.set("PATH", format!("{}:/usr/bin", project.outside("npm/bin")));
@@ -237,7 +244,8 @@ fn a_command_of_a_virtual_environment_brings_what_pip_recorded() {
         ("some_words", ""),
         ("stranger", ""),
     ] {
-        project.write(format!("{site}/{name}.py"), "text = 'hello'");
+        let code = "text = 'hello'\nSAMPLE_TOKEN = 'q7Zp2mXv9Lk4Tb8Rw3Nc'";
+        project.write(format!("{site}/{name}.py"), code);
         project.write(format!("{site}/{name}-1.dist-info/RECORD"), format!("{name}.py,,\n{more}"));
     }
     let requires = "Requires-Dist: Some.Words>=1\nRequires-Dist: stranger; extra == 'more'\n";
@@ -249,6 +257,7 @@ fn a_command_of_a_virtual_environment_brings_what_pip_recorded() {
     project.toolcell("run -- greet stranger").exits(1).says("No module named");
     let lock = project.read("toolcell.lock");
     assert!(lock.contains("some_words") && !lock.contains("debian_version"), "{lock}");
+    project.toolcell("export -o archive").succeeds();
 }
 
 #[test]

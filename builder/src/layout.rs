@@ -17,6 +17,9 @@ pub(crate) const VARIABLES: &str = "/opt/toolcell/env";
 /// Where the launchers of WebAssembly tools lie, each under its tool's name.
 pub(crate) const LAUNCHERS: &str = "/opt/toolcell/launchers";
 
+/// The file by which a virtual environment's Python finds its modules.
+pub(crate) const VENV_SETTINGS: &str = "pyvenv.cfg";
+
 /// Top-level folders that are always links to their namesakes in `/usr`.
 pub(crate) const MERGED_INTO_USR: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::reason::{Cause, Need, Origin, Reason};
 use crate::closure::Blob;
 use crate::hash::Hash;
-use crate::layout::ClosurePath;
+use crate::layout::{ClosurePath, VENV_SETTINGS};
 use crate::manifest::{Name, Request};
 use crate::package::{Package, Registry};
 use crate::selection::Selection;
@@ -166,10 +166,11 @@ impl Entry {
                 tree.package.as_ref().is_some_and(|label| label.starts_with(PREFIX_LABEL))
             }
             // A lone file does not name its installation. In the system's own folders, install
-            // scripts make files that no package lists.
+            // scripts make files that no package lists. So does Python in a virtual environment.
             Content::File(file) => {
                 let is_below = |folder| Path::new(path).starts_with(folder);
                 file.package.is_none()
+                    && !Path::new(path).ends_with(VENV_SETTINGS)
                     && (is_below("/usr/local") || !(is_below("/usr") || is_below("/etc")))
             }
             _ => false,

@@ -57,6 +57,8 @@ pub(crate) struct Files {
     pub(crate) prefix: Option<PathBuf>,
     /// Its files and links, by paths that lead through no link.
     pub(crate) paths: BTreeSet<PathBuf>,
+    /// Whether `paths` come from a wheel's `RECORD`, and so are not searched for logins.
+    pub(crate) is_published: bool,
     /// The hashes that its settings had when they were installed.
     pub(crate) settings: HashMap<PathBuf, Sum>,
     /// The links that stand for what its install script would make, each with its target.

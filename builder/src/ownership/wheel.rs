@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Files, text};
 use crate::disk;
-use crate::layout::{file_name, tidy};
+use crate::layout::{VENV_SETTINGS, file_name, tidy};
 use crate::package::Spec;
 use crate::source;
 
@@ -56,7 +56,7 @@ pub(super) fn files(info: &Path) -> Files {
         path.parent().and_then(|it| it.canonicalize().ok()).is_some_and(|it| it.starts_with(prefix))
     };
     let paths = paths.filter(is_inside);
-    // By this file, a virtual environment's Python finds its modules.
-    let paths = paths.chain([prefix.join("pyvenv.cfg")]);
-    Files { prefix: Some(prefix.into()), ..Files::of_host(format!("pip:{name}@{version}"), paths) }
+    let paths = paths.chain([prefix.join(VENV_SETTINGS)]);
+    let files = Files::of_host(format!("pip:{name}@{version}"), paths);
+    Files { prefix: Some(prefix.into()), is_published: true, ..files }
 }

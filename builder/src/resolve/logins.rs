@@ -42,6 +42,11 @@ const PRIVATE_FOLDERS: &str = ".aws .azure .cache .docker .gnupg .kube .ssh";
 /// The same, for names that a template may have too.
 const PRIVATE_AT_THE_TOP: &str = ".config .local";
 
+/// The endings of source code. A tool crashes without one of its modules, so it takes more to
+/// withhold one. Shell scripts are not listed, since they often are settings.
+const SOURCE_CODE: &str = "R c cc cjs cpp cs dart el erl ex exs go groovy h hpp hs java jl js jsx kt \
+    lua mjs php pl pm ps1 py pyi r rb rs scala swift tcl ts tsx vim";
+
 /// A larger file is data, and no place where someone has typed a login.
 const LARGEST_SEARCHED: u64 = 256 << 10;
 
@@ -75,6 +80,32 @@ fn is_listed(list: &str, name: &str) -> bool {
     matches_any(&list.split_whitespace().collect::<Vec<_>>(), name)
 }
 
+fn is_source_code(file_name: &str) -> bool {
+    let ending = file_name.rsplit_once('.').map(|(_, ending)| ending);
+    SOURCE_CODE.split_whitespace().any(|it| Some(it) == ending)
+}
+
+/// Whether `value` is long, and changes between letters and digits more often than a name does.
+fn looks_random(value: &str) -> bool {
+    let is_change = |pair: &&[u8]| {
+        pair.iter().any(u8::is_ascii_digit) && pair.iter().any(u8::is_ascii_alphabetic)
+    };
+    value.len() >= 20 && value.as_bytes().windows(2).filter(is_change).count() >= 4
+}
+
+/// Whether `folder` is one that a package manager fills with published packages.
+fn holds_packages(folder: &Path) -> bool {
+    match file_name(folder) {
+        "node_modules" | "site-library" | "site_perl" | "vendor_perl" => true,
+        "dist-packages" | "site-packages" => disk::entries(folder)
+            .is_ok_and(|entries| entries.iter().any(|it| file_name(it).ends_with(".dist-info"))),
+        "gems" => folder.with_file_name("specifications").is_dir(),
+        // Composer's, and Go's.
+        "vendor" => ["composer", "modules.txt"].iter().any(|name| folder.join(name).exists()),
+        _ => folder.ends_with("pkg/mod") || folder.ends_with("registry/src"),
+    }
+}
+
 /// Whether the text of a setting has a login.
 pub(super) fn holds_a_login(text: &str) -> bool {
     let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
@@ -85,8 +116,12 @@ pub(super) fn holds_a_login(text: &str) -> bool {
 
 /// Whether the text of any other file, of this `file_name`, has one. Code speaks of passwords and
 /// tokens all the time, and its comments give samples. So only a literal counts, and an indented
-/// one only in a module of settings or, with digits among its letters, in structured data.
+/// one only in a module of settings or, with digits among its letters, in structured data. In
+/// code the literal must also look random, as the name of a header or a variable does not.
 fn spells_a_login(file_name: &str, text: &str) -> bool {
+    let is_code = is_source_code(file_name)
+        || file_name.rsplit_once('.').is_some_and(|(_, ending)| ending == "sh")
+        || text.starts_with("#!");
     let is_configuring = matches_any(&CONFIGURING, file_name);
     let is_structured = matches_any(&STRUCTURED, file_name);
     let letters =
@@ -104,6 +139,7 @@ fn spells_a_login(file_name: &str, text: &str) -> bool {
         ((is_literal && (is_configuring || found["indent"].is_empty()))
             || (is_structured && is_mixed))
             && !is_a_name
+            && (!is_code || looks_random(value))
             && !HARMLESS.contains(&&*value.to_lowercase())
     }) || KNOWN_FORM.is_match(text)
 }
@@ -111,6 +147,9 @@ fn spells_a_login(file_name: &str, text: &str) -> bool {
 /// Whether the file at `path` from its prefix is one that people edit to set a tool up.
 pub(super) fn is_setting(path: &Path) -> bool {
     let name = file_name(path);
+    if is_source_code(name) {
+        return false;
+    }
     let is_structured = matches_any(&STRUCTURED, name);
     path.iter().any(|name| ["conf", "config", "etc"].iter().any(|folder| name == *folder))
         || matches_any(&SETTINGS, name)
@@ -131,6 +170,10 @@ pub(super) fn private_folder(rest: &Path) -> Option<&Path> {
 /// Whether the host's file at `path`, which is `rest` from its prefix, looks as if it held a login.
 pub(super) fn is_login(path: &Path, rest: &Path) -> bool {
     let name = file_name(path);
+    if path.ancestors().skip(1).any(holds_packages) {
+        // A file such as `.env` has been added there since the package was installed.
+        return name.starts_with('.') && is_listed(BARE_LOGINS, name) && !is_for_tests(rest);
+    }
     if is_setting(rest) && holds_a_login(&text(path)) {
         return true;
     }
@@ -151,15 +194,18 @@ mod tests {
     #[test]
     fn a_literal_login_is_told_from_code_about_logins() {
         for line in [
-            "API_KEY = \"abcd\"",
-            "export DB_PASSWORD=hunter",
-            "const apiKey = 'abcd'; // ours",
+            "API_KEY = \"q7Zp2mXv9Lk4Tb8Rw3Nc\"",
+            "export DB_PASSWORD=q7Zp2mXv9Lk4Tb8Rw3Nc",
+            "const apiKey = '0f3a9c1e-77b2-4d5e-a1c8-93e0b6d2f4a7'; // ours",
             &format!("login(\"ghp_{}\")", "a".repeat(36)),
         ] {
             assert!(spells_a_login("a.py", &format!("first\n{line}\n")), "{line}");
         }
         for line in [
             "token = lexer.next",
+            "SECRET_KEY = 'AWS_SECRET_ACCESS_KEY'",
+            "REQUEST_TYPE_ACCESS_TOKEN = 'auth-request-type/at'",
+            "ID_TOKEN = 'x-oauth2-identity-header-v1'",
             "        self.password = password2",
             "ACCESS_TOKEN = 'access_token'",
             "UNKNOWN_TOKEN = '<unk>'",
@@ -169,7 +215,8 @@ mod tests {
         ] {
             assert!(!spells_a_login("a.py", line), "{line}");
         }
-        assert!(spells_a_login("settings.py", "    'PASSWORD': 'hunter',"));
+        assert!(spells_a_login("settings.py", "    'PASSWORD': 'q7Zp2mXv9Lk4Tb8Rw3Nc',"));
+        assert!(spells_a_login("notes.txt", "PASSWORD=hunter"));
         assert!(spells_a_login("a.yaml", "  password: hunter2"));
         assert!(!spells_a_login("de.json", r#"  "password": "Passwort","#));
     }

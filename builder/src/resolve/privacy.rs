@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::context::Context;
 use super::{Resolver, logins, purpose};
 use crate::error::Result;
-use crate::layout::file_name;
+use crate::layout::{VENV_SETTINGS, file_name};
 use crate::lock::Origin;
 use crate::manifest::Request;
 use crate::ownership::{Files, text};
@@ -75,6 +75,9 @@ impl Resolver<'_> {
         };
         if readers(path, prefix) < usual {
             return Ok(true);
+        }
+        if files.is_published && file_name(path) != VENV_SETTINGS {
+            return Ok(false);
         }
         // Only a database can tell that a file is as its package has published it.
         let is_unrecorded = files.prefix.is_some() || !files.paths.contains(path);
