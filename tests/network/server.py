@@ -61,6 +61,8 @@ class Site(BaseHTTPRequestHandler):
     def serve(self):
         headers = (f"[{name.lower()}: {value}]" for name, value in self.headers.items())
         log(self.server.server_address[1], self.command, self.path, *headers)
+        if self.path.startswith("/early?"):
+            return self.turn_down(*self.path.partition("?")[2].split(","))
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.login = self.headers.get("Authorization", "").encode()
         path, _, self.query = self.path.partition("?")
@@ -71,7 +73,7 @@ class Site(BaseHTTPRequestHandler):
         else:
             getattr(self, f"page_{path[1:]}", lambda: self.answer(b"hello\n"))()
 
-    do_GET = do_POST = do_DELETE = do_TRACE = do_CONNECT = serve
+    do_GET = do_POST = do_PUT = do_DELETE = do_TRACE = do_CONNECT = serve
 
     def log_message(self, *_):
         pass
@@ -85,6 +87,12 @@ class Site(BaseHTTPRequestHandler):
     def answer(self, body, status=200, **headers):
         self.head(status, Content_Length=len(body), **headers)
         self.wfile.write(body)
+
+    def turn_down(self, seconds, connection):
+        """Answers after `seconds`, never reads the body, and leaves the connection open."""
+        threading.Event().wait(float(seconds))
+        self.answer(b"too large\n", 413, Connection=connection)
+        threading.Event().wait()
 
     def page_moved(self):
         self.answer(b"", 302, Location=self.query)

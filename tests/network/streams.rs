@@ -135,6 +135,24 @@ fn an_abandoned_request_does_not_delay_the_end() {
 }
 
 #[test]
+fn an_upload_that_is_answered_early_is_no_loss() {
+    on_the_web(|web| {
+        web.allow(&WEB, &format!("connect = [8080]\n{SECRET}"));
+        web.project.write("data", vec![0; 30 << 20]);
+        for site in SITES.into_iter().chain(["http://localhost:8080"]) {
+            for query in ["0,keep-alive", "0.3,keep-alive", "0.3,close"] {
+                let url = format!("{site}/early?{query}");
+                let outcome = web.bash(&format!("status -H Expect: -T data '{url}' && : >ended"));
+                outcome.succeeds().prints("413\n").omits("lost");
+                let ended = fs::metadata(web.project.path("ended")).unwrap().modified().unwrap();
+                let delay = SystemTime::now().duration_since(ended).unwrap();
+                assert!(delay < Duration::from_secs(10), "{url}: {delay:?}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_pipelined_request_that_is_left_behind_is_no_success() {
     on_the_web(|web| {
         web.allow(&WEB, "");

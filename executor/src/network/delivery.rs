@@ -16,6 +16,9 @@ use crate::mutex::lock;
 /// How long the last bytes have to get out once there is a reason to hurry.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
+/// How long a server that has answered may take nothing before the rest counts as unwanted.
+const STALL_AFTER_ANSWER: Duration = Duration::from_millis(500);
+
 /// A host and a port.
 pub(super) type Peer = (String, u16);
 
@@ -102,6 +105,20 @@ impl Deliveries {
         let _ = self.phase.subscribe().wait_for(|phase| *phase != Phase::Running).await;
     }
 
+    /// Completes when the cell has ended, and `server` has answered early and takes no more. That is
+    /// how a server turns an upload down, so what is left for it is no loss.
+    pub(super) async fn rest_is_unwanted(&self, server: &End) {
+        self.cell_has_ended().await;
+        loop {
+            let taken = server.queue().acknowledged;
+            sleep(STALL_AFTER_ANSWER).await;
+            let queue = server.queue();
+            if server.has_answered() && queue.has_unsent && queue.acknowledged == taken {
+                return;
+            }
+        }
+    }
+
     /// Waits for the cell's end, and then while its servers take bytes. Returns who has not got all.
     pub(super) async fn finish(&self) -> BTreeMap<Peer, Loss> {
         self.cell_has_ended().await;
@@ -151,6 +168,10 @@ impl Deliveries {
 }
 
 impl Delivery {
+    pub(super) fn deliveries(&self) -> Arc<Deliveries> {
+        Arc::clone(&self.deliveries)
+    }
+
     /// Returns a hold for the same peer, whose bytes go out on `server`.
     pub(super) fn through(&self, server: &Arc<End>) -> Unsent {
         self.deliveries.begin(self.peer.clone(), Some(server))
@@ -162,7 +183,7 @@ impl Drop for Delivery {
         let deliveries = &self.deliveries;
         // While the cell runs, the client there sees the failure itself.
         if *deliveries.phase.borrow() != Phase::Running
-            && self.server.as_ref().is_some_and(|server| server.would_lose_bytes())
+            && self.server.as_ref().is_some_and(|it| it.would_lose_bytes() && !it.has_answered())
         {
             lock(&deliveries.lost).extend(self.peer.take().map(|peer| (peer, Loss::Broken)));
         }

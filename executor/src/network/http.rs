@@ -347,7 +347,14 @@ impl Session {
         let mut builder = client::Builder::new();
         builder.preserve_header_case(true).max_buf_size(LONGEST_HEAD).max_headers(MOST_HEADERS);
         let (sender, link) = builder.handshake(server).await?;
-        tokio::spawn(link.with_upgrades());
+        let (deliveries, socket) = (Arc::clone(&self.gate.deliveries), Arc::clone(socket));
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = link.with_upgrades() => {}
+                // Dropping the link drops the request's body, which ends the client's connection.
+                () = deliveries.rest_is_unwanted(&socket) => {}
+            }
+        });
         Ok(sender)
     }
 }

@@ -61,20 +61,27 @@ pub(super) async fn join(
     unsent: Unsent,
     first: impl Future<Output = io::Result<()>>,
 ) -> io::Result<()> {
-    let mut sending = Some(unsent.through(outside));
+    let (deliveries, mut sending) = (unsent.deliveries(), Some(unsent.through(outside)));
     drop(unsent);
     let outbound = async {
         first.await?;
-        pump(pipes, cell, outside).await?;
+        pump(pipes, cell, outside, || ()).await?;
         sending = None;
         Ok(())
     };
-    let result = tokio::try_join!(outbound, pump(pipes, outside, cell));
-    // Or a stream that was cut would seem complete.
-    if result.is_err() {
-        tokio::join!(cell.abort(), outside.abort());
+    let inbound = pump(pipes, outside, cell, || outside.note_bytes_for(cell));
+    let both = async {
+        let result = tokio::try_join!(outbound, inbound);
+        // Or a stream that was cut would seem complete.
+        if result.is_err() {
+            tokio::join!(cell.abort(), outside.abort());
+        }
+        result.map(drop)
+    };
+    tokio::select! {
+        result = both => result,
+        () = deliveries.rest_is_unwanted(outside) => Ok(()),
     }
-    result.map(drop)
 }
 
 pub(super) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
@@ -84,8 +91,9 @@ pub(super) async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()
     Ok(())
 }
 
-/// A peer that takes no more is no failure: its answer may still be on the way.
-async fn pump(pipes: &Pipes, source: &End, sink: &End) -> io::Result<()> {
+/// A peer that takes no more is no failure: its answer may still be on the way. `on_bytes` is
+/// called whenever some have come, before they are passed on.
+async fn pump(pipes: &Pipes, source: &End, sink: &End, on_bytes: impl Fn()) -> io::Result<()> {
     const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
     let (from, to) = (&source.stream, &sink.stream);
     let mut pace = Pace::of(from);
@@ -108,6 +116,9 @@ async fn pump(pipes: &Pipes, source: &End, sink: &End) -> io::Result<()> {
             filled => filled?,
         };
         pace.has_read(left)?;
+        if left > 0 {
+            on_bytes();
+        }
         while left > 0 {
             let drain = || Ok(splice(&pipe.0, None, to, None, left, FLAGS)?);
             match to.async_io(Interest::WRITABLE, drain).await {
@@ -161,7 +172,7 @@ mod tests {
         drop(server);
         outside.readable().await.unwrap();
         let (pipes, inner, outer) = (Pipes::default(), End::new(cell), End::new(outside));
-        pump(&pipes, &inner, &outer).await.unwrap();
-        pump(&pipes, &outer, &inner).await.unwrap_err();
+        pump(&pipes, &inner, &outer, || ()).await.unwrap();
+        pump(&pipes, &outer, &inner, || ()).await.unwrap_err();
     }
 }

@@ -62,6 +62,7 @@ impl Outbox {
     pub(super) fn begin_sending(&self, server: &Arc<End>) {
         let mut state = lock(&self.0);
         reset(&server.stream);
+        server.set_answered(false);
         let unsent = state.begin(Some(server));
         let sending = Sending { _unsent: unsent, server: Arc::clone(server), is_taken: false };
         (state.sending, state.between_requests) = (Some(sending), None);
@@ -99,30 +100,42 @@ impl Outbox {
 
     pub(super) fn request(&self, body: Body, server: &Arc<End>) -> Body {
         self.begin_sending(server);
-        self.follow(body, |state, has_failed| {
-            state.sending.iter_mut().for_each(|sending| sending.is_taken = !has_failed);
+        self.follow(body, |state, progress| {
+            let is_taken = progress != Progress::Failed;
+            state.sending.iter_mut().for_each(|sending| sending.is_taken = is_taken);
         })
     }
 
     pub(super) fn response(&self, body: Body) -> Body {
-        self.follow(body, |state, has_failed| {
+        self.follow(body, |state, progress| {
             state.between_requests = Some(state.begin(None));
-            state.is_answer_cut |= has_failed;
+            state.is_answer_cut |= progress == Progress::Failed;
+            if let Some(sending) = &state.sending {
+                sending.server.set_answered(progress == Progress::Whole);
+            }
         })
     }
 
-    fn follow(&self, body: Body, on_drop: fn(&mut State, bool)) -> Body {
-        Followed { body, outbox: self.clone(), on_drop, has_failed: false, error: None }.boxed()
+    fn follow(&self, body: Body, on_drop: fn(&mut State, Progress)) -> Body {
+        Followed { body, outbox: self.clone(), on_drop, progress: Progress::Partial, error: None }
+            .boxed()
     }
+}
+
+/// How much of a body hyper has taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Partial,
+    Whole,
+    Failed,
 }
 
 /// hyper drops a body once it has taken all of it.
 struct Followed {
     body: Body,
     outbox: Outbox,
-    /// Is told whether the body has failed.
-    on_drop: fn(&mut State, bool),
-    has_failed: bool,
+    on_drop: fn(&mut State, Progress),
+    progress: Progress,
     error: Option<hyper::Error>,
 }
 
@@ -140,16 +153,24 @@ impl hyper::body::Body for Followed {
         match ready!(Pin::new(&mut self.body).poll_frame(context)) {
             // At an error hyper drops what it has buffered, so it gets a turn to write that first.
             Some(Err(error)) => {
-                (self.has_failed, self.error) = (true, Some(error));
+                (self.progress, self.error) = (Progress::Failed, Some(error));
                 context.waker().wake_by_ref();
                 Poll::Pending
             }
-            frame => Poll::Ready(frame),
+            frame => {
+                // Trailers are a body's last frame.
+                let is_last =
+                    frame.as_ref().is_none_or(|it| it.as_ref().is_ok_and(Frame::is_trailers));
+                if is_last && self.progress == Progress::Partial {
+                    self.progress = Progress::Whole;
+                }
+                Poll::Ready(frame)
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        !self.has_failed && self.body.is_end_stream()
+        self.progress != Progress::Failed && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -159,6 +180,8 @@ impl hyper::body::Body for Followed {
 
 impl Drop for Followed {
     fn drop(&mut self) {
-        (self.on_drop)(&mut lock(&self.outbox.0), self.has_failed);
+        let is_whole = hyper::body::Body::is_end_stream(self);
+        let progress = if is_whole { Progress::Whole } else { self.progress };
+        (self.on_drop)(&mut lock(&self.outbox.0), progress);
     }
 }
