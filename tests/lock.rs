@@ -155,11 +155,8 @@ fn an_edited_script_of_the_project_is_refused_until_it_is_pinned() {
     ] {
         // What `env` prints is for `eval`, which must fail too.
         let printed = if command == "env" { "false\n" } else { "" };
-        project
-            .toolcell(command)
-            .exits(code)
-            .prints(printed)
-            .says("`toolcell lock --update one two`");
+        let outcome = project.toolcell(command);
+        outcome.exits(code).prints(printed).says("`toolcell lock --update one two`");
     }
     assert_eq!(project.read(LOCK), before);
     project.write("dev.toml", "extends = ['toolcell.toml']");
@@ -188,7 +185,7 @@ fn so_is_an_edited_folder_link_or_file_by_its_whole_path() {
         project.link("current", "second");
     };
     let edits: [(&dyn Fn(), &str); 3] = [
-        (&|| project.write("data/more", ""), "of data"),
+        (&|| project.write("data/more", ""), "of data/more"),
         (&relink, "of current"),
         (&|| project.write("whole", "edited"), "of whole"),
     ];
@@ -204,6 +201,23 @@ fn so_is_an_edited_folder_link_or_file_by_its_whole_path() {
     project.toolcell("build").succeeds();
     project.write("first", "edited");
     project.toolcell("build").exits(3).says("lock --update /all");
+}
+
+#[test]
+fn caches_and_editors_files_are_no_edit_of_a_folder() {
+    let project = Project::new();
+    project.write("lib/a.py", "old");
+    project.declare("cat", "[files]\n'/opt/lib' = 'path:lib'");
+    project.toolcell("build").succeeds();
+    for name in ["__pycache__/a.pyc", ".a.py.swp", "a.py~", "#a.py#"] {
+        project.write(format!("lib/{name}"), "stray");
+    }
+    project.cell(["cat", "/opt/lib/a.py"]).succeeds().prints("old");
+    // Nor do they keep an empty store from being filled.
+    project.remove(project.home());
+    project.cell(["cat", "/opt/lib/a.py"]).succeeds().prints("old");
+    project.write("lib/a.py", "new");
+    project.cell(["cat"]).exits(125).says("another version of lib/a.py");
 }
 
 #[test]

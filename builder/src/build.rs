@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use crate::closure::{Item, Listing, assemble};
 use crate::depot::Depot;
+use crate::edited::without_strays;
 use crate::error::{IoContext, Result};
 use crate::generated::{self, Generated};
 use crate::hash::Hash;
@@ -120,10 +121,11 @@ impl<'a> Supply<'a> {
         self.fetch(at, &pinned.origin, |source, found| {
             let scan = (found.node == Node::Folder)
                 .then(|| tree::scan(source, &found.path, &pinned.selection, intake));
-            Ok(scan
-                .transpose()?
-                .map(|scan| scan.listing)
-                .filter(|listing| listing.hash() == pinned.hash))
+            let Some(scan) = scan.transpose()? else { return Ok(None) };
+            if scan.listing.hash() == pinned.hash {
+                return Ok(Some(scan.listing));
+            }
+            Ok(Some(without_strays(&scan.listing)).filter(|listing| listing.hash() == pinned.hash))
         })
     }
 

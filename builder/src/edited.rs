@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use toolcell_policy::wildcard::matches_any;
+
 use crate::closure::{Item, Listing};
 use crate::error::Result;
 use crate::layout::PROJECT;
@@ -14,6 +16,24 @@ use crate::manifest::{Manifest, Provider, Request};
 use crate::resolve::tree;
 use crate::source::{self, Node, Source};
 use crate::store::{Intake, Opened, Store};
+
+/// Caches, and editors' swap and lock files, which come, change and go while a folder is in use.
+const TRANSIENT: [&str; 12] = [
+    "#*#",
+    ".#*",
+    ".*.kate-swp",
+    ".*.swn",
+    ".*.swo",
+    ".*.swp",
+    ".*.swx",
+    ".DS_Store",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    "__pycache__",
+];
+/// Editors' backups. One that was pinned may be data, so only an added one is passed over.
+const BACKUPS: [&str; 3] = ["*.bak", "*.orig", "*~"];
 
 /// The part of the project that one of the manifest's entries comes from.
 struct OwnFiles<'a> {
@@ -60,23 +80,34 @@ impl<'a> OwnFiles<'a> {
         self.on_disk.join(path.strip_prefix(self.top).unwrap_or(path))
     }
 
-    /// Whether the project has something else at `path` than `entry` pins.
-    fn differs(&self, entry: &Entry, path: &Path, lock: &Path, store: &Store) -> Result<bool> {
+    /// The file at or below `path` of which the project has something else than `entry` pins.
+    fn difference(
+        &self,
+        entry: &Entry,
+        path: &Path,
+        lock: &Path,
+        store: &Store,
+    ) -> Result<Option<PathBuf>> {
         if let Content::Link(pinned) = &entry.content {
-            return Ok(self.source.node(path)?.is_some_and(|now| now != Node::Link(pinned.into())));
+            let now = self.source.node(path)?;
+            return Ok(now
+                .filter(|now| *now != Node::Link(pinned.into()))
+                .map(|_| self.real(path)));
         }
-        let Some(found) = self.source.find(path)? else { return Ok(false) };
+        let Some(found) = self.source.find(path)? else { return Ok(None) };
         Ok(match (&entry.content, &found.node) {
             (Content::File(file), Node::File(on_disk)) => {
-                Intake::HashOnly.take(Opened::open(on_disk)?, None)?.hash != file.blob.hash
+                let hash = Intake::HashOnly.take(Opened::open(on_disk)?, None)?.hash;
+                (hash != file.blob.hash).then(|| self.real(path))
             }
             (Content::Tree(pinned), Node::Folder) => {
                 let scan =
                     tree::scan(&self.source, &found.path, &pinned.selection, Intake::HashOnly)?;
                 let lock = lock.strip_prefix(self.real(&found.path)).ok();
-                !is_same_tree(&scan.listing, pinned, lock, store)?
+                let inner = difference_in_tree(&scan.listing, pinned, lock, store)?;
+                inner.map(|inner| self.real(path).iter().chain(&inner).collect())
             }
-            _ => true,
+            _ => Some(self.real(path)),
         })
     }
 
@@ -90,8 +121,8 @@ impl<'a> OwnFiles<'a> {
     ) -> Result<Option<PathBuf>> {
         let mut pinned_as_declared = Vec::new();
         for (entry, path) in needed.iter().filter_map(|it| Some((it, self.path_of(it)?))) {
-            if self.differs(entry, &path, lock, store)? {
-                return Ok(Some(self.real(&path)));
+            if let Some(file) = self.difference(entry, &path, lock, store)? {
+                return Ok(Some(file));
             }
             if entry.origin().is_some()
                 && entry.reasons.iter().any(|reason| reason.declaration() == Some(request))
@@ -108,23 +139,51 @@ impl<'a> OwnFiles<'a> {
     }
 }
 
+fn has_name(patterns: &[&str], path: &Path) -> bool {
+    path.iter().any(|name| matches_any(patterns, &name.to_string_lossy()))
+}
+
+/// The files and links of `listing`, by their paths.
+fn files_of(listing: &Listing) -> BTreeMap<PathBuf, &Item> {
+    listing.items().into_iter().filter(|(_, item)| !matches!(item, Item::Folder(_))).collect()
+}
+
+/// Returns `listing` without caches, swap files and backups.
+pub(crate) fn without_strays(listing: &Listing) -> Listing {
+    let mut kept = Listing::default();
+    for (path, item) in files_of(listing) {
+        if !has_name(&TRANSIENT, &path) && !has_name(&BACKUPS, &path) {
+            kept.insert(&path, item.clone()).expect("a listing has each path once");
+        }
+    }
+    kept
+}
+
+/// The first path in which a folder differs from its pin. It is empty if the store lacks the pinned
+/// listing, since the lock has only the hash of the whole.
+///
 /// A folder that holds the `lock` itself changes by being pinned, and again when that is committed.
 /// So there the lock and git's folder do not count.
-fn is_same_tree(now: &Listing, pinned: &Tree, lock: Option<&Path>, store: &Store) -> Result<bool> {
-    fn counted<'a>(listing: &'a Listing, lock: &Path) -> Vec<(PathBuf, &'a Item)> {
-        let mut items = listing.items();
-        items.retain(|(path, item)| {
-            path != lock && !path.starts_with(".git") && !matches!(item, Item::Folder(_))
-        });
-        items
+fn difference_in_tree(
+    now: &Listing,
+    pinned: &Tree,
+    lock: Option<&Path>,
+    store: &Store,
+) -> Result<Option<PathBuf>> {
+    if now.hash() == pinned.hash {
+        return Ok(None);
     }
-    Ok(match lock {
-        _ if now.hash() == pinned.hash => true,
-        Some(lock) => {
-            store.tree(pinned.hash)?.is_some_and(|it| counted(&it, lock) == counted(now, lock))
-        }
-        None => false,
-    })
+    let Some(before) = store.tree(pinned.hash)? else {
+        return Ok((without_strays(now).hash() != pinned.hash).then(PathBuf::new));
+    };
+    let (before, now) = (files_of(&before), files_of(now));
+    let is_edit = |path: &&PathBuf| {
+        before.get(*path) != now.get(*path)
+            && !has_name(&TRANSIENT, path)
+            && (before.contains_key(*path) || !has_name(&BACKUPS, path))
+            && !lock.is_some_and(|lock| *path == lock || path.starts_with(".git"))
+    };
+    Ok(now.keys().chain(before.keys()).find(is_edit).cloned())
 }
 
 impl Manifest {
