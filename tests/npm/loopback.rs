@@ -190,6 +190,8 @@ fn a_name_that_the_project_takes_from_another_registry_is_refused() {
 
     let agreeing = format!("@own:registry=http://{}/own\n@other:registry={elsewhere}", server.host);
     project.write(".npmrc", agreeing);
+    // Yarn's default, for which the user's registry stands.
+    project.write(".yarnrc", "registry \"https://registry.yarnpkg.com\"");
     project.toolcell("lock").succeeds();
 }
 

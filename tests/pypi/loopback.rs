@@ -213,3 +213,20 @@ fn a_name_that_settings_take_from_elsewhere_is_refused() {
     project.remove(format!("{wheels}/beta-1-py3-none-any.whl"));
     scene.toolcell("lock").succeeds();
 }
+
+#[test]
+fn ordinary_settings_of_a_project_pass_and_links_can_be_accepted() {
+    let scene = Scene::new(&["alpha"]);
+    let Scene { project, server } = &scene;
+    scene.publish("alpha", 1, &[], &[]);
+    let other = format!("name = 'other', url = 'http://{}/other'", server.host);
+    let sources = format!("[{{ url = 'https://pypi.python.org/simple' }}, {{ {other} }}]");
+    project.write("Pipfile", format!("source = {sources}\npackages.alpha = '*'"));
+    let poetry = format!("tool.poetry.source = [{{ {other}, priority = 'supplemental' }}]");
+    project.write("pyproject.toml", poetry);
+    project.write("requirements.txt", format!("-f http://{}/links\nalpha", server.host));
+    scene.toolcell("lock").exits(3).says("`find-links` in").says("under [mirrors]");
+    let config = format!("[mirrors]\npypi = ['http://user:s3cret@{}/simple']", server.host);
+    project.write(format!("{}/config/config.toml", project.home()), config);
+    scene.toolcell("lock").succeeds();
+}

@@ -95,6 +95,11 @@ impl Config {
         listed.is_empty() || listed.iter().any(|mirror| mirror == MACHINES_OWN)
     }
 
+    /// Whether the config itself gives an address for the registry.
+    pub(crate) fn names_a_mirror(&self, registry: Registry) -> bool {
+        self.listed(registry).iter().any(|mirror| mirror != MACHINES_OWN)
+    }
+
     /// A registry's mirrors, in order: the config's, or else the `machines_own`.
     pub(crate) fn mirrors<T: From<Location>>(
         &self,

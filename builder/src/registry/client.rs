@@ -27,6 +27,10 @@ const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 /// The oldest glibc that the clients' current builds run on.
 const GLIBC: (u32, u32) = (2, 28);
 
+/// Other hosts of a registry's default: Yarn's name for npm's, and the Python index's former one.
+const DEFAULT_ALIASES: [(Registry, &str); 2] =
+    [(Registry::Npm, "registry.yarnpkg.com"), (Registry::Pypi, "pypi.python.org")];
+
 /// A program that toolcell runs on the host.
 pub(super) struct Tool {
     pub(super) program: &'static str,
@@ -212,6 +216,7 @@ pub(super) fn is_served(
     let Ok(named) = Location::anonymous(address) else { return false };
     let is_named = |other: &Location| other.join("").url == named.join("").url;
     in_use.iter().any(is_named)
+        || named.url.host_str().is_some_and(|host| DEFAULT_ALIASES.contains(&(registry, host)))
         || default_address(target.depot, registry, Some(target.host_path), ask_default)
             .and_then(|default| Location::anonymous(&default))
             .is_ok_and(|default| is_named(&default))

@@ -21,7 +21,9 @@ use crate::{disk, machine};
 #[derive(Debug, PartialEq)]
 enum Place {
     Index(String),
-    /// To folders or pages of files, a repository or a checkout.
+    /// To a folder or a page of files, which is searched beside the indexes.
+    Links,
+    /// Away from all indexes, as to a repository or a checkout.
     NoIndex,
 }
 
@@ -59,7 +61,7 @@ impl Redirect {
         let files = fs::read_dir(folder).into_iter().flatten().flatten();
         let names = files.map(|file| project_of(&file.file_name().to_string_lossy()));
         let names = (!is_page).then(|| names.collect());
-        Self { names, ..Self::new(origin, "find-links", Place::NoIndex) }
+        Self { names, ..Self::new(origin, "find-links", Place::Links) }
     }
 
     /// Narrows it to those of its names that are among `names`.
@@ -129,20 +131,30 @@ fn of_uv(path: &Path, settings: &Value) -> Vec<Redirect> {
     found
 }
 
-/// The `sources` of Poetry, PDM or Pipenv, and their `tables` of dependencies.
-fn of_sources(path: &Path, sources: &Value, tables: &[&Value]) -> Vec<Redirect> {
+/// The `sources` of Poetry, PDM or Pipenv, and their `tables` of dependencies. A source applies to
+/// the dependencies that name it, and to all if `serves_all` says so of its position and settings.
+fn of_sources(
+    path: &Path,
+    sources: &Value,
+    tables: &[&Value],
+    serves_all: impl Fn(usize, &Value) -> bool,
+) -> Vec<Redirect> {
     let named = |fit: &dyn Fn(&Value) -> bool| -> Vec<_> {
         tables.iter().flat_map(|table| names_in(table, fit)).collect()
     };
     let mut found =
         vec![Redirect::new(path, "dependencies", Place::NoIndex).only(named(&is_from_no_index))];
-    for source in items(sources) {
+    for (position, source) in items(sources).iter().enumerate() {
         let Some(address) = source["url"].as_str() else { continue };
         let redirect = Redirect::index(path, "source", address);
-        found.push(if source["priority"] == "explicit" {
-            redirect.only(named(&|it| it["source"] == source["name"]))
-        } else {
+        found.push(if serves_all(position, source) {
             redirect
+        } else {
+            // Poetry's key, and Pipenv's.
+            let keys = ["source", "index"];
+            redirect.only(named(&|it| {
+                keys.iter().any(|key| it[key].is_string() && it[key] == source["name"])
+            }))
         });
     }
     found
@@ -153,8 +165,12 @@ fn of_pyproject(path: &Path, file: &Value) -> Vec<Redirect> {
     let groups = poetry["group"].as_object().into_iter().flat_map(|groups| groups.values());
     let tables: Vec<_> = groups.chain([poetry]).map(|group| &group["dependencies"]).collect();
     let mut found = of_uv(path, &tool["uv"]);
-    found.extend(of_sources(path, &poetry["source"], &tables));
-    found.extend(of_sources(path, &tool["pdm"]["source"], &[]));
+    // Poetry asks a supplemental source only for what the others lack, and that cannot be pinned.
+    let is_primary = |_, source: &Value| {
+        !matches!(source["priority"].as_str(), Some("explicit" | "supplemental"))
+    };
+    found.extend(of_sources(path, &poetry["source"], &tables, is_primary));
+    found.extend(of_sources(path, &tool["pdm"]["source"], &[], |_, _| true));
     found
 }
 
@@ -198,8 +214,11 @@ pub(super) fn of_project(folder: &Path) -> Result<Vec<Redirect>> {
         (read("uv.toml")?, read("pyproject.toml")?, read("Pipfile")?);
     let mut found = of_uv(&uv.0, &uv.1);
     found.extend(of_pyproject(&pyproject.0, &pyproject.1));
-    let tables = [&pipenv["packages"], &pipenv["dev-packages"]];
-    found.extend(of_sources(&pipfile, &pipenv["source"], &tables));
+    // Any table may be a category of packages.
+    let tables: Vec<_> = pipenv.as_object().into_iter().flat_map(|file| file.values()).collect();
+    let searches_all = pipenv["pipenv"]["install_search_all_sources"] == true;
+    let serves_all = |position, _: &Value| position == 0 || searches_all;
+    found.extend(of_sources(&pipfile, &pipenv["source"], &tables, serves_all));
 
     let mut paths = disk::entries(folder)?;
     paths.extend(disk::entries(&folder.join("requirements")).unwrap_or_default());
@@ -233,6 +252,10 @@ pub(super) fn check(
                     "toolcell follows no project's settings; if you trust that index, add it to UV_INDEX or your own uv.toml, or list it as `pypi` under [mirrors] in {config}"
                 )
             }
+            Place::Links if target.depot.config()?.names_a_mirror(Registry::Pypi) => continue,
+            Place::Links => format!(
+                "toolcell takes wheels only from indexes; if an index has the `{name}` that you mean, name it: `pypi = [\"ADDRESS\"]` under [mirrors] in {config}"
+            ),
             Place::NoIndex => format!(
                 "toolcell takes wheels only from indexes: take that setting out, or, if it is your own and not the project's, set `pypi` under [mirrors] in {config}"
             ),
@@ -253,6 +276,8 @@ mod tests {
     fn each_clients_file_redirects_the_names_that_it_applies_to() {
         let explicit = "[tool.uv]\nindex = [{ name = 'i', url = '/i', explicit = true }]";
         let poetry = "[tool.poetry]\nsource = [{ name = 'i', url = '/i', priority = 'explicit' }]";
+        let supplemental = poetry.replace("explicit", "supplemental");
+        let second = "source = [{ name = 'first' }, { name = 'i', url = '/i' }]";
         for (file, text, applies_to_all) in [
             ("uv.toml", "pip.index-url = '/i'\nextra-index-url = ['/i']", true),
             ("uv.toml", "no-index = true", true),
@@ -262,6 +287,17 @@ mod tests {
             ("pyproject.toml", "tool.uv.sources.own-lib = { workspace = true }", false),
             ("pyproject.toml", &format!("{poetry}\ndependencies.own-lib.source = 'i'"), false),
             ("pyproject.toml", "tool.pdm.source = [{ url = '/i' }]", true),
+            (
+                "pyproject.toml",
+                &format!("{supplemental}\ndependencies.own-lib.source = 'i'"),
+                false,
+            ),
+            (
+                "Pipfile",
+                &format!("{second}\npackages = {{ own-lib.index = 'i', other = '*' }}"),
+                false,
+            ),
+            ("Pipfile", &format!("{second}\npipenv.install_search_all_sources = true"), true),
             ("Pipfile", "[[source]]\nurl = '/i'", true),
             ("requirements-dev.txt", "--index-url=/i\nown.lib>=1 # other", false),
             ("requirements.txt", "own-lib @ https://example.com/a.whl\nother", false),
