@@ -132,12 +132,14 @@ impl Call<'_> {
         }
         let workspace = self.state.policy.shelf.workspace.clone();
         if !self.state.named.has_searched(&workspace.root) {
+            let may_write =
+                self.state.is_direct(&workspace.root) || self.state.is_layered(&workspace.root);
             let State { policy, named, .. } = &mut *self.state;
             let top = Top { path: &workspace.root, is_workspace: true, is_git: false };
             for input in policy.inputs.iter().cloned().chain(outer_files()) {
                 named.add(top, top.path, &input, Kind::Work);
             }
-            let inventory = policy.shelf.inventory(true);
+            let inventory = policy.shelf.inventory(may_write);
             named.add_referred(top, &inventory);
             if let Some(notice) = inventory.notice() {
                 self.state.tell(notice);
