@@ -130,7 +130,8 @@ impl Warden {
             return;
         };
         let (pattern, subject) = (wire.to_string(), subject());
-        let message = format!("the cell was ended: {subject} has tripped \"{pattern}\"");
+        let message =
+            self.sayable(&format!("the cell was ended: {subject} has tripped \"{pattern}\""));
         self.trip(
             Failure::new(Cause::Policy, message).hint("to allow it, change `kill` in [watch]"),
         );
