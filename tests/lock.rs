@@ -327,3 +327,17 @@ fn a_lock_cannot_choose_where_a_download_is_unpacked() {
     project.write("toolcell.lock", lock);
     project.toolcell("lock --check").exits(1).says("does not fit its file");
 }
+
+#[test]
+fn an_edit_is_noticed_in_a_folder_that_was_found_unchanged_before() {
+    let project = Project::new();
+    project.write("data/note", "old");
+    project.declare("bash", "[files]\n'/data' = 'path:data'");
+    project.toolcell("lock").succeeds();
+    // A folder is only marked once its times are settled.
+    project.host("sleep 3.1");
+    project.work("true");
+    project.work("true");
+    project.host("touch -r data/note time; printf new > data/note; touch -r time data/note");
+    project.bash("true").exits(125).says("data/note");
+}

@@ -4,12 +4,17 @@
 //! absent has no other version, and keeps its pin: an imported closure needs no sources.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use toolcell_policy::wildcard::matches_any;
+use walkdir::WalkDir;
 
 use crate::closure::{Item, Listing};
 use crate::error::Result;
+use crate::hash::Hash;
 use crate::layout::PROJECT;
 use crate::lock::{Content, Entries, Entry, Origin, Tree};
 use crate::manifest::{Manifest, Provider, Request};
@@ -101,10 +106,20 @@ impl<'a> OwnFiles<'a> {
                 (hash != file.blob.hash).then(|| self.real(path))
             }
             (Content::Tree(pinned), Node::Folder) => {
+                let (mark, state) =
+                    (store.compared(pinned.hash), state_of(&self.real(&found.path), pinned));
+                if state.is_some() && fs::read_to_string(&mark).ok() == state {
+                    return Ok(None);
+                }
                 let scan =
                     tree::scan(&self.source, &found.path, &pinned.selection, Intake::HashOnly)?;
                 let lock = lock.strip_prefix(self.real(&found.path)).ok();
                 let inner = difference_in_tree(&scan.listing, pinned, lock, store)?;
+                if let Some(state) = state.filter(|_| inner.is_none()) {
+                    // Without the mark, the next start reads the files again.
+                    let _ = fs::create_dir_all(mark.with_file_name(""))
+                        .and_then(|()| fs::write(mark, state));
+                }
                 inner.map(|inner| self.real(path).iter().chain(&inner).collect())
             }
             _ => Some(self.real(path)),
@@ -137,6 +152,25 @@ impl<'a> OwnFiles<'a> {
                 .is_some_and(|now| !pinned_as_declared.contains(&now.path));
         Ok(leads_elsewhere.then(|| self.real(&self.declared)))
     }
+}
+
+/// A hash that changes whenever anything in `folder` does. `None` if something has changed so
+/// lately that a second change could get the same time.
+fn state_of(folder: &Path, pinned: &Tree) -> Option<String> {
+    let settled = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().checked_sub(2)?;
+    let part = |entry: Option<walkdir::DirEntry>| {
+        let found = entry?
+            .path()
+            .symlink_metadata()
+            .ok()
+            .filter(|it| it.ctime().unsigned_abs() < settled)?;
+        Some(format!("{} {} {} {}", found.dev(), found.ino(), found.ctime(), found.ctime_nsec()))
+    };
+    let parts = WalkDir::new(folder)
+        .into_iter()
+        .map(|it| part(it.ok()))
+        .chain([Some(format!("{:?}", pinned.selection))]);
+    parts.collect::<Option<Vec<_>>>().map(|it| Hash::of_parts(it).to_string())
 }
 
 fn has_name(patterns: &[&str], path: &Path) -> bool {

@@ -99,6 +99,11 @@ impl Store {
         Self { root, depot: Arc::new(depot), sandbox: Arc::new(sandbox) }
     }
 
+    /// The file that notes the state in which a project's folder was last found to be the pinned `tree`.
+    pub(crate) fn compared(&self, tree: Hash) -> PathBuf {
+        self.path("compared", tree)
+    }
+
     fn path(&self, folder: &str, hash: Hash) -> PathBuf {
         self.root.join(format!("{folder}/{hash}"))
     }
